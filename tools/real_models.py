@@ -1,0 +1,98 @@
+"""Real models for the tests and benchmarks, fetched once and kept in a cache.
+
+The cache is ``$ORTKIT_TEST_ASSETS``, or ``~/.cache/ortkit-tests``. To add a model, write one more
+function on top of `from_hub` or `from_wheel`. ``python -m tools.real_models`` fetches them all.
+"""
+
+import hashlib
+import os
+import subprocess
+import sys
+import tempfile
+import zipfile
+from collections.abc import Callable
+from pathlib import Path
+
+_MINILM = "Xenova/all-MiniLM-L6-v2"
+_SILERO = "silero-vad==6.3"
+
+
+class FetchError(RuntimeError):
+    """A model is not in the cache and could not be fetched."""
+
+
+def minilm() -> Path:
+    """The all-MiniLM-L6-v2 sentence encoder (sentence-transformers, Apache-2.0), float32."""
+    return from_hub(_MINILM, "onnx/model.onnx")
+
+
+def minilm_quantized() -> Path:
+    """The same encoder with 8-bit weights."""
+    return from_hub(_MINILM, "onnx/model_quantized.onnx")
+
+
+def minilm_tokenizer() -> Path:
+    """The encoder's ``tokenizer.json``, for the ``tokenizers`` package."""
+    return from_hub(_MINILM, "tokenizer.json")
+
+
+def silero_vad() -> Path:
+    """The Silero voice activity detector (Silero Team, MIT)."""
+    return from_wheel(_SILERO, "silero_vad/data/silero_vad.onnx")
+
+
+ALL: list[Callable[[], Path]] = [minilm, minilm_quantized, minilm_tokenizer, silero_vad]
+
+
+def cache_folder() -> Path:
+    folder = os.environ.get("ORTKIT_TEST_ASSETS") or "~/.cache/ortkit-tests"
+    return Path(folder).expanduser().absolute()
+
+
+def from_hub(repository: str, file: str) -> Path:
+    """A file of a Hugging Face repository. The hub's client locks and renames for us."""
+    try:
+        from huggingface_hub import hf_hub_download, try_to_load_from_cache
+
+        folder = cache_folder() / "huggingface"
+        # A hit makes no request, so a filled cache works offline.
+        cached = try_to_load_from_cache(repository, file, cache_dir=folder)
+        if isinstance(cached, str):
+            return Path(cached)
+        return Path(hf_hub_download(repository, file, cache_dir=folder))
+    except Exception as error:  # the client raises those of whichever HTTP library it uses
+        raise FetchError(f"cannot fetch {file} of {repository}: {error}") from error
+
+
+def from_wheel(requirement: str, member: str) -> Path:
+    """A file inside a pinned wheel, which pip downloads and nothing installs or runs."""
+    key = hashlib.sha256(f"{requirement} {member}".encode()).hexdigest()[:16]
+    target = cache_folder() / "wheels" / key / Path(member).name
+    if target.exists():
+        return target
+    target.parent.mkdir(parents=True, exist_ok=True)
+    # Racing workers each use a folder of their own, and rename the same bytes into place.
+    with tempfile.TemporaryDirectory(dir=target.parent) as scratch:
+        with zipfile.ZipFile(_download_wheel(requirement, Path(scratch))) as wheel:
+            extracted = wheel.extract(member, scratch)
+        Path(extracted).replace(target)
+    return target
+
+
+def _download_wheel(requirement: str, folder: Path) -> Path:
+    command = [sys.executable, "-m", "pip", "download", "--no-deps", "--only-binary=:all:"]
+    done = subprocess.run(
+        [*command, "--quiet", "--dest", str(folder), requirement],
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    if done.returncode:
+        raise FetchError(f"pip cannot download {requirement}: {done.stderr.strip()}")
+    (wheel,) = folder.glob("*.whl")
+    return wheel
+
+
+if __name__ == "__main__":
+    for fetch in ALL:
+        print(f"{fetch.__name__}: {fetch()}")
