@@ -3,7 +3,6 @@
 They go to $ORTKIT_TEST_ASSETS, by default ~/.cache/ortkit-tests:
 
     runtimes/<major.minor>/libonnxruntime.so.*
-    runtimes/too-old/libonnxruntime.so.*        older than ortkit supports
     headers/onnxruntime_c_api.h
 
 Needs pip, npm and micromamba. What is already there is kept, and a folder appears only when whole.
@@ -79,7 +78,6 @@ ASSETS: dict[str, tuple[Callable[[str, Path, Path], None], str]] = {
     "runtimes/1.23": (library_from_pypi, "1.23.2"),
     "runtimes/1.24": (library_from_pypi, "1.24.4"),
     "runtimes/1.26": (library_from_pypi, "1.26.0"),
-    "runtimes/too-old": (library_from_npm, "1.9.0"),
 }
 
 
