@@ -1,0 +1,111 @@
+"""The manual's Python blocks and the examples run, and the examples print the right thing."""
+
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from onnx.reference import ReferenceEvaluator
+
+ROOT = Path(__file__).parents[1]
+EXAMPLES = ROOT / "examples"
+DIGITS = EXAMPLES / "digits"
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+
+PYTHON_BLOCK = re.compile(
+    r"(?P<not_run><!-- not run: \S[^\n]*-->\s*)?"
+    r"^(?P<indent> *)```(?:python|py)\b[^\n]*\n(?P<code>.*?)^ *```$",
+    re.MULTILINE | re.DOTALL,
+)
+# Under the page's own name and line numbers, so that a traceback points into the page.
+RUN_PAGE = "import sys; exec(compile(sys.stdin.read(), sys.argv[1], 'exec'))"
+
+
+def python_blocks(text):
+    """Each block as (first line, code, whether it is to be run)."""
+    for block in PYTHON_BLOCK.finditer(text):
+        code = re.sub(rf"(?m)^{block['indent']}", "", block["code"])
+        yield text.count("\n", 0, block.start("code")), code, not block["not_run"]
+
+
+def program_of(text):
+    program = ""
+    for line, code, runs in python_blocks(text):
+        if runs:
+            program += "\n" * (line - program.count("\n")) + code
+    return program
+
+
+def python(*arguments, cwd, stdin=None):
+    command = [sys.executable, "-X", "utf8", *arguments]
+    return subprocess.run(
+        command, cwd=cwd, input=stdin, capture_output=True, encoding="utf-8", timeout=240
+    )
+
+
+def run_example(name, *arguments, cwd):
+    done = python(EXAMPLES / name, *arguments, cwd=cwd)
+    assert (done.returncode, done.stderr) == (0, "")
+    return done.stdout.splitlines()
+
+
+def has_python(page):
+    return page.exists() and PYTHON_BLOCK.search(page.read_text("utf-8"))
+
+
+@pytest.mark.parametrize("page", list(filter(has_python, PAGES)), ids=lambda page: page.name)
+def test_page_runs(page, tmp_path):
+    text = page.read_text("utf-8")
+    for line, code, _ in python_blocks(text):  # a block that is not run must still be Python
+        compile("\n" * line + code, page, "exec")
+    shutil.copytree(EXAMPLES, tmp_path / "examples")
+    done = python("-c", RUN_PAGE, page, cwd=tmp_path, stdin=program_of(text))
+    assert done.returncode == 0, done.stderr
+
+
+def test_blocks_share_names_and_a_failure_names_its_line(tmp_path):
+    lines = [
+        *("```python", "x = 1", "```"),
+        *("<!-- not run: needs a GPU -->", "```python", "x = 2", "```"),
+        *("```sh", "ls", "```"),
+        *("- item", "  ```python", "  raise ValueError(x)", "  ```"),
+    ]
+    done = python("-c", RUN_PAGE, "page.md", cwd=tmp_path, stdin=program_of("\n".join(lines)))
+    assert done.returncode == 1
+    assert 'File "page.md", line 13' in done.stderr
+    assert done.stderr.endswith("ValueError: 1\n")
+
+
+def test_quickstart_reads_every_digit(tmp_path):
+    *lines, total = run_example("quickstart.py", cwd=tmp_path)
+    read_as = [int(re.search(r"read as (\d)", line)[1]) for line in lines]
+    assert read_as == np.load(DIGITS / "labels.npy").tolist()
+    assert total == "10 of 10 correct"
+
+
+def scores_in(lines):
+    return [float(line.split()[-1]) for line in lines if line.startswith("score")]
+
+
+def test_raw_api_example_agrees_with_the_reference_evaluator(tmp_path):
+    lines = run_example("raw_api.py", cwd=tmp_path)
+    assert lines[0] == (
+        "input 0: name='pixels' type=ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT dimensions=[-1, 64]"
+    )
+    pixels = (np.arange(64) / 65).astype(np.float32).reshape(1, 64)
+    (expected,) = ReferenceEvaluator(str(DIGITS / "digits.onnx")).run(None, {"pixels": pixels})
+    np.testing.assert_allclose(scores_in(lines), expected[0, :5], rtol=1e-4)
+
+
+def test_raw_api_example_runs_squeezenet(tmp_path):
+    model = Path(onnx.__file__).parent / "backend/test/data/light/light_squeezenet.onnx"
+    done = python(EXAMPLES / "raw_api.py", model, cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    lines = done.stdout.splitlines()
+    assert "name='data_0'" in lines[0] and "dimensions=[1, 3, 224, 224]" in lines[0]
+    # Its weights are all one constant, so the thousand classes are equally likely.
+    np.testing.assert_allclose(scores_in(lines), [1 / 1000] * 5, rtol=1e-4)
