@@ -1,0 +1,61 @@
+"""Which library is in use, and which others could be."""
+
+import platform
+from dataclasses import dataclass
+
+import numpy as np
+
+import ortkit
+
+
+@dataclass(frozen=True)
+class Library:
+    path: str
+    version: str | None
+    """None where only loading the library would tell."""
+    origin: str
+
+    @classmethod
+    def of(cls, runtime: ortkit.Runtime) -> "Library":
+        return cls(str(runtime.path), runtime.version, runtime.origin)
+
+
+@dataclass(frozen=True)
+class Installation:
+    ortkit: str
+    python: str
+    numpy: str
+    system: str
+    compiled: bool
+    """Whether calls take the compiled path rather than its slower Python twin."""
+    runtime: Library
+    api_version: int
+    build_info: str | None
+    providers: tuple[str, ...]
+    libraries: tuple[Library, ...]
+    """What the search finds, in its order."""
+
+
+def describe_installation(runtime: ortkit.Runtime) -> Installation:
+    return Installation(
+        ortkit=ortkit.__version__,
+        python=platform.python_version(),
+        numpy=np.__version__,
+        system=f"{platform.system()} {platform.machine()}",
+        compiled=runtime.compiled,
+        runtime=Library.of(runtime),
+        api_version=runtime.api_version,
+        build_info=_build_info(runtime),
+        providers=tuple(runtime.providers),
+        libraries=tuple(
+            Library(str(found.path), found.version, found.origin)
+            for found in ortkit.find_libraries()
+        ),
+    )
+
+
+def _build_info(runtime: ortkit.Runtime) -> str | None:
+    try:
+        return runtime.build_info
+    except ortkit.UnsupportedError:
+        return None

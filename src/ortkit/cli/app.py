@@ -1,0 +1,18 @@
+"""The list of commands."""
+
+import typer
+
+from ortkit.cli.info import info
+from ortkit.cli.inspect import inspect
+from ortkit.cli.run import run
+
+app = typer.Typer(
+    help="Look at and run ONNX models, with any ONNX Runtime library.",
+    no_args_is_help=True,
+    rich_markup_mode=None,  # help drawn by rich takes twice as long to appear
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+for command in (info, inspect, run):
+    app.command()(command)

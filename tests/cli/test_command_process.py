@@ -1,0 +1,72 @@
+"""The command as a process: what it imports, and how it ends."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+
+import pytest
+
+posix_only = pytest.mark.skipif(os.name != "posix", reason="uses POSIX pipes and signals")
+
+ORTKIT = [sys.executable, "-m", "ortkit"]
+
+
+def test_help_imports_nothing_heavy():
+    command = [sys.executable, "-X", "importtime", "-m", "ortkit", "--help"]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=60, check=True)
+    assert "inspect" in done.stdout
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert "typer" in imported
+    assert not imported & {"numpy", "rich", "cffi", "_cffi_backend", "ortkit.analysis"}
+
+
+def test_a_name_outside_the_encoding(model_file):
+    def rename(model):
+        model.producer_name = "猫"
+
+    path = model_file("(float[1] x) => (float[1] y) { y = Relu(x) }", rename)
+    environment = os.environ | {"PYTHONIOENCODING": "ascii"}
+    output = subprocess.check_output([*ORTKIT, "inspect", path], env=environment, timeout=60)
+    assert rb"\u732b" in output
+
+
+@posix_only
+@pytest.mark.parametrize("flags", [[], ["--json"]])
+def test_closed_pipe_is_quiet(flags, adder):
+    reader, writer = os.pipe()
+    os.close(reader)
+    with open(writer, "wb") as closed:
+        done = subprocess.run(
+            [*ORTKIT, "run", adder, *flags],
+            stdout=closed,
+            stderr=subprocess.PIPE,
+            env=os.environ | {"PYTHONUNBUFFERED": ""},
+            timeout=60,
+        )
+    assert (done.returncode, done.stderr) == (141, b"")
+
+
+@posix_only
+def test_ctrl_c_ends_an_endless_run_quietly(model_file):
+    path = model_file(
+        """(float x) => (float y) <int64 trips = {4000000000000000000}, float unused = {0.0}> {
+            y = Loop(trips, , x) <body = step (int64 i, bool go, float a) => (bool on, float b) {
+                on = Identity(go) b = Neg(a)
+            }>
+        }"""
+    )
+    with subprocess.Popen(
+        [*ORTKIT, "run", path],
+        stderr=subprocess.PIPE,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as process:
+        try:
+            assert b"unused" in process.stderr.readline()  # the engine's warning, as it loads
+            time.sleep(0.3)
+            process.send_signal(signal.SIGINT)
+            assert process.wait(timeout=30) in (-signal.SIGINT, 130)
+            assert process.stderr.read() == b""
+        finally:
+            process.kill()
