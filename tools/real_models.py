@@ -49,12 +49,17 @@ def cache_folder() -> Path:
     return Path(folder).expanduser().absolute()
 
 
+def hub_folder() -> Path:
+    """The part of the cache that the hub's client can use as ``HF_HUB_CACHE``."""
+    return cache_folder() / "huggingface"
+
+
 def from_hub(repository: str, file: str) -> Path:
     """A file of a Hugging Face repository. The hub's client locks and renames for us."""
     try:
         from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
-        folder = cache_folder() / "huggingface"
+        folder = hub_folder()
         # A hit makes no request, so a filled cache works offline.
         cached = try_to_load_from_cache(repository, file, cache_dir=folder)
         if isinstance(cached, str):
