@@ -1,0 +1,152 @@
+/* What goes into Run and what comes out. Anything but an exact fit is handed to a method of the
+ * Plan's Python subclass. */
+#include "plan.h"
+
+/* Below this size, copying an output is cheaper than lending it. */
+enum { COPIED_BYTES = 16384 };
+
+static OrtValue *hold_handle(Slot *slot) {
+    if (counter_acquire((Counter *)slot->held) < 0) return NULL;
+    slot->counted = (Counter *)slot->held;
+    return slot->counted->address;
+}
+
+static OrtValue *pack_strings(Plan *plan, Slot *slot, Py_ssize_t index) {
+    Engine *engine = plan->engine;
+    PyArrayObject *array = (PyArrayObject *)slot->held;
+    Py_ssize_t refused;
+    OrtStatus *status = engine->CreateTensorAsOrtValue(
+        engine->allocator, PyArray_DIMS(array), PyArray_NDIM(array), ELEMENT_STRING, &slot->owned);
+    if (engine_check(engine, status) < 0 || strings_fill(engine, slot->owned, array, &refused) < 0)
+        return NULL;
+    if (refused < 0) return slot->owned;
+    Py_XDECREF(PyObject_CallMethod((PyObject *)plan, "_refuse_string", "nOn", index, array, refused));
+    return NULL;
+}
+
+static OrtValue *wrap_numbers(Engine *engine, Slot *slot, int element) {
+    PyArrayObject *array = (PyArrayObject *)slot->held;
+    size_t bytes = array_bytes(array);
+    void *data = PyArray_DATA(array);
+    if (bytes <= STAGED_BYTES) {
+        void *staging = slot_staging(slot, bytes);
+        if (!staging) return NULL;
+        data = memcpy(staging, data, bytes);
+    }
+    return slot_point(engine, slot, element, array, data) < 0 ? NULL : slot->tensor;
+}
+
+/* `_convert` returns an array that fits, a Handle to a value, or None for an absent optional. */
+int marshal_input(Plan *plan, Lane *lane, Py_ssize_t index, PyObject *value) {
+    const Port *port = &plan->inputs[index];
+    Slot *slot = &lane->input_slots[index];
+    bool fits = array_fits(value, &port->declared);
+    if (fits) {
+        slot->held = Py_NewRef(value);
+    } else {
+        slot->held = PyObject_CallMethod((PyObject *)plan, "_convert", "nO", index, value);
+        if (!slot->held) return -1;
+        if (slot->held == Py_None) return 0;
+        fits = array_fits(slot->held, &port->declared);
+    }
+
+    OrtValue *fed = NULL;
+    if (fits && port->declared.element == ELEMENT_STRING) fed = pack_strings(plan, slot, index);
+    else if (fits) fed = wrap_numbers(plan->engine, slot, port->declared.element);
+    else if (PyObject_TypeCheck(slot->held, counter_type)) fed = hold_handle(slot);
+    else PyErr_Format(PyExc_RuntimeError, "input %R changed while it was converted", port->name);
+    if (!fed) return -1;
+    lane->names[lane->fed] = port->c_name;
+    lane->inputs[lane->fed++] = fed;
+    return 0;
+}
+
+static bool overlaps(PyObject *object, const void *data, size_t bytes) {
+    uintptr_t start = (uintptr_t)PyArray_DATA((PyArrayObject *)object);
+    return start < (uintptr_t)data + bytes &&
+           (uintptr_t)data < start + array_bytes((PyArrayObject *)object);
+}
+
+/* Whether the engine can write straight into these buffers. It reads inputs while it writes
+ * outputs, so no buffer may share memory with another or with an argument. */
+bool targets_fit(Plan *plan, PyObject *targets, PyObject *arguments) {
+    if (PyTuple_Size(targets) != plan->output_count) return false;
+    for (Py_ssize_t index = 0; index < plan->output_count; index++) {
+        PyObject *target = PyTuple_GetItem(targets, index);
+        const Port *port = &plan->outputs[index];
+        if (!(port->traits & PORT_WRITABLE) || !array_fits(target, &port->declared)) return false;
+        PyArrayObject *array = (PyArrayObject *)target;
+        if (!PyArray_ISWRITEABLE(array)) return false;
+        size_t bytes = array_bytes(array);
+        for (Py_ssize_t other = 0; other < index; other++)
+            if (overlaps(PyTuple_GetItem(targets, other), PyArray_DATA(array), bytes)) return false;
+        for (Py_ssize_t other = 0; other < plan->input_count; other++) {
+            PyObject *argument = PyTuple_GetItem(arguments, other);
+            if (!array_fits(argument, &plan->inputs[other].declared) ||
+                overlaps(argument, PyArray_DATA(array), bytes))
+                return false;
+        }
+    }
+    return true;
+}
+
+/* `target` is an array that was found fit, or a Handle to a value. */
+int marshal_target(Plan *plan, Lane *lane, Py_ssize_t index, PyObject *target) {
+    Slot *slot = &lane->output_slots[index];
+    slot->held = Py_NewRef(target);
+    if (PyArray_Check(target)) {
+        PyArrayObject *array = (PyArrayObject *)target;
+        int element = plan->outputs[index].declared.element;
+        if (slot_point(plan->engine, slot, element, array, PyArray_DATA(array)) == 0)
+            lane->outputs[index] = slot->tensor;
+    } else {
+        lane->outputs[index] = hold_handle(slot);
+    }
+    return lane->outputs[index] ? 0 : -1;
+}
+
+static void release_lent_value(PyObject *capsule) {
+    void (*release)(OrtValue *) = PyCapsule_GetContext(capsule);
+    release(PyCapsule_GetPointer(capsule, NULL));
+}
+
+/* An output must be the caller's own, whatever the engine did to save a copy. */
+static bool shares_memory(Plan *plan, Lane *lane, const void *data, size_t bytes) {
+    for (Py_ssize_t index = 0; index < plan->input_count + plan->output_count; index++) {
+        PyObject *held = lane->input_slots[index].held;
+        if (held && PyArray_Check(held) && overlaps(held, data, bytes)) return true;
+    }
+    return false;
+}
+
+/* The array takes over the value, and releases it when it goes. */
+static PyObject *lend(Engine *engine, Slot *slot, PyArray_Descr *dtype, Layout *layout, void *data) {
+    PyObject *owner = PyCapsule_New(slot->owned, NULL, release_lent_value);
+    if (!owner) return NULL;
+    PyCapsule_SetContext(owner, (void *)engine->ReleaseValue);
+    slot->owned = NULL;
+    slot->held = array_over(dtype, layout, data, NPY_ARRAY_CARRAY, owner);
+    return Py_XNewRef(slot->held);
+}
+
+PyObject *unmarshal_output(Plan *plan, Lane *lane, Py_ssize_t index) {
+    Engine *engine = plan->engine;
+    const Port *port = &plan->outputs[index];
+    PyArray_Descr *dtype = port->declared.dtype;
+    Slot *slot = &lane->output_slots[index];
+    if (slot->held) return Py_NewRef(slot->held);
+
+    Layout layout;
+    if (dtype && layout_read(engine, slot->owned, &layout) < 0) return NULL;
+    if (!dtype || layout.element != port->declared.element)
+        return PyObject_CallMethod((PyObject *)plan, "_unpack", "N", PyLong_FromVoidPtr(slot->owned));
+
+    size_t bytes = PyDataType_ELSIZE(dtype);
+    for (int axis = 0; axis < layout.rank; axis++) bytes *= layout.dims[axis];
+    if (bytes > COPIED_BYTES && port->traits & PORT_LENDABLE) {
+        void *data;
+        if (engine_check(engine, engine->GetTensorMutableData(slot->owned, &data)) < 0) return NULL;
+        if (!shares_memory(plan, lane, data, bytes)) return lend(engine, slot, dtype, &layout, data);
+    }
+    return array_from_value(engine, slot->owned, &layout, dtype);
+}

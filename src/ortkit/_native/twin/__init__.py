@@ -1,0 +1,30 @@
+"""The compiled path's jobs done in Python: the fallback, the oracle in tests, and the type stubs.
+
+One thing cannot be matched: Ctrl-C is noticed only once the engine returns.
+"""
+
+from ortkit._native.twin.counter import Counter
+from ortkit._native.twin.engine import Engine
+from ortkit._native.twin.flight import (
+    Flight,
+    fail_flight,
+    list_flights,
+    open_log_queue,
+    reset_after_fork,
+    set_gate,
+    watch_interrupts,
+)
+from ortkit._native.twin.plan import Plan
+
+__all__ = [
+    "Counter",
+    "Engine",
+    "Flight",
+    "Plan",
+    "fail_flight",
+    "list_flights",
+    "open_log_queue",
+    "reset_after_fork",
+    "set_gate",
+    "watch_interrupts",
+]

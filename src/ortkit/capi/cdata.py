@@ -1,0 +1,56 @@
+"""The FFI for this platform, and conversions between Python and C data."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Iterable, Mapping
+from typing import Any, TypeAlias
+
+from ortkit._files import PathLike
+from ortkit.errors import InputError
+
+if sys.platform == "win32":
+    from ortkit.capi.generated.declarations_windows import ffi as _ffi
+else:
+    from ortkit.capi.generated.declarations_posix import ffi as _ffi
+
+CData: TypeAlias = Any
+
+ffi: Any = _ffi
+NULL: CData = ffi.NULL
+WIDE_PATHS = sys.platform == "win32"
+
+
+def address(pointer: CData) -> int:
+    return int(ffi.cast("uintptr_t", pointer))
+
+
+def encode(text: str) -> bytes:
+    """Text for a C string. The engine would silently stop reading at a NUL."""
+    if "\0" in text:
+        raise InputError(f"{text!r} contains a NUL character, which the C API cannot take here.")
+    return text.encode("utf-8", "surrogateescape")
+
+
+def decode(pointer: CData) -> str:
+    """The engine passes any bytes through names and messages, so decoding is never strict."""
+    return ffi.string(pointer).decode("utf-8", "surrogateescape") if pointer else ""
+
+
+def c_path(path: PathLike, *, wide: bool = WIDE_PATHS) -> CData:
+    """An `ORTCHAR_T` string: wide on Windows, the file system's bytes elsewhere."""
+    text = os.fsdecode(path)
+    if "\0" in text:
+        raise InputError(f"The path {text!r} contains a NUL character.")
+    return ffi.new("wchar_t[]", text) if wide else ffi.new("char[]", os.fsencode(text))
+
+
+def c_strings(texts: Iterable[str]) -> list[CData]:
+    """cffi passes a list as a `char**`, and the list keeps its strings alive for the call."""
+    return [ffi.new("char[]", encode(text)) for text in texts]
+
+
+def c_pairs(entries: Mapping[str, str]) -> tuple[list[CData], list[CData], int]:
+    """The keys, values and count that the C API takes for a dictionary."""
+    return c_strings(entries), c_strings(entries.values()), len(entries)

@@ -1,0 +1,164 @@
+"""Keep the engine safe across the two events that cut threads short: fork and exit.
+
+Every long call into the engine is a *flight*. Both events close a gate to new flights and deal
+with those under way.
+"""
+
+from __future__ import annotations
+
+import atexit
+import os
+import signal
+import sys
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple, Protocol
+from weakref import WeakSet
+
+from ortkit._native import native
+
+# A load holds locks that the whole library shares, so a fork waits for it. A run holds only its
+# session's, so a fork waits a moment and otherwise leaves the child to rebuild that session.
+_FORK_WAITS_FOR_LOAD = 60.0
+_FORK_WAITS_FOR_RUN = 0.05
+# At exit a stopped call has only its current node to finish, unless Python code is blocking in it.
+_EXIT_WAITS_FOR_PYTHON = 1.0
+
+
+class Fork(NamedTuple):
+    """What the engine was doing as the process forked."""
+
+    busy_sessions: frozenset[int]
+    workers_were_parked: bool
+
+
+class ForkAware(Protocol):
+    has_workers: bool
+
+    def after_fork(self, fork: Fork) -> None: ...
+
+
+class _Process:
+    def __init__(self) -> None:
+        self.generation = 0
+        self.exiting_thread: int | None = None
+        self.forking = threading.RLock()
+        self.workers_were_parked = False
+        self.watchers: WeakSet[ForkAware] = WeakSet()
+
+
+_process = _Process()
+
+
+def generation() -> int:
+    """How many forks lie between the first process and this one."""
+    return _process.generation
+
+
+def watch_forks(watcher: ForkAware) -> None:
+    with _process.forking:
+        _process.watchers.add(watcher)
+
+
+def may_release() -> bool:
+    """Once the interpreter is on its way out, leaving an object alone is the safe choice."""
+    return _process.exiting_thread in (None, threading.get_ident()) and not sys.is_finalizing()
+
+
+def _foreign_flights() -> list[tuple[int, int]]:
+    return [flight for flight in native.list_flights() if flight[0] != threading.get_ident()]
+
+
+def _wait_until(condition: Callable[[], bool], seconds: float) -> bool:
+    deadline = time.monotonic() + seconds
+    while not condition():
+        if time.monotonic() >= deadline:
+            return False
+        time.sleep(0.0005)
+    return True
+
+
+def _gate() -> None:
+    thread = threading.get_ident()
+    if _process.exiting_thread not in (None, thread):
+        raise SystemExit  # ends a daemon thread without a traceback
+    if all(flight[0] != thread for flight in native.list_flights()):
+        with _process.forking:
+            pass
+
+
+def _native_threads_sleep() -> bool:
+    """A worker on its way to sleep holds a lock that the child would wait on for ever."""
+    python_threads = {str(thread.native_id) for thread in threading.enumerate()}
+    python_threads.add(str(threading.get_native_id()))
+    try:
+        return all(
+            (task / "stat").read_bytes().rpartition(b")")[2].split()[0] == b"S"
+            for task in Path("/proc/self/task").iterdir()
+            if task.name not in python_threads
+        )
+    except (OSError, IndexError):
+        return False
+
+
+def _before_fork() -> None:
+    _process.forking.acquire()
+    _process.workers_were_parked = False
+    native.set_gate(_gate)
+    _wait_until(lambda: all(session for _, session in _foreign_flights()), _FORK_WAITS_FOR_LOAD)
+    _wait_until(lambda: not _foreign_flights(), _FORK_WAITS_FOR_RUN)
+    if sys.platform == "linux" and any(each.has_workers for each in list(_process.watchers)):
+        _process.workers_were_parked = _wait_until(_native_threads_sleep, _FORK_WAITS_FOR_RUN)
+
+
+def _after_fork_in_parent() -> None:
+    if _process.exiting_thread is None:
+        native.set_gate(None)
+    _process.forking.release()
+
+
+def _after_fork_in_child() -> None:
+    fork = Fork(frozenset(s for _, s in _foreign_flights()), _process.workers_were_parked)
+    _process.generation += 1
+    _process.exiting_thread = None
+    _process.forking = threading.RLock()
+    native.set_gate(None)
+    native.reset_after_fork()
+    native.watch_interrupts(threading.get_ident(), _sigint_raises)
+    for watcher in list(_process.watchers):
+        watcher.after_fork(fork)
+
+
+def _sigint_raises() -> bool:
+    return signal.getsignal(signal.SIGINT) is signal.default_int_handler
+
+
+python_in_engine: set[object] = set()
+"""One entry for each call from the engine into Python code that is under way."""
+
+
+def _stop_other_threads() -> None:
+    """A daemon thread still in the engine would meet its destroyed globals."""
+    _process.exiting_thread = threading.get_ident()
+    native.set_gate(_gate)
+
+    def landed() -> bool:
+        flights = _foreign_flights()
+        for thread, _ in flights:
+            native.fail_flight(thread, SystemExit())
+        return not flights
+
+    while not _wait_until(landed, _EXIT_WAITS_FOR_PYTHON) and not python_in_engine:
+        pass
+
+
+native.watch_interrupts(threading.main_thread().ident or 0, _sigint_raises)
+atexit.register(_stop_other_threads)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_before_fork,
+        after_in_parent=_after_fork_in_parent,
+        after_in_child=_after_fork_in_child,
+    )

@@ -1,0 +1,73 @@
+"""What a model's file declares, read without its weights. The numbers are ONNX's field numbers."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from ortkit._protobuf import Data, MalformedError, Message
+from ortkit.types import ValueType
+from ortkit.types.reading import parse_type
+
+_IR_VERSION, _GRAPH, _OPSET_IMPORT = 1, 7, 8
+_GRAPH_INPUT, _GRAPH_OUTPUT = 11, 12
+
+# For each message on the way down to a tensor: field number -> the message that it holds.
+_CONTAINS = {
+    "model": {7: "graph", 25: "function"},
+    "function": {7: "node"},
+    "graph": {1: "node", 5: "tensor", 15: "sparse"},
+    "node": {5: "attribute"},
+    "attribute": {5: "tensor", 10: "tensor", 6: "graph", 11: "graph", 22: "sparse", 23: "sparse"},
+    "sparse": {1: "tensor", 2: "tensor"},
+}
+
+
+def is_ort_format(data: Data) -> bool:
+    return data[4:8] == b"ORTM"
+
+
+def declared_types(data: Data) -> dict[str, ValueType] | None:
+    """The types of the graph's inputs and outputs; None for a file that is not protobuf."""
+    if is_ort_format(data):
+        return None
+    try:
+        return {
+            value.text(1): declared
+            for graph in Message.of(data).children(_GRAPH)
+            for value in graph.children(_GRAPH_INPUT, _GRAPH_OUTPUT)
+            if (declared := parse_type(value.child(2)))
+        }
+    except MalformedError:
+        return None
+
+
+def versions(data: Data) -> tuple[int | None, dict[str, int]]:
+    """The IR version, and the opset of each domain."""
+    model = Message.of(data)
+    opsets = model.children(_OPSET_IMPORT)
+    return model.integer(_IR_VERSION), {o.text(1) or "ai.onnx": o.integer(2) or 0 for o in opsets}
+
+
+def walk(data: Data) -> Iterator[tuple[str, Message]]:
+    """Every graph, node, attribute and tensor, those of subgraphs and functions too."""
+    pending = [("model", Message.of(data))]
+    while pending:
+        kind, message = pending.pop()
+        yield kind, message
+        if inside := _CONTAINS.get(kind):
+            fields = message.fields(*inside)
+            pending += [(inside[n], child) for n, child in fields if isinstance(child, Message)]
+
+
+def external_files(data: Data) -> dict[str, str]:
+    """For each tensor whose data lies outside the model: its name -> the file's relative path."""
+    try:
+        return {
+            tensor.text(8): entry.text(2)
+            for kind, tensor in (() if is_ort_format(data) else walk(data))
+            if kind == "tensor" and tensor.integer(14) == 1
+            for entry in tensor.children(13)
+            if entry.text(1) == "location"
+        }
+    except MalformedError:
+        return {}

@@ -1,0 +1,58 @@
+"""The behaviour that session and run options share."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any, ClassVar, Self
+
+from ortkit.errors import UnsupportedError
+from ortkit.options import checks
+
+FORMAT = 1
+"""Of a pickle: {"format": FORMAT, "options": the keywords that differ from their defaults}."""
+
+
+def option(default: Any, check: checks.Check[Any]) -> Any:
+    """A field that `check` validates and brings to a plain, immutable form."""
+    plain = check("default", default)
+    return dataclasses.field(default=plain, metadata={"check": check})
+
+
+def check_format(state: Mapping[str, Any], newest: int, what: str) -> None:
+    if state["format"] > newest:
+        raise UnsupportedError(f"This {what} was stored by a newer ortkit: upgrade to open it.")
+
+
+class Options:
+    """The base of a frozen dataclass whose fields come from `option`."""
+
+    __dataclass_fields__: ClassVar[dict[str, dataclasses.Field[Any]]]
+
+    def __init__(self, **keywords: Any) -> None:
+        fields = self.__dataclass_fields__
+        checks.known_keywords(f"{type(self).__name__}()", keywords, fields)
+        for name, value in keywords.items():
+            self.__dict__[name] = fields[name].metadata["check"](name, value)
+
+    def replace(self, **keywords: Any) -> Self:
+        """A copy with some options changed."""
+        return type(self)(**{**self.__dict__, **keywords})
+
+    def _changed(self) -> dict[str, Any]:
+        return {
+            name: dict(value) if isinstance(value, Mapping) else value
+            for name, value in self.__dict__.items()
+            if value != self.__dataclass_fields__[name].default
+        }
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"format": FORMAT, "options": self._changed()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        check_format(state, FORMAT, type(self).__name__)
+        type(self).__init__(self, **state["options"])
+
+    def __repr__(self) -> str:
+        changed = ", ".join(f"{name}={value!r}" for name, value in self._changed().items())
+        return f"{type(self).__name__}({changed})"

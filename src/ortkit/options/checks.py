@@ -1,0 +1,103 @@
+"""Checks on the values of options. The engine accepts most mistakes in silence."""
+
+from __future__ import annotations
+
+import operator
+import os
+from collections.abc import Callable, Collection, Iterable, Mapping
+from pathlib import Path
+from typing import Any, NoReturn, TypeVar
+
+from ortkit._files import absolute
+from ortkit._frozen import FrozenMap
+from ortkit.errors import OptionError, listing, suggestion
+
+T = TypeVar("T")
+Check = Callable[[str, Any], T]
+"""Takes an option's name and value; returns the value in its plain form, or raises."""
+
+
+def refuse(name: str, wanted: str, value: object, hint: str = "") -> NoReturn:
+    raise OptionError(f"{name} must be {wanted}; got {repr(value)[:80]}.{hint}")
+
+
+def known_keywords(owner: str, given: Iterable[str], known: Collection[str]) -> None:
+    for keyword in given:
+        if keyword not in known:
+            hint = suggestion(keyword, known) or f" It takes: {', '.join(known)}."
+            raise TypeError(f"{owner} got an unexpected keyword argument {keyword!r}.{hint}")
+
+
+def flag(name: str, value: Any) -> bool:
+    return bool(value) if value in (True, False) else refuse(name, "True or False", value)
+
+
+def text(name: str, value: Any) -> str:
+    fits = isinstance(value, str) and "\0" not in value
+    return str(value) if fits else refuse(name, "a string without NUL", value)
+
+
+def path(name: str, value: Any) -> Path:
+    return (
+        absolute(value) if isinstance(value, str | os.PathLike) else refuse(name, "a path", value)
+    )
+
+
+def config_value(name: str, value: Any) -> str:
+    """The engine's switches are "1" and "0"; it would read "True" as off."""
+    if isinstance(value, bool | int | float | os.PathLike):
+        value = str(int(value) if isinstance(value, bool) else value)
+    return text(name, value)
+
+
+def integer(lowest: int, highest: int) -> Check[int]:
+    def check(name: str, value: Any) -> int:
+        whole = hasattr(value, "__index__") and not isinstance(value, bool)
+        if not whole or not lowest <= operator.index(value) <= highest:
+            refuse(name, f"an integer from {lowest} to {highest}", value)
+        return operator.index(value)
+
+    return check
+
+
+def one_of(choices: Collection[str]) -> Check[str]:
+    def check(name: str, value: Any) -> str:
+        if not isinstance(value, str) or value not in choices:
+            refuse(name, f"one of {listing(choices)}", value, suggestion(value, choices))
+        return value
+
+    return check
+
+
+def instance_of(kind: type[T]) -> Check[T]:
+    def check(name: str, value: Any) -> T:
+        return value if isinstance(value, kind) else refuse(name, f"a {kind.__name__}", value)
+
+    return check
+
+
+def optional(check: Check[T]) -> Check[T | None]:
+    return lambda name, value: None if value is None else check(name, value)
+
+
+def mapping_of(check: Check[T]) -> Check[FrozenMap[str, T]]:
+    def check_all(name: str, value: Any) -> FrozenMap[str, T]:
+        if not isinstance(value, Mapping | None):
+            refuse(name, "a dictionary", value)
+        return FrozenMap(
+            (text(f"A key of {name}", key), check(f"{name}[{key!r}]", item))
+            for key, item in (value or {}).items()
+        )
+
+    return check_all
+
+
+def tuple_of(check: Check[T]) -> Check[tuple[T, ...]]:
+    """One item may stand for a list of one."""
+
+    def check_all(name: str, value: Any) -> tuple[T, ...]:
+        several = isinstance(value, Iterable) and not isinstance(value, str | bytes)
+        items = value if several else () if value is None else [value]
+        return tuple(check(f"Each of {name}", item) for item in items)
+
+    return check_all

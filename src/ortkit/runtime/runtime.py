@@ -1,0 +1,167 @@
+"""`load_runtime` and `Runtime`."""
+
+from __future__ import annotations
+
+import os
+import threading
+from pathlib import Path
+from typing import TypeAlias
+
+from ortkit._files import PathLike
+from ortkit._native import COMPILED
+from ortkit.capi import Api, loading
+from ortkit.capi.cdata import decode
+from ortkit.capi.search import ENVIRONMENT_VARIABLE
+from ortkit.errors import OptionError
+from ortkit.runtime import logs
+from ortkit.runtime.environment import Environment, ThreadPool
+from ortkit.runtime.logs import LogLevel
+
+
+class Runtime:
+    """One ONNX Runtime library. Get it from `load_runtime`."""
+
+    def __init__(self, environment: Environment, origin: str) -> None:
+        self._environment = environment
+        self._origin = origin
+
+    @property
+    def api(self) -> Api:
+        """Every C function, under its C name."""
+        return self._environment.api
+
+    @property
+    def version(self) -> str:
+        return self.api.release
+
+    @property
+    def api_version(self) -> int:
+        """The newest version of the C API that both the library and ortkit know."""
+        return self.api.version
+
+    @property
+    def path(self) -> Path:
+        return self.api.library_path
+
+    @property
+    def origin(self) -> str:
+        """How the library was found."""
+        return self._origin
+
+    @property
+    def compiled(self) -> bool:
+        """Whether calls take ortkit's compiled path, and not its slower Python twin."""
+        return COMPILED
+
+    @property
+    def build_info(self) -> str:
+        return decode(self.api.GetBuildInfoString())
+
+    @property
+    def providers(self) -> tuple[str, ...]:
+        """The execution providers built into the library, best first. Not all may start."""
+        names, count = self.api.checked.GetAvailableProviders()
+        try:
+            return tuple(decode(names[index]) for index in range(count))
+        finally:
+            self.api.checked.ReleaseAvailableProviders(names, count)
+
+    @property
+    def thread_pool(self) -> ThreadPool | None:
+        return self._environment.pool
+
+    @property
+    def log_level(self) -> LogLevel:
+        """The least severe records that the engine makes. Sessions take it as they load."""
+        return self._environment.log_level
+
+    @log_level.setter
+    def log_level(self, level: LogLevel) -> None:
+        environment = self._environment
+        if level != environment.log_level:
+            self.api.checked.UpdateEnvWithCustomLogLevel(environment.pointer, logs.severity(level))
+            environment.log_level = level
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return load_runtime, (str(self.path),)
+
+    def __repr__(self) -> str:
+        return f"<ortkit.Runtime {self.version} at {self.path}>"
+
+
+RuntimeLike: TypeAlias = Runtime | PathLike | None
+
+
+class _Registry:
+    def __init__(self) -> None:
+        self.runtimes: dict[Api, Runtime] = {}
+        # By the value of ORTKIT_LIBRARY, so that a session need not search again.
+        self.defaults: dict[str | None, tuple[Api, str]] = {}
+        self.replace_lock()
+
+    def replace_lock(self) -> None:
+        self.lock = threading.RLock()
+
+    def find(self, library: PathLike | None) -> tuple[Api, str]:
+        if library is not None:
+            return loading.find_and_open(library)
+        chosen = os.environ.get(ENVIRONMENT_VARIABLE)
+        if chosen not in self.defaults:
+            self.defaults[chosen] = loading.find_and_open(None)
+        return self.defaults[chosen]
+
+
+_registry = _Registry()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_registry.replace_lock)
+
+
+def load_runtime(
+    library: RuntimeLike = None,
+    *,
+    log_level: LogLevel | None = None,
+    thread_pool: ThreadPool | None = None,
+    telemetry: bool | None = None,
+) -> Runtime:
+    """Load a library by path or by version ("1.20"), or else the first that the search finds.
+
+    There is one Runtime for each library. `thread_pool` and `telemetry` can be set only by the call
+    that loads it; a later call that asks for something else raises `OptionError`.
+    """
+    if not isinstance(library, Runtime | str | os.PathLike | None):
+        raise OptionError(f"A runtime is a path, or a version such as '1.20'; got {library!r}.")
+    if not isinstance(thread_pool, ThreadPool | None):
+        raise OptionError(f"thread_pool must be an ortkit.ThreadPool; got {thread_pool!r}.")
+    if log_level is not None:
+        logs.severity(log_level)
+    with _registry.lock:
+        if telemetry:
+            loading.allow_telemetry()
+        api, origin = (library.api, "") if isinstance(library, Runtime) else _registry.find(library)
+        if api not in _registry.runtimes:
+            fresh = Environment(api, log_level or "warning", thread_pool, bool(telemetry))
+            _registry.runtimes[api] = Runtime(fresh, origin)
+        runtime = _registry.runtimes[api]
+    _refuse_late(runtime, "thread_pool", thread_pool, runtime.thread_pool)
+    _refuse_late(runtime, "telemetry", telemetry, runtime._environment.telemetry)
+    if log_level is not None:
+        runtime.log_level = log_level
+    return runtime
+
+
+def environment_of(runtime: RuntimeLike) -> Environment:
+    """The way from the public object to the inside; `runtime_of` is the way back."""
+    return (runtime if isinstance(runtime, Runtime) else load_runtime(runtime))._environment
+
+
+def runtime_of(environment: Environment) -> Runtime:
+    return _registry.runtimes[environment.api]
+
+
+def _refuse_late(runtime: Runtime, name: str, asked: object, actual: object) -> None:
+    """A second Env would be the first again, with its new settings dropped in silence."""
+    if asked is not None and asked != actual:
+        raise OptionError(
+            f"{name}={asked!r} comes too late: {runtime.path} is loaded with {name}={actual!r}. "
+            "Pass it to load_runtime() before the first session or tensor is made."
+        )

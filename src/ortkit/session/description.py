@@ -1,0 +1,87 @@
+"""What a session says of its model, copied out at once so that it outlives the session."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from ortkit._frozen import FrozenMap
+from ortkit.capi.cdata import CData, decode
+from ortkit.errors import FailError, UnimplementedError
+from ortkit.runtime import Environment
+from ortkit.types import OptionalType, ValueType
+from ortkit.types.reading import read_type
+
+
+@dataclass(frozen=True, kw_only=True)
+class Metadata:
+    """What a model's author wrote about it."""
+
+    producer: str
+    graph_name: str
+    domain: str
+    description: str
+    graph_description: str
+    version: int
+    custom: Mapping[str, str]
+
+
+class Description(NamedTuple):
+    inputs: Mapping[str, ValueType]
+    outputs: Mapping[str, ValueType]
+    initializers: Mapping[str, ValueType]
+    metadata: Metadata
+
+
+def describe(env: Environment, session: CData, in_file: Mapping[str, ValueType]) -> Description:
+    inputs, outputs, initializers = (
+        FrozenMap(_read_ports(env, session, kind, in_file))
+        for kind in ("Input", "Output", "OverridableInitializer")
+    )
+    return Description(inputs, outputs, initializers, _read_metadata(env, session))
+
+
+def _read_ports(
+    env: Environment, session: CData, kind: str, in_file: Mapping[str, ValueType]
+) -> Iterator[tuple[str, ValueType]]:
+    api = env.api
+    count, name_of, type_of = (
+        getattr(api.checked, f"SessionGet{kind}{part}") for part in ("Count", "Name", "TypeInfo")
+    )
+    for index in range(count(session)):
+        name = env.take_string(name_of(session, index, env.allocator))
+        declared = in_file.get(name)
+        try:
+            info = type_of(session, index)
+        except (FailError, UnimplementedError):
+            # Older libraries run optionals that they cannot describe.
+            if not isinstance(declared, OptionalType) or api.version >= 15:
+                raise
+            yield name, declared
+        else:
+            with api.owning(info):
+                yield name, read_type(api, info, declared)
+
+
+def _read_metadata(env: Environment, session: CData) -> Metadata:
+    checked = env.api.checked
+    with ExitStack() as held:
+        model = held.enter_context(env.api.owning(checked.SessionGetModelMetadata(session)))
+        where = (model, env.allocator)
+        array, count = checked.ModelMetadataGetCustomMetadataMapKeys(*where)
+        keys = [array[index] for index in range(count)]
+        for pointer in (array, *keys):
+            held.callback(env.free, pointer)
+        look_up = checked.ModelMetadataLookupCustomMetadataMap
+        custom = {decode(key): env.take_string(look_up(*where, key)) for key in keys}
+        return Metadata(
+            producer=env.take_string(checked.ModelMetadataGetProducerName(*where)),
+            graph_name=env.take_string(checked.ModelMetadataGetGraphName(*where)),
+            domain=env.take_string(checked.ModelMetadataGetDomain(*where)),
+            description=env.take_string(checked.ModelMetadataGetDescription(*where)),
+            graph_description=env.take_string(checked.ModelMetadataGetGraphDescription(*where)),
+            version=checked.ModelMetadataGetVersion(model),
+            custom=FrozenMap(sorted(custom.items())),
+        )

@@ -1,0 +1,131 @@
+"""The Python half of the hot path: what it calls on for anything but an exact fit."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any, NoReturn
+
+from ortkit._native import native
+from ortkit.capi.cdata import encode, ffi
+from ortkit.errors import InputError, listing, suggestion
+from ortkit.handle import Handle
+from ortkit.session.loaded import Loaded
+from ortkit.types import Array, OptionalType, TensorType, ValueType, elements
+from ortkit.values import convert, policy
+
+# The PORT_ traits of plan.h.
+_WRITABLE, _LENDABLE = 1, 2
+
+
+def feedable(loaded: Loaded) -> dict[str, ValueType]:
+    return {**loaded.description.inputs, **loaded.description.initializers}
+
+
+def required_inputs(loaded: Loaded) -> list[str]:
+    inputs = loaded.description.inputs.items()
+    return [name for name, declared in inputs if not isinstance(declared, OptionalType)]
+
+
+def chosen_names(given: Any, known: Collection[str], kind: str) -> tuple[str, ...]:
+    """One name or several, each of which the model has, and each once."""
+    if not isinstance(given, Iterable) or isinstance(given, set | frozenset | bytes):
+        raise InputError(f"Expected a list of {kind} names, got {type(given).__name__}.")
+    names = (given,) if isinstance(given, str) else tuple(given)
+    for name in names:
+        if not isinstance(name, str) or name not in known:
+            hint = suggestion(name, known)
+            raise InputError(
+                f"The model has no {kind} {name!r}.{hint} Its {kind}s: {listing(known)}."
+            )
+    if len(set(names)) < len(names):
+        twice = next(name for name in names if names.count(name) > 1)
+        raise InputError(f"The {kind} {twice!r} is named twice.")
+    return tuple(map(str, names))
+
+
+def chosen_outputs(loaded: Loaded, given: Any) -> tuple[str, ...]:
+    known = loaded.description.outputs
+    names = tuple(known) if given is None else chosen_names(given, known, "output")
+    if not names:
+        raise InputError("No output was asked for. Pass outputs=None for all of them.")
+    return names
+
+
+def refuse_missing(loaded: Loaded, given: Collection[str]) -> None:
+    types = loaded.description.inputs
+    if missing := [name for name in required_inputs(loaded) if name not in given]:
+        needs = ", ".join(f"{name!r} ({types[name]})" for name in missing[:12])
+        raise InputError(
+            f"Missing input{'s' * (len(missing) > 1)}: {needs}. Got: {listing(given)}."
+        )
+
+
+class Plan(native.Plan):
+    """A session with a fixed list of inputs, of which the first `required` must be fed, and of
+    outputs."""
+
+    def __init__(
+        self, loaded: Loaded, inputs: Sequence[str], required: int, outputs: Sequence[str]
+    ) -> None:
+        types, results = feedable(loaded), loaded.description.outputs
+        self._loaded = loaded
+        self._input_types = [(name, types[name]) for name in inputs]
+        # The engine hands back an input that is also an output as it is, and writes nothing.
+        traits = _WRITABLE | (_LENDABLE if loaded.lends_outputs else 0)
+        self._output_ports = tuple(
+            _port(name, results[name], 0 if name in types else traits) for name in outputs
+        )
+        ports = tuple(_port(name, declared, 0) for name, declared in self._input_types)
+        super().__init__(loaded.env.engine, loaded.current(), ports, required, self._output_ports)
+
+    @classmethod
+    def by_name(cls, loaded: Loaded, outputs: Sequence[str]) -> Plan:
+        required = required_inputs(loaded)
+        return cls(
+            loaded, list(dict.fromkeys([*required, *feedable(loaded)])), len(required), outputs
+        )
+
+    def _renew(self) -> Handle:
+        return self._loaded.current()
+
+    def _as_dict(self, feed: Any) -> dict[str, Any]:
+        if isinstance(feed, Mapping) or (hasattr(feed, "keys") and hasattr(feed, "__getitem__")):
+            names = feed.keys()
+            return {name: feed[name] for name in names}
+        raise InputError(
+            f"The inputs must be a dictionary by name, got {type(feed).__name__}. "
+            f"The model's inputs: {listing(self._loaded.description.inputs)}."
+        )
+
+    def _convert(self, index: int, value: Any) -> Array | Handle | None:
+        name, declared = self._input_types[index]
+        try:
+            return convert.to_feed(self._loaded.env, value, declared, self._loaded.options.strict)
+        except InputError as error:
+            raise policy.named(f"Input {name!r}", error) from error.__cause__
+
+    def _unpack(self, value: int) -> Any:
+        return convert.to_python(self._loaded.env, ffi.cast("OrtValue*", value))
+
+    def _refuse_names(self, feed: dict[Any, Any]) -> NoReturn:
+        chosen_names(list(feed), feedable(self._loaded), "input")
+        refuse_missing(self._loaded, feed)
+        raise InputError("The dictionary of inputs changed during the call.")
+
+    def _refuse_string(self, index: int, array: Array, position: int) -> NoReturn:
+        with policy.naming(f"Input {self._input_types[index][0]!r}"):
+            policy.refuse_string(self._loaded.env.api, array, position)
+
+    def _fail(self, status: int) -> NoReturn:
+        raise self._loaded.env.api.error(status)
+
+
+def _port(name: str, declared: ValueType, traits: int) -> tuple[Any, ...]:
+    """As plan.c reads it. Without a dtype, every value of the port goes through Python."""
+    if isinstance(declared, TensorType):
+        element = elements.matching(declared.dtype)
+        if element.kind not in ("complex", "unknown") and not element.packed:
+            dims = declared.shape and tuple(s if isinstance(s, int) else -1 for s in declared.shape)
+            traits = 0 if element is elements.STRING else traits
+            return name, encode(name), declared.dtype, element.number, dims, traits
+    return name, encode(name), None, 0, None, 0

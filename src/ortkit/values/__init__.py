@@ -1,0 +1,1 @@
+"""Values on their way into the engine and out of it."""

@@ -1,0 +1,102 @@
+"""The input policy: whatever a user gives, as the array that a declared type needs, or a refusal.
+
+Messages here say what is wrong with the value; `naming` adds whose value it is.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NoReturn
+
+import numpy as np
+
+from ortkit.capi import Api
+from ortkit.errors import InputError
+from ortkit.types import Array, Element, TensorType, elements
+from ortkit.types.descriptions import format_shape
+from ortkit.values import casting, sources
+
+
+@contextmanager
+def naming(subject: str) -> Iterator[None]:
+    """Put a subject, such as "Input 'x'", in front of any InputError."""
+    try:
+        yield
+    except InputError as error:
+        raise named(subject, error) from error.__cause__
+
+
+def named(subject: str, error: InputError) -> InputError:
+    return InputError(f"{subject}: {error}").caused_by(error)
+
+
+def conform(value: Any, declared: TensorType, *, strict: bool = False) -> Array:
+    """A contiguous, aligned array of the declared type and shape. Copies only if it must."""
+    array = to_array(value, elements.matching(declared.dtype), strict=strict)
+    check_shape(array.shape, declared)
+    return array
+
+
+def check_shape(shape: tuple[int, ...], declared: Any) -> None:
+    if not declared.accepts_shape(shape):
+        rank = len(declared.shape)
+        ranks = "" if rank == len(shape) else f" (rank {len(shape)}, not {rank})"
+        raise InputError(f"expected {declared}, got shape {format_shape(shape)}{ranks}.")
+
+
+def to_array(value: Any, element: Element | None = None, *, strict: bool = False) -> Array:
+    """As `conform`, with no shape to meet. With no `element`, the value keeps its own type.
+
+    The items of a string array are checked as they are packed: see `refuse_string`.
+    """
+    if strict and element is not elements.STRING and sources.is_python_data(value):
+        _refuse_conversion(f"a Python {type(value).__name__}", element)
+    array = sources.as_array(value, element)
+    element = element or _own_element(array, value)
+    if element is elements.STRING:
+        return _as_objects(array if array.dtype.kind in "OT" else sources.as_text(value, array))
+    if array.dtype != element.dtype:
+        elements.refuse_unusable(element)
+        if strict:
+            _refuse_conversion(f"dtype {array.dtype}", element)
+        return casting.cast(array, element)
+    if element.kind == "complex":
+        elements.refuse_unusable(element)
+    # numpy reads any non-zero byte as True, but the engine computes with the byte itself.
+    odd_bools = element.kind == "bool" and array.view(np.uint8).max(initial=0) > 1
+    if array.flags.c_contiguous and array.flags.aligned and not odd_bools:
+        return array
+    if strict:
+        _refuse_conversion("an array that is not contiguous, aligned and plain", element)
+    return array.view(np.uint8).astype(bool, order="C") if odd_bools else array.copy(order="C")
+
+
+def refuse_string(api: Api, array: Array, position: int) -> NoReturn:
+    """Say why the item at a flat position could not be packed."""
+    item, where = array.reshape(-1)[position], sources.at(position, array.shape)
+    if not isinstance(item, str | bytes):
+        raise InputError(f"expected str or bytes, got {sources.brief(item)}{where}.")
+    try:
+        item.encode("utf-8", "surrogateescape") if isinstance(item, str) else None
+    except UnicodeEncodeError:
+        raise InputError(f"the string{where} has a lone surrogate, which has no bytes.") from None
+    api.require(15, f"A NUL character in a string (there is one{where})")
+    raise InputError(f"the string{where} changed during the call.")
+
+
+def _own_element(array: Array, value: Any) -> Element:
+    element = elements.matching(array.dtype)
+    if element is elements.UNKNOWN:
+        raise InputError(f"ONNX has no element type for {sources.brief(value)} ({array.dtype}).")
+    return element
+
+
+def _as_objects(array: Array) -> Array:
+    objects = array.astype(object, order="C", copy=False)
+    return objects if objects.flags.aligned else objects.copy()
+
+
+def _refuse_conversion(given: str, element: Element | None) -> NoReturn:
+    wanted = f"a contiguous {element.name} array" if element else "an array"
+    raise InputError(f"expected {wanted}, got {given}, and strict=True forbids converting it.")
