@@ -78,6 +78,8 @@ class BareSession(ExitStack):
         # What ortkit.Session(threads=1) sets.
         api.check(api.SetIntraOpNumThreads(options, 1))
         api.check(api.SetSessionGraphOptimizationLevel(options, _OPTIMIZE_ALL))
+        if not ortkit.SessionOptions().arena:
+            api.check(api.DisableCpuMemArena(options))
         api.check(api.AddSessionConfigEntry(options, b"session.force_spinning_stop", b"1"))
         return self._own("Session", api.CreateSessionFromArray, env, model, len(model), options)
 

@@ -17,7 +17,10 @@ def ortkit_session(model: bytes, threads: int = 1) -> ortkit.Session:
     return ortkit.Session(model, threads=threads, runtime=same_runtime())
 
 
-def official_session(model: bytes, threads: int = 1) -> onnxruntime.InferenceSession:
+def official_session(
+    model: bytes, threads: int = 1, *, arena: bool = True
+) -> onnxruntime.InferenceSession:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
+    options.enable_cpu_mem_arena = arena
     return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])

@@ -10,6 +10,8 @@ from benchmarks.harness import Effort, loop, race
 from benchmarks.report import Figure, Table
 
 OFFICIAL, RUN, FUNCTION, BARE = "Official", "`run(dict)`", "`function`", "Bare C"
+# The two packages differ in this default, so the race shows how much of the gap it explains.
+NO_ARENA = "Official, no arena"
 
 WITHIN_NOISE = 0.97
 
@@ -33,7 +35,7 @@ def measure(effort: Effort) -> list[Table]:
         times.rows[workload.name] = best
         ratios.rows[workload.name] = {
             name: Figure(best[OFFICIAL].value / best[name].value, at_least=targets.get(name))
-            for name in (RUN, FUNCTION, BARE)
+            for name in (NO_ARENA, RUN, FUNCTION, BARE)
         }
     return [times, ratios]
 
@@ -41,6 +43,7 @@ def measure(effort: Effort) -> list[Table]:
 def race_on(workload: workloads.Workload, effort: Effort) -> dict[str, list[float]]:
     feed, arrays = workload.feed, tuple(workload.feed.values())
     official = peers.official_session(workload.model)
+    no_arena = peers.official_session(workload.model, arena=False)
     # Given None instead, the official package would rebuild this list on every call.
     names = [output.name for output in official.get_outputs()]
     with (
@@ -49,6 +52,7 @@ def race_on(workload: workloads.Workload, effort: Effort) -> dict[str, list[floa
     ):
         function = session.function(inputs=list(feed), outputs=names)
         results = {
+            NO_ARENA: no_arena.run(names, feed),
             RUN: list(session.run(feed).values()),
             FUNCTION: function(*arrays) if len(names) > 1 else [function(*arrays)],
             BARE: bare.results(),
@@ -56,6 +60,7 @@ def race_on(workload: workloads.Workload, effort: Effort) -> dict[str, list[floa
         require_identical(official.run(names, feed), results)
         loops = {
             OFFICIAL: loop("session.run(names, feed)", session=official, names=names, feed=feed),
+            NO_ARENA: loop("session.run(names, feed)", session=no_arena, names=names, feed=feed),
             RUN: loop("session.run(feed)", session=session, feed=feed),
             FUNCTION: loop("function(*arrays)", function=function, arrays=arrays),
             BARE: bare.loop,

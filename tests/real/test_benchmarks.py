@@ -53,4 +53,4 @@ def test_calls_suite_times_every_contender(real_model, tmp_path):
     assert done.returncode == 0, done.stderr
     times, _ = json.loads(saved.read_text())["suites"]["calls"]
     counts = [[len(figure["samples"]) for figure in row.values()] for row in times["rows"].values()]
-    assert counts == [[2] * 4] * 5
+    assert counts == [[2] * 5] * 5
