@@ -6,6 +6,7 @@ from itertools import pairwise
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
+
 from tools import real_models
 
 Shapes = dict[str, list[int | str]]

@@ -4,7 +4,7 @@ The public interface is what this module exports, and the subpackages that the m
 Importing it loads no library.
 """
 
-import importlib
+import importlib.util
 from typing import TYPE_CHECKING
 
 __version__ = "0.1.0"
@@ -17,6 +17,8 @@ else:
     def __getattr__(name):
         if name.startswith("_") and name != "__all__":
             raise AttributeError(f"module 'ortkit' has no attribute {name!r}")
+        if importlib.util.find_spec(f"ortkit.{name}"):
+            return importlib.import_module(f"ortkit.{name}")
         public = importlib.import_module("ortkit._public")
         globals().update({each: getattr(public, each) for each in public.__all__})
         globals()["__all__"] = public.__all__

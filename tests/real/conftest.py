@@ -1,16 +1,7 @@
-import os
-
-os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # before the official package is imported
-
-import sys
-from pathlib import Path
-
 import pytest
+from support import missing
 
 import ortkit
-
-sys.path.append(str(Path(__file__).parents[2]))
-
 from tools import real_models
 
 
@@ -22,9 +13,7 @@ def real_model():
         try:
             return getattr(real_models, name)()
         except real_models.FetchError as error:
-            if os.environ.get("CI") == "true":
-                raise
-            pytest.skip(str(error))
+            return missing(f"A model ({error})")
 
     return fetch
 

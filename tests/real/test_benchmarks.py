@@ -7,11 +7,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+
+import ortkit
 from benchmarks.harness import interleave
 from benchmarks.report import Figure, Table
 from benchmarks.suites.calls import require_identical
-
-import ortkit
 
 
 def test_contenders_take_turns_at_going_first():

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from tokenizers import Padding, Tokenizer
+
 from tools import real_models
 
 SENTENCES = [

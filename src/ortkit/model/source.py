@@ -17,7 +17,9 @@ from ortkit._files import absolute
 from ortkit._protobuf import Data
 from ortkit.capi.cdata import CData, c_path, ffi
 from ortkit.errors import FailError, InputError, InvalidProtobufError, NoSuchFileError, listing
+from ortkit.model import outline
 from ortkit.runtime import Environment
+from ortkit.types import ValueType
 
 LARGEST_PROTOBUF = 2**31 - 1
 
@@ -50,6 +52,10 @@ class FileSource:
             return checked.CreateSession(*arguments)
         return checked.CreateSessionWithPrepackedWeightsContainer(*arguments, prepacked)
 
+    def declared_types(self) -> dict[str, ValueType] | None:
+        with self.view() as data:
+            return outline.declared_types(data)
+
     def check_unchanged(self) -> None:
         if _stamp(_status_of(self.path)) != self.stamp:
             raise FailError(
@@ -78,6 +84,9 @@ class BytesSource:
         if prepacked is None:
             return checked.CreateSessionFromArray(*arguments)
         return checked.CreateSessionFromArrayWithPrepackedWeightsContainer(*arguments, prepacked)
+
+    def declared_types(self) -> dict[str, ValueType] | None:
+        return outline.declared_types(self.data)
 
     def check_unchanged(self) -> None:
         """Bytes cannot change."""

@@ -11,7 +11,7 @@ from ortkit.capi import Api
 from ortkit.capi.cdata import CData, address
 from ortkit.errors import ClosedError, Error, OptionError, listing, suggestion
 from ortkit.handle import Handle
-from ortkit.model import diagnosis, outline
+from ortkit.model import diagnosis
 from ortkit.model.source import Source
 from ortkit.options import SessionOptions
 from ortkit.options.applying import EngineOptions
@@ -29,8 +29,7 @@ class Loaded:
         self.closed = False
         self.handle = self._create()
         try:
-            with source.view() as data:
-                in_file = outline.declared_types(data)
+            in_file = source.declared_types()
             if in_file is not None:
                 _refuse_unknown_dims(options, in_file)
             with self.handle as session:

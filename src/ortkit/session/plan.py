@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, NoReturn
 
 from ortkit._native import native
 from ortkit.capi.cdata import encode, ffi
-from ortkit.errors import InputError, listing, suggestion
+from ortkit.errors import Error, InputError, listing, suggestion
 from ortkit.handle import Handle
 from ortkit.session.loaded import Loaded
 from ortkit.types import Array, OptionalType, TensorType, ValueType, elements
@@ -15,6 +16,9 @@ from ortkit.values import convert, policy
 
 # The PORT_ traits of plan.h.
 _WRITABLE, _LENDABLE = 1, 2
+_WRONG_BUFFER = re.compile(
+    r"(?:shape verification failed|OrtValue provided for output).*?\{([\d,]*)\}.*?\{([\d,]*)\}"
+)
 
 
 def feedable(loaded: Loaded) -> dict[str, ValueType]:
@@ -117,7 +121,21 @@ class Plan(native.Plan):
             policy.refuse_string(self._loaded.env.api, array, position)
 
     def _fail(self, status: int) -> NoReturn:
-        raise self._loaded.env.api.error(status)
+        error = self._loaded.env.api.error(status)
+        raise explain_failed_run(error, [port[0] for port in self._output_ports])
+
+
+def explain_failed_run(error: Error, outputs: Sequence[str]) -> Error:
+    """Only the engine knows an output's shape, so only it can find a buffer of the wrong one."""
+    found = _WRONG_BUFFER.search(error.detail or "")
+    if not found:
+        return error
+    names = [name for name in outputs if f"output '{name}'" in str(error.detail)] or outputs
+    given, needed = (f"[{sizes.replace(',', ', ')}]" for sizes in found.groups())
+    return InputError(
+        f"The buffer for output {' or '.join(map(repr, names))} has shape {given}, "
+        f"but the result has {needed}."
+    ).caused_by(error)
 
 
 def _port(name: str, declared: ValueType, traits: int) -> tuple[Any, ...]:
