@@ -10,7 +10,7 @@ from ortkit.capi.messages import plain_message
         ("/src/a/model.cc:181 ns::Model::Model(ns::Proto&&, const T*) Too new", "Too new"),
         ("Failed: model.cc:18 Load Too new", "Failed: Too new"),
         (
-            "Node 'a': /src/f.h:4 void ns::F<T>::Go(int) const [with T = float] n == 1 was false. Why",
+            "Node 'a': /s/f.h:4 void ns::F<T>::Go(int) const [with T = int] n == 1 was false. Why",
             "Node 'a': Why",
         ),
         ("/s/f.cc:4 ns::Go(int)::<lambda(int)> Why (really)", "Why (really)"),

@@ -10,6 +10,7 @@ from ortkit.handle import Handle
 from ortkit.runtime import Environment
 from ortkit.types import Array, OptionalType, TensorType, ValueType, elements
 from ortkit.values import dense, policy
+from ortkit.values.value import Value
 
 
 def to_feed(
@@ -22,6 +23,8 @@ def to_feed(
     """
     if isinstance(declared, OptionalType):
         return None if value is None else to_value(env, value, declared.element, strict)
+    if isinstance(value, Value):
+        return value._feed(env, declared, strict)
     if isinstance(declared, TensorType):
         array = policy.conform(value, declared, strict=strict)
         packed = elements.matching(declared.dtype).packed

@@ -1,0 +1,15 @@
+"""The base of the public objects that already are values of the engine."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+
+from ortkit.handle import Handle, Resource
+from ortkit.runtime import Environment
+from ortkit.types import Array, ValueType
+
+
+class Value(Resource, ABC):
+    @abstractmethod
+    def _feed(self, env: Environment, declared: ValueType, strict: bool) -> Array | Handle:
+        """What `convert.to_feed` returns for this object. `env` may be of another library."""
