@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from ortkit.capi.cdata import CData
-from ortkit.errors import UnsupportedError
+from ortkit.capi.generated.enums import ONNXType
+from ortkit.errors import InputError, UnsupportedError
 from ortkit.handle import Handle
 from ortkit.runtime import Environment
-from ortkit.types import Array, OptionalType, TensorType, ValueType, elements
-from ortkit.values import dense, policy
+from ortkit.types import Array, MapType, OptionalType, SequenceType, TensorType, ValueType, elements
+from ortkit.values import containers, dense, policy
 from ortkit.values.value import Value
 
 
@@ -29,6 +31,10 @@ def to_feed(
         array = policy.conform(value, declared, strict=strict)
         packed = elements.matching(declared.dtype).packed
         return dense.tensor_from_array(env, array) if packed else array
+    if isinstance(declared, SequenceType):
+        return _to_sequence(env, value, declared, strict)
+    if isinstance(declared, MapType):
+        return containers.map_from(env, value, declared)
     raise UnsupportedError(f"ortkit cannot pass a value of type {declared}.")
 
 
@@ -48,4 +54,34 @@ def to_python(env: Environment, value: CData) -> Any:
         return None
     if checked.IsTensor(value):
         return dense.array_from_tensor(env, value)
+    kind = checked.GetValueType(value)
+    if kind == ONNXType.ONNX_TYPE_SEQUENCE:
+        return _from_sequence(env, value)
+    if kind == ONNXType.ONNX_TYPE_MAP:
+        return containers.MapReader(env).read(value)
     raise UnsupportedError("ortkit cannot read a value of this type.")
+
+
+def _to_sequence(env: Environment, value: Any, declared: SequenceType, strict: bool) -> Handle:
+    containers.refuse_unbuildable(declared.element)
+    # An array could as well be meant as the one item as be split into its rows.
+    if not isinstance(value, Sequence) or isinstance(value, str | bytes | bytearray | memoryview):
+        raise InputError(f"expected a list for {declared}, got {type(value).__name__}.")
+    items = []
+    for index, item in enumerate(value):
+        with policy.naming(f"item {index}"):
+            items.append(to_value(env, item, declared.element, strict))
+            if isinstance(item, Value):
+                containers.refuse_device_memory(env, items[-1])
+    return containers.sequence_of(env, items, declared.element)
+
+
+def _from_sequence(env: Environment, sequence: CData) -> list[Any]:
+    api, items = env.api, []
+    count = api.checked.GetValueCount(sequence)
+    for index in range(count):
+        with api.owning(api.checked.GetValue(sequence, index, env.allocator)) as item:
+            if not api.checked.IsTensor(item):
+                return containers.MapReader(env).read_all(sequence, count)
+            items.append(dense.array_from_tensor(env, item))
+    return items
