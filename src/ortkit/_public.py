@@ -28,7 +28,11 @@ from ortkit.errors import (
     UnimplementedError,
     UnsupportedError,
 )
-from ortkit.options import SessionOptions
+from ortkit.memory import Allocator, Arena, MemoryInfo
+from ortkit.model.compiling import compile_model
+from ortkit.model.graph import Graph
+from ortkit.model.node import Node
+from ortkit.options import LoraAdapter, PrepackedWeights, RunOptions, SessionOptions
 from ortkit.runtime import Runtime, ThreadPool, load_runtime
 from ortkit.session import Function, Metadata, Session
 from ortkit.types import (
@@ -40,13 +44,19 @@ from ortkit.types import (
     TensorType,
     ValueType,
 )
+from ortkit.values.opaque import OpaqueValue
+from ortkit.values.sparse import SparseTensor
+from ortkit.values.tensor import Tensor
 
 __all__ = [
+    "Allocator",
+    "Arena",
     "ClosedError",
     "EngineError",
     "Error",
     "FailError",
     "Function",
+    "Graph",
     "InputError",
     "InvalidArgumentError",
     "InvalidGraphError",
@@ -54,33 +64,42 @@ __all__ = [
     "Library",
     "LibraryError",
     "LoadCancelledError",
+    "LoraAdapter",
     "MapType",
+    "MemoryInfo",
     "Metadata",
     "MissingExtraError",
     "ModelLoadedError",
     "NoModelError",
     "NoSuchFileError",
+    "Node",
     "NotFoundError",
     "OpError",
     "OpaqueType",
+    "OpaqueValue",
     "OptionError",
     "OptionalType",
+    "PrepackedWeights",
     "ProviderError",
     "ProviderFailError",
     "RequiresCompilationError",
     "RunCancelled",
+    "RunOptions",
     "RunTimeout",
     "Runtime",
     "RuntimeExceptionError",
     "SequenceType",
     "Session",
     "SessionOptions",
+    "SparseTensor",
     "SparseTensorType",
+    "Tensor",
     "TensorType",
     "ThreadPool",
     "UnimplementedError",
     "UnsupportedError",
     "ValueType",
+    "compile_model",
     "find_libraries",
     "load_runtime",
 ]

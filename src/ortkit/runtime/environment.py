@@ -13,6 +13,7 @@ from ortkit.capi.cdata import NULL, CData, address, decode
 from ortkit.capi.generated import enums
 from ortkit.capi.search import version_key
 from ortkit.errors import OptionError
+from ortkit.memory import Arena, MemoryInfo, engine_arena, engine_memory_info
 from ortkit.runtime import logs
 from ortkit.runtime.cpus import default_threads
 from ortkit.types import elements
@@ -44,6 +45,11 @@ class ThreadPool:
     def __post_init__(self) -> None:
         check_thread_count("threads", self.threads)
         check_thread_count("inter_op_threads", self.inter_op_threads)
+        if self.inter_op_threads is None:
+            raise OptionError("inter_op_threads must be a number of threads; got None.")
+        for name in ("spin", "flush_denormals"):
+            if not isinstance(value := getattr(self, name), bool):
+                raise OptionError(f"{name} must be True or False; got {value!r}.")
 
 
 class Environment:
@@ -59,6 +65,7 @@ class Environment:
         self.pool_threads = (pool.threads or default_threads()) if pool else 0
         self.has_workers = False  # a child never uses the shared pool, parked or not
         self.shares_allocators = False
+        self.arena: Arena | None = None  # registered, though a forked child may not use it
         checked = api.checked
         with native.Flight():
             self.pointer = self._create()
@@ -95,6 +102,17 @@ class Environment:
             _skip_static_destructors()
         self.pool_threads = 0
         self.shares_allocators = self.shares_allocators and not fork.busy_sessions
+
+    def set_shared_arena(self, arena: Arena | None) -> None:
+        api = self.api
+        with engine_memory_info(api, MemoryInfo(allocator="arena")) as memory:
+            if self.arena is not None:
+                self.arena, self.shares_allocators = None, False
+                api.checked.UnregisterAllocator(self.pointer, memory)
+            if arena is not None:
+                with engine_arena(api, arena) as config:
+                    api.checked.CreateAndRegisterAllocator(self.pointer, memory, config)
+                self.arena, self.shares_allocators = arena, True
 
     def take_string(self, pointer: CData) -> str:
         """Decode and free a string that the default allocator made."""

@@ -13,6 +13,7 @@ from ortkit.capi import Api, loading
 from ortkit.capi.cdata import decode
 from ortkit.capi.search import ENVIRONMENT_VARIABLE
 from ortkit.errors import OptionError
+from ortkit.memory import Allocator, Arena, default_allocator
 from ortkit.runtime import logs
 from ortkit.runtime.environment import Environment, ThreadPool
 from ortkit.runtime.logs import LogLevel
@@ -77,10 +78,39 @@ class Runtime:
 
     @log_level.setter
     def log_level(self, level: LogLevel) -> None:
-        environment = self._environment
+        environment, severity = self._environment, logs.severity(level)
         if level != environment.log_level:
-            self.api.checked.UpdateEnvWithCustomLogLevel(environment.pointer, logs.severity(level))
+            self.api.checked.UpdateEnvWithCustomLogLevel(environment.pointer, severity)
             environment.log_level = level
+
+    @property
+    def allocator(self) -> Allocator:
+        """The library's plain allocator of host memory."""
+        return default_allocator(self._environment)
+
+    @property
+    def shared_arena(self) -> Arena | None:
+        """What `share_allocator` set, if it is in force."""
+        environment = self._environment
+        return environment.arena if environment.shares_allocators else None
+
+    def share_allocator(self, arena: Arena | None = None) -> None:
+        """Have the sessions that load from now on share one arena of host memory."""
+        if not isinstance(arena, Arena | None):
+            raise OptionError(f"arena must be an ortkit.Arena; got {arena!r}.")
+        with _registry.lock:
+            if self.shared_arena is None:
+                self._environment.set_shared_arena(arena or Arena())
+            elif arena not in (None, self.shared_arena):
+                raise OptionError(
+                    f"This runtime already shares {self.shared_arena}. "
+                    "Call unshare_allocator() first."
+                )
+
+    def unshare_allocator(self) -> None:
+        """Stop sharing. Sessions that have the arena keep it, and the last of them frees it."""
+        with _registry.lock:
+            self._environment.set_shared_arena(None)
 
     def __reduce__(self) -> tuple[object, ...]:
         return load_runtime, (str(self.path),)
@@ -132,6 +162,8 @@ def load_runtime(
         raise OptionError(f"A runtime is a path, or a version such as '1.20'; got {library!r}.")
     if not isinstance(thread_pool, ThreadPool | None):
         raise OptionError(f"thread_pool must be an ortkit.ThreadPool; got {thread_pool!r}.")
+    if not isinstance(telemetry, bool | None):
+        raise OptionError(f"telemetry must be True or False; got {telemetry!r}.")
     if log_level is not None:
         logs.severity(log_level)
     with _registry.lock:

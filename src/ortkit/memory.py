@@ -1,0 +1,189 @@
+"""Where memory lies, and who hands it out."""
+
+from __future__ import annotations
+
+from contextlib import AbstractContextManager
+from dataclasses import KW_ONLY, dataclass
+from typing import TYPE_CHECKING, Literal, TypeVar
+
+from ortkit.capi import Api
+from ortkit.capi.cdata import CData, c_strings, decode, encode
+from ortkit.capi.generated.enums import OrtAllocatorType, OrtMemType
+from ortkit.errors import Error, OptionError, ProviderError, listing
+from ortkit.handle import Handle, Resource
+
+if TYPE_CHECKING:
+    from ortkit.runtime import Environment
+
+AllocatorKind = Literal["device", "arena", "read_only"]
+MemoryKind = Literal["default", "cpu_input", "cpu_output"]
+_Name = TypeVar("_Name", bound=str)
+
+_ALLOCATOR_KINDS: dict[AllocatorKind, int] = {
+    "device": OrtAllocatorType.OrtDeviceAllocator,
+    "arena": OrtAllocatorType.OrtArenaAllocator,
+    "read_only": OrtAllocatorType.OrtReadOnlyAllocator,
+}
+_MEMORY_KINDS: dict[MemoryKind, int] = {
+    "default": OrtMemType.OrtMemTypeDefault,
+    "cpu_input": OrtMemType.OrtMemTypeCPUInput,
+    "cpu_output": OrtMemType.OrtMemTypeCPUOutput,
+}
+_GROWTH = ("double", "exact")
+_LARGEST_INT, _LARGEST_SIZE = 2**31 - 1, 2**63 - 1
+# Each size of an Arena: its key, and the most that the engine keeps without cutting it short.
+_ARENA_SIZES = {
+    "limit": ("max_mem", _LARGEST_SIZE),
+    "first_chunk": ("initial_chunk_size_bytes", _LARGEST_INT),
+    "regrowth_chunk": ("initial_growth_chunk_size_bytes", _LARGEST_INT),
+    "largest_doubling": ("max_power_of_two_extend_bytes", _LARGEST_SIZE),
+    "most_waste": ("max_dead_bytes_per_chunk", _LARGEST_INT),
+}
+
+
+def _check_choice(name: str, value: object, choices: tuple[str, ...]) -> None:
+    if not isinstance(value, str) or value not in choices:
+        raise OptionError(f"{name} must be one of {listing(choices)}; got {value!r}.")
+
+
+def _check_integer(name: str, value: object, low: int, high: int) -> None:
+    if type(value) is not int or not low <= value <= high:
+        raise OptionError(f"{name} must be an integer from {low} to {high}; got {value!r}.")
+
+
+@dataclass(frozen=True)
+class MemoryInfo:
+    """A kind of memory on one device. The default is ordinary host memory."""
+
+    name: str = "Cpu"
+    """The engine's name for it, such as "Cpu", "Cuda" or "CudaPinned"."""
+    device_id: int = 0
+    _: KW_ONLY
+    allocator: AllocatorKind = "device"
+    """Whether it comes straight from the device, or through an arena."""
+    kind: MemoryKind = "default"
+    """The two others are host memory that a device's provider reads or writes."""
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.name, str) or not self.name or "\0" in self.name:
+            raise OptionError(f"name must be a name such as 'Cpu'; got {self.name!r}.")
+        _check_integer("device_id", self.device_id, 0, 2**15 - 1)
+        _check_choice("allocator", self.allocator, tuple(_ALLOCATOR_KINDS))
+        _check_choice("kind", self.kind, tuple(_MEMORY_KINDS))
+
+    @property
+    def on_host(self) -> bool:
+        """Whether the processor can read it."""
+        return self.name == "Cpu" or self.name.endswith("Pinned")
+
+
+def read_memory_info(api: Api, info: CData) -> MemoryInfo:
+    """A copy of a borrowed `OrtMemoryInfo`."""
+    checked = api.checked
+    return MemoryInfo(
+        decode(checked.MemoryInfoGetName(info)),
+        checked.MemoryInfoGetId(info),
+        allocator=_name_of(checked.MemoryInfoGetType(info), _ALLOCATOR_KINDS),
+        kind=_name_of(checked.MemoryInfoGetMemType(info), _MEMORY_KINDS),
+    )
+
+
+def _name_of(number: int, names: dict[_Name, int]) -> _Name:
+    return {each: name for name, each in names.items()}[number]
+
+
+def engine_memory_info(api: Api, info: MemoryInfo) -> AbstractContextManager[CData]:
+    """An `OrtMemoryInfo` for the length of a `with` block."""
+    allocator, kind = _ALLOCATOR_KINDS[info.allocator], _MEMORY_KINDS[info.kind]
+    if info.allocator == "read_only":
+        api.require(23, "A read-only allocator")
+    return api.owning(
+        api.checked.CreateMemoryInfo(encode(info.name), allocator, info.device_id, kind)
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Arena:
+    """How an arena takes memory from the system. Sizes are bytes; None is the engine's default."""
+
+    limit: int | None = None
+    """The most it may hold. A run that needs more fails."""
+    growth: Literal["double", "exact"] = "double"
+    """Whether each new region doubles the last, or is just what was asked for."""
+    first_chunk: int | None = None
+    """The first region, when doubling."""
+    regrowth_chunk: int | None = None
+    """The first region after the arena has shrunk, when doubling."""
+    largest_doubling: int | None = None
+    """Where the doubling stops."""
+    most_waste: int | None = None
+    """A chunk is split if more than this would lie unused."""
+
+    def __post_init__(self) -> None:
+        _check_choice("growth", self.growth, _GROWTH)
+        for name, (_, largest) in _ARENA_SIZES.items():
+            if getattr(self, name) is not None:
+                _check_integer(name, getattr(self, name), 1, largest)
+
+
+def engine_arena(api: Api, arena: Arena) -> AbstractContextManager[CData]:
+    """An `OrtArenaCfg` for the length of a `with` block."""
+    if arena.largest_doubling is not None:
+        api.require(16, "Arena(largest_doubling=...)")
+    sizes = {key: getattr(arena, name) for name, (key, _) in _ARENA_SIZES.items()}
+    entries = {key: size for key, size in sizes.items() if size is not None}
+    entries["arena_extend_strategy"] = _GROWTH.index(arena.growth)
+    keys, values = c_strings(entries), list(entries.values())
+    return api.owning(api.checked.CreateArenaCfgV2(keys, values, len(keys)))
+
+
+class Allocator(Resource):
+    """A source of memory, from `Runtime.allocator` or `Session.allocator()`.
+
+    `Tensor.zeros(shape, dtype, allocator=...)` takes memory from it.
+    """
+
+    def __init__(self, env: Environment, handle: Handle) -> None:
+        self._env, self._handle = env, handle
+        with handle as allocator:
+            self._info = read_memory_info(env.api, env.api.checked.AllocatorGetInfo(allocator))
+
+    @property
+    def info(self) -> MemoryInfo:
+        return self._info
+
+    def stats(self) -> dict[str, int]:
+        """Counters under the engine's names, such as "InUse". Only an arena keeps any."""
+        api = self._env.api
+        api.require(23, "Allocator.stats()")
+        with self._handle as pointer, api.owning(api.checked.AllocatorGetStats(pointer)) as pairs:
+            keys, values, count = api.checked.GetKeyValuePairs(pairs)
+            return {decode(keys[index]): int(decode(values[index])) for index in range(count)}
+
+    def __repr__(self) -> str:
+        return f"<ortkit.Allocator {self._info.name}:{self._info.device_id} {self._info.allocator}>"
+
+
+def default_allocator(env: Environment) -> Allocator:
+    """The library owns it, and crashes if it is released."""
+    return Allocator(env, Handle(env.api, env.allocator, "allocator", release=lambda _: None))
+
+
+def session_allocator(
+    env: Environment, session_handle: Handle, info: MemoryInfo | None = None
+) -> Allocator:
+    """The allocator that a session uses for a kind of memory. It keeps the session alive."""
+    api, info = env.api, MemoryInfo() if info is None else info
+    if not isinstance(info, MemoryInfo):
+        raise OptionError(f"Expected an ortkit.MemoryInfo; got {info!r}.")
+    with session_handle as session:
+        try:
+            with engine_memory_info(api, info) as memory:
+                pointer = api.checked.CreateAllocator(session, memory)
+        except Error as error:
+            if error.detail is None:
+                raise
+            raise ProviderError(f"This session has no allocator for {info}.").caused_by(
+                error
+            ) from None
+        return Allocator(env, Handle(api, pointer, "allocator", parents=[session_handle]))
