@@ -28,11 +28,20 @@ def cast(array: Array, element: Element) -> Array:
         raise InputError(f"expected {element.name}, got dtype {array.dtype}.")
     if kind == "float" and element.kind != "float":
         _refuse_floats(element, f"dtype {array.dtype}")
+    if not array.dtype.isnative:  # ml_dtypes' casts ignore the byte order
+        array = _in_native_order(array)
     if array.dtype.isbuiltin == 2:  # from ml_dtypes, whose types cast reliably only to numpy's
         array = array.astype(np.float32 if kind == "float" else np.int8)
     if kind == "bool":
         array = array.view(np.uint8) != 0
     return (_to_floats if element.kind == "float" else _to_integers)(np.asarray(array), element)
+
+
+def _in_native_order(array: Array) -> Array:
+    native = np.dtype(array.dtype.type)
+    if native.isbuiltin != 2:
+        return array
+    return array.view(f"u{array.itemsize}").byteswap().view(native)
 
 
 def _to_integers(array: Array, element: Element) -> Array:
@@ -80,6 +89,8 @@ def _from_objects(array: Array, element: Element) -> Array:
     integral = (numbers.Integral, np.bool_)
     allowed = (*integral, numbers.Real, Decimal) if element.kind == "float" else integral
     for position, item in enumerate(items):
+        if isinstance(item, np.timedelta64):  # numpy counts it among the integers
+            raise InputError(f"expected {element.name}, got {item!r}{at(position, array.shape)}.")
         if type(item) is not int and not isinstance(item, allowed):
             kind = elements.matching(item.dtype).kind if isinstance(item, np.generic) else None
             if kind == "integer" or kind == element.kind:

@@ -17,6 +17,14 @@ from ortkit.types import Array, Element, TensorType, elements
 from ortkit.types.descriptions import format_shape
 from ortkit.values import casting, sources
 
+# The plain numbers that a dtype takes with no further check. Streaming loops pass one per call.
+_SCALAR_RANGES: dict[tuple[type, np.dtype[Any]], tuple[float, float]] = {
+    (bool, np.dtype(bool)): (0, 1),
+    **{(int, np.dtype(code)): (np.iinfo(code).min, np.iinfo(code).max) for code in "bBhHiIqQ"},
+    **{(np.dtype(code).type, np.dtype(code)): (-np.inf, np.inf) for code in "ilqfd"},
+    **{(kind, np.dtype(code)): (-1e38, 1e38) for kind in (int, float) for code in "fd"},
+}
+
 
 @contextmanager
 def naming(subject: str) -> Iterator[None]:
@@ -33,6 +41,10 @@ def named(subject: str, error: InputError) -> InputError:
 
 def conform(value: Any, declared: TensorType, *, strict: bool = False) -> Array:
     """A contiguous, aligned array of the declared type and shape. Copies only if it must."""
+    if not declared.shape and not strict:
+        limits = _SCALAR_RANGES.get((type(value), declared.dtype))
+        if limits and limits[0] <= value <= limits[1]:
+            return np.array(value, declared.dtype)
     array = to_array(value, elements.matching(declared.dtype), strict=strict)
     check_shape(array.shape, declared)
     return array
@@ -50,6 +62,8 @@ def to_array(value: Any, element: Element | None = None, *, strict: bool = False
 
     The items of a string array are checked as they are packed: see `refuse_string`.
     """
+    if element is not None:
+        elements.refuse_unusable(element)
     if strict and element is not elements.STRING and sources.is_python_data(value):
         _refuse_conversion(f"a Python {type(value).__name__}", element)
     array = sources.as_array(value, element)
@@ -57,12 +71,9 @@ def to_array(value: Any, element: Element | None = None, *, strict: bool = False
     if element is elements.STRING:
         return _as_objects(array if array.dtype.kind in "OT" else sources.as_text(value, array))
     if array.dtype != element.dtype:
-        elements.refuse_unusable(element)
         if strict:
             _refuse_conversion(f"dtype {array.dtype}", element)
         return casting.cast(array, element)
-    if element.kind == "complex":
-        elements.refuse_unusable(element)
     # numpy reads any non-zero byte as True, but the engine computes with the byte itself.
     odd_bools = element.kind == "bool" and array.view(np.uint8).max(initial=0) > 1
     if array.flags.c_contiguous and array.flags.aligned and not odd_bools:
@@ -89,6 +100,7 @@ def _own_element(array: Array, value: Any) -> Element:
     element = elements.matching(array.dtype)
     if element is elements.UNKNOWN:
         raise InputError(f"ONNX has no element type for {sources.brief(value)} ({array.dtype}).")
+    elements.refuse_unusable(element)
     return element
 
 

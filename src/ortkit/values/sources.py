@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import reprlib
 import sys
 from collections.abc import Mapping, Set
@@ -9,11 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from ortkit.errors import InputError
+from ortkit.errors import Error, InputError
 from ortkit.types import Array, Element, elements
+from ortkit.values import dlpack
 
 _SCALARS = frozenset((int, float, bool))
 _LEAVES = _SCALARS | {str, bytes}
+_COLUMN_LIBRARIES = ("pandas", "polars", "pyarrow")
 _MOST_DIMENSIONS = 64
 
 
@@ -36,17 +39,17 @@ def is_python_data(value: object) -> bool:
 
 def as_array(value: Any, element: Element | None) -> Array:
     """The value in its own dtype; as objects where numpy's guess at one would lose something."""
-    if type(value) is np.ndarray:
-        return _stacked(value, element) if value.dtype.kind == "O" else value
+    if type(value) is np.ndarray and value.dtype.kind != "O":
+        return value
     if type(value) in _SCALARS:
         return np.array(value)
     try:
-        array = _from_any(value, element)
-    except InputError:
+        array = value if type(value) is np.ndarray else _from_any(value, element)
+        return _stacked(array, element) if array.dtype.kind == "O" else array
+    except Error:
         raise
     except (ValueError, TypeError, BufferError, RuntimeError) as error:
         raise InputError(f"cannot read {type(value).__name__} as an array: {error}") from error
-    return _stacked(array, element) if array.dtype.kind == "O" else array
 
 
 def as_text(value: Any, array: Array) -> Array:
@@ -54,28 +57,31 @@ def as_text(value: Any, array: Array) -> Array:
     numbers that stand among strings into text."""
     if array.size and array.dtype.kind not in "US":
         raise InputError(f"expected str or bytes, got {array.dtype}{at(0, array.shape)}.")
-    return np.array(value, object) if isinstance(value, list | tuple | str | bytes) else array
+    if isinstance(value, list | tuple | str | bytes):
+        return as_array(value, elements.STRING)
+    return array
 
 
 def _from_any(value: Any, element: Element | None) -> Array:
     if isinstance(value, list | tuple):
         return _from_nested(value, element)
+    if element is elements.STRING and isinstance(value, str | bytes):
+        return np.fromiter([value], object).reshape(())
     if isinstance(value, np.ndarray | np.generic):
         _refuse_masked(value)
         return np.asarray(value)
-    if element is elements.STRING and isinstance(value, str | bytes):
-        return np.array(value, object)
     if isinstance(value, bytes | bytearray) and element is not None:
         if element.name != "uint8":
             raise InputError(f"raw bytes do not say how to read them as {element.name}.")
         return np.frombuffer(value, np.uint8)
     if value is None or isinstance(value, Mapping | Set) or hasattr(value, "__next__"):
         raise InputError(f"expected an array, got {brief(value)}.")
-    library = type(value).__module__.partition(".")[0]
-    if library == "scipy":
+    libraries = [str(base.__module__).partition(".")[0] for base in type(value).__mro__]
+    if libraries[0] == "scipy":
         return np.asarray(value.toarray() if hasattr(value, "toarray") else value)
-    if library in ("pandas", "polars", "pyarrow"):
-        return _from_column(value, library, element)
+    for library in _COLUMN_LIBRARIES:
+        if library in libraries:
+            return _from_column(value, library, element)
     if hasattr(value, "__dlpack__"):
         return _from_dlpack(value)
     array = np.asanyarray(value)
@@ -84,6 +90,8 @@ def _from_any(value: Any, element: Element | None) -> Array:
 
 
 def _from_nested(value: list[Any] | tuple[Any, ...], element: Element | None) -> Array:
+    if element is elements.STRING and value and type(value[0]) in (str, bytes):
+        return np.fromiter(value, object, len(value))  # the packer refuses all but strings
     items = _with_arrays(value, element, _MOST_DIMENSIONS)
     if element is elements.STRING:
         return np.array(items, object)
@@ -114,7 +122,16 @@ def _stacked(array: Array, element: Element | None) -> Array:
     """A column of lists, as pandas and Arrow hand it over: each item is a row."""
     if not array.size or not array.ndim or not isinstance(array.flat[0], np.ndarray | list):
         return array
-    return as_array(_rows(array.tolist(), element, _MOST_DIMENSIONS), element)
+    rows = _rows(array.tolist(), element, _MOST_DIMENSIONS)
+    lengths = [len(row) if hasattr(row, "__len__") else 1 for row in rows]
+    _refuse_ragged(np.array(lengths))
+    return _from_nested(rows, element)
+
+
+def _refuse_ragged(lengths: Array) -> None:
+    if (differs := lengths != lengths[:1]).any():
+        row = int(differs.argmax())
+        raise InputError(f"row {row} has {lengths[row]} items, but row 0 has {lengths[0]}.")
 
 
 def _rows(item: Any, element: Element | None, depth: int) -> Any:
@@ -149,17 +166,24 @@ def _from_column(column: Any, library: str, element: Element | None) -> Array:
         for series in column.get_columns() if hasattr(column, "get_columns") else [column]:
             _refuse_missing(np.asarray(series.is_null()), "null")
     elif hasattr(column, "isna") and hasattr(column, "shape"):
-        dtypes = list(column.dtypes) if column.ndim == 2 else [column.dtype]
-        nullable = np.array([not isinstance(dtype, np.dtype) for dtype in dtypes], bool)
-        if nullable.any():
-            _refuse_missing(np.asarray(column.isna()) & nullable, "missing")
-        if column.ndim == 2 and len(set(dtypes)) > 1:
-            parts = [as_array(part, element) for _, part in column.items()]
-            return _side_by_side(parts, element)
+        return _from_pandas(column, element)
     return np.asarray(column)
 
 
-def _from_arrow(column: Any, element: Element | None) -> Array:
+def _from_pandas(column: Any, element: Element | None) -> Array:
+    dtypes = list(column.dtypes) if column.ndim == 2 else [column.dtype]
+    nullable = np.array([not isinstance(dtype, np.dtype) for dtype in dtypes], bool)
+    if nullable.any():
+        _refuse_missing(np.asarray(column.isna()) & nullable, "missing")
+    if column.ndim == 2 and (nullable.any() or len(set(dtypes)) > 1):
+        return _side_by_side([as_array(part, element) for _, part in column.items()], element)
+    if column.ndim == 1 and hasattr(column.dtype, "pyarrow_dtype"):  # its lists may hide nulls
+        return _from_arrow(getattr(column, "array", column).__arrow_array__(), element)
+    return np.asarray(column)
+
+
+def _from_arrow(column: Any, element: Element | None, outer: tuple[int, ...] = ()) -> Array:
+    """`outer` is the shape of the lists that the column was flattened from."""
     if hasattr(column, "as_py"):
         return as_array(column.as_py(), element)
     if hasattr(column, "columns"):
@@ -170,8 +194,11 @@ def _from_arrow(column: Any, element: Element | None) -> Array:
         return np.asarray(column.to_numpy() if hasattr(column, "to_numpy") else column)
     if hasattr(column, "dictionary_decode"):
         column = column.dictionary_decode()
+    if hasattr(column, "run_ends"):  # it counts no nulls until it is decoded
+        column = importlib.import_module("pyarrow.compute").run_end_decode(column)
+    outer = outer or (len(column),)
     if column.null_count:
-        _refuse_missing(np.asarray(column.is_null()), "null")
+        _refuse_missing(np.asarray(column.is_null()).reshape(outer), "null")
     if hasattr(column, "to_numpy_ndarray"):
         _from_arrow(column.storage, element)  # for the nulls inside
         return np.asarray(column.to_numpy_ndarray())
@@ -179,15 +206,16 @@ def _from_arrow(column: Any, element: Element | None) -> Array:
         return np.asarray(column.to_numpy(zero_copy_only=False))
     lengths = np.asarray(column.value_lengths())
     width = int(lengths[0]) if len(lengths) else getattr(column.type, "list_size", 0)
-    if (lengths != width).any():
-        row = int((lengths != width).argmax())
-        raise InputError(f"row {row} has {lengths[row]} items, but row 0 has {width}.")
-    items = _from_arrow(column.flatten(), element)
+    _refuse_ragged(lengths)
+    items = _from_arrow(column.flatten(), element, (*outer, width))
     return items.reshape(len(column), width, *items.shape[1:])
 
 
 def _side_by_side(columns: list[Array], element: Element | None) -> Array:
     """A table's columns as one matrix. Mixed types would meet in float64, or in text."""
+    for position, part in enumerate(columns):
+        if part.dtype.kind in "mM":  # as objects, nanoseconds would pass for integers
+            raise InputError(f"column {position} has dtype {part.dtype}, which ONNX lacks.")
     exact = len({part.dtype for part in columns}) == 1 or (
         getattr(element, "kind", "") == "float" and all(p.dtype.kind in "biuf" for p in columns)
     )
@@ -196,7 +224,7 @@ def _side_by_side(columns: list[Array], element: Element | None) -> Array:
 
 def _from_dlpack(value: Any) -> Array:
     try:
-        return np.from_dlpack(value)
+        return dlpack.to_array(value)
     except (BufferError, RuntimeError, TypeError):
         if not hasattr(value, "__array__"):
             raise

@@ -1,0 +1,52 @@
+"""ONNX's own node cases. One may fail only where the official package fails in the same way."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import models
+import node_cases
+import numpy as np
+import pytest
+from support import missing, need
+
+PASSING = 1747  # of 2,228, with the onnx and the runtime that the `test` extra pins
+
+
+def test_no_case_fails_because_of_the_binding(runtime):
+    if need("onnxruntime").__version__ != runtime.version:
+        missing("the official package of the runtime under test")
+    script = Path(node_cases.__file__)
+    done = subprocess.run([sys.executable, script], capture_output=True, text=True, timeout=280)
+    assert done.returncode == 0, done.stderr
+    results = [json.loads(line) for line in done.stdout.splitlines()]
+    assert [result for result in results if result[1] == "binding"] == []
+    assert sum(verdict == "passed" for _, verdict, _ in results) >= PASSING
+
+
+@pytest.mark.parametrize("fault", [np.negative, np.ravel, np.float64, list, np.linalg.inv])
+def test_a_faulty_binding_is_blamed(monkeypatch, fault):
+    x = np.float32([[1, 2]])
+    model = models.proto([models.node("Abs", ["x"], ["y"])], *([models.tensor(n)] for n in "xy"))
+    case = SimpleNamespace(model=model, data_sets=[([x], [x])], rtol=1e-3, atol=1e-7)
+    assert node_cases.judge(case)[0] == "passed"
+
+    def faulty(case):
+        yield
+        yield [fault(x)]
+
+    monkeypatch.setattr(node_cases, "with_ortkit", faulty)
+    assert node_cases.judge(case)[0] == "binding"
+
+
+def test_a_crash_costs_only_its_case():
+    code = (
+        "import os, node_cases;"
+        "print(*node_cases.in_children(lambda n: n or os._exit(1), [1, 0, 0, 2]))"
+    )
+    here = Path(__file__).parent
+    assert subprocess.check_output([sys.executable, "-c", code], cwd=here, timeout=60).split() == [
+        *b"1 None None 2".split()
+    ]
