@@ -1,5 +1,6 @@
 """What tests in several folders share."""
 
+import contextlib
 import importlib
 import os
 import shutil
@@ -88,3 +89,10 @@ def assert_same(actual, expected):
         assert actual.tolist() == expected.tolist()
     else:
         assert actual.tobytes() == expected.tobytes(), f"{actual!r} != {expected!r}"
+
+
+def unsupported_before(minor):
+    """The block must work from that version on, and raise UnsupportedError before it."""
+    if minor_version() >= minor:
+        return contextlib.nullcontext()
+    return pytest.raises(ortkit.UnsupportedError, match=r"needs ONNX Runtime 1\.\d+")

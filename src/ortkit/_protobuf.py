@@ -6,7 +6,7 @@ The reader steps over what it is not asked for, so weights are never touched.
 from __future__ import annotations
 
 import mmap
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple, TypeAlias
 
 Data: TypeAlias = bytes | mmap.mmap
@@ -65,6 +65,29 @@ class Message(NamedTuple):
         value = next((value for _, value in self.fields(number) if isinstance(value, int)), None)
         return None if value is None else signed(value)
 
+    def integers(self, number: int) -> list[int]:
+        """A repeated field, packed or not."""
+        values = []
+        for _, item in self.fields(number):
+            if isinstance(item, int):
+                values.append(signed(item))
+                continue
+            position = item.start
+            while position < item.end:
+                value, position = _varint(self.data, position, item.end)
+                values.append(signed(value))
+        return values
+
+    def rewritten(self, number: int, rewrite: Callable[[Message], bytes | None]) -> bytes:
+        """This message's bytes with each child of one number replaced, or dropped for None."""
+        parts, copied = [], self.start
+        for child in self.children(number):
+            header, body = _header(number, child.end - child.start), rewrite(child)
+            parts.append(self.data[copied : child.start - len(header)])
+            parts += [] if body is None else [_header(number, len(body)), body]
+            copied = child.end
+        return b"".join([*parts, self.data[copied : self.end]])
+
     def text(self, number: int) -> str:
         child = self.child(number)
         return "" if child is None else child.decode()
@@ -111,4 +134,8 @@ def field(number: int, *parts: int | str | bytes) -> bytes:
         part if isinstance(part, bytes) else str(part).encode("utf-8", "surrogateescape")
         for part in parts
     )
-    return _encode_varint(number << 3 | _DELIMITED) + _encode_varint(len(body)) + body
+    return _header(number, len(body)) + body
+
+
+def _header(number: int, length: int) -> bytes:
+    return _encode_varint(number << 3 | _DELIMITED) + _encode_varint(length)

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
-from ortkit.capi.cdata import CData, encode
-from ortkit.capi.generated.enums import GraphOptimizationLevel
+from pathlib import Path
+
+from ortkit.capi.cdata import CData, c_path, encode
+from ortkit.capi.generated.enums import ExecutionMode, GraphOptimizationLevel
+from ortkit.errors import OptionError
 from ortkit.handle import Handle
 from ortkit.options.session_options import Optimize, SessionOptions
-from ortkit.runtime import Environment
+from ortkit.runtime import Environment, logs
 from ortkit.runtime.cpus import default_threads
 
 _LEVELS: dict[Optimize, GraphOptimizationLevel] = {
@@ -34,11 +37,17 @@ class EngineOptions:
         self.parents: list[Handle] = []
         self.keep: list[object] = []
         self.config: dict[str, str] = {}
-        self.threads = options.threads or default_threads()
+        self.shares_threads = bool(env.pool_threads) and not (
+            options.threads or options.inter_op_threads
+        )
+        self.threads = (
+            env.pool_threads if self.shares_threads else options.threads or default_threads()
+        )
+        self.uses_arena = options.arena or env.shares_allocators
         self._set_threads()
         self._set_graph()
-        if not options.arena:
-            self.api.checked.DisableCpuMemArena(self.pointer)
+        self._set_memory()
+        self._set_reporting()
 
     def finish(self) -> CData:
         """Config keys go in last, and once each: the engine warns about a second value."""
@@ -48,7 +57,19 @@ class EngineOptions:
         return self.pointer
 
     def _set_threads(self) -> None:
-        self.api.checked.SetIntraOpNumThreads(self.pointer, self.threads)
+        checked, options = self.api.checked, self.options
+        if options.parallel:
+            checked.SetSessionExecutionMode(self.pointer, ExecutionMode.ORT_PARALLEL)
+        elif (options.inter_op_threads or 1) > 1:
+            raise OptionError("inter_op_threads has no effect without parallel=True.")
+        if self.shares_threads:
+            checked.DisablePerSessionThreads(self.pointer)
+            return
+        checked.SetIntraOpNumThreads(self.pointer, self.threads)
+        if options.parallel:
+            checked.SetInterOpNumThreads(
+                self.pointer, options.inter_op_threads or default_threads()
+            )
         # By default a worker spins for some 30 ms after each run: a whole core at 50 runs a second.
         if self.options.spin == "in_runs" and self.api.version >= 16:
             self.config["session.force_spinning_stop"] = "1"
@@ -62,3 +83,32 @@ class EngineOptions:
         checked.SetSessionGraphOptimizationLevel(self.pointer, level)
         for name, size in options.dims.items():
             checked.AddFreeDimensionOverrideByName(self.pointer, encode(name), size)
+        for denotation, size in options.denoted_dims.items():
+            checked.AddFreeDimensionOverride(self.pointer, encode(denotation), size)
+        if options.deterministic:
+            checked.SetDeterministicCompute(self.pointer, True)
+
+    def _set_memory(self) -> None:
+        checked, options = self.api.checked, self.options
+        (checked.EnableCpuMemArena if options.arena else checked.DisableCpuMemArena)(self.pointer)
+        pattern = checked.EnableMemPattern if options.memory_pattern else checked.DisableMemPattern
+        pattern(self.pointer)
+        if self.env.shares_allocators:
+            self.config["session.use_env_allocators"] = "1"
+
+    def _set_reporting(self) -> None:
+        checked, options = self.api.checked, self.options
+        if options.profile is None:
+            checked.DisableProfiling(self.pointer)
+        else:
+            check_folder("profile", options.profile)
+            checked.EnableProfiling(self.pointer, c_path(options.profile))
+        checked.SetSessionLogId(self.pointer, encode(options.log_id))
+        checked.SetSessionLogVerbosityLevel(self.pointer, options.log_verbosity)
+        if options.log_level:
+            checked.SetSessionLogSeverityLevel(self.pointer, logs.severity(options.log_level))
+
+
+def check_folder(option: str, path: Path) -> None:
+    if not path.parent.is_dir():
+        raise OptionError(f"{option}: the folder {str(path.parent)!r} does not exist.")

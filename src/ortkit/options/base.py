@@ -41,13 +41,15 @@ class Options:
 
     def _changed(self) -> dict[str, Any]:
         return {
-            name: dict(value) if isinstance(value, Mapping) else value
+            name: value
             for name, value in self.__dict__.items()
             if value != self.__dataclass_fields__[name].default
         }
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"format": FORMAT, "options": self._changed()}
+        changed = self._changed().items()
+        plain = {name: dict(each) if isinstance(each, Mapping) else each for name, each in changed}
+        return {"format": FORMAT, "options": plain}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         check_format(state, FORMAT, type(self).__name__)

@@ -4,11 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Literal, TypeAlias, TypedDict, Unpack, get_args
+from pathlib import Path
+from typing import Any, Literal, TypeAlias, TypedDict, Unpack, get_args
 
-from ortkit.options import checks
+from ortkit._files import PathLike
+from ortkit.options import checks, weights
 from ortkit.options.base import Options, option
+from ortkit.options.weights import PrepackedWeights
 from ortkit.runtime.environment import MOST_THREADS
+from ortkit.runtime.logs import LEVELS, LogLevel
+from ortkit.types import Array
 
 Optimize: TypeAlias = Literal["none", "basic", "extended", "layout", "all"]
 Spin: TypeAlias = Literal["in_runs", "always", "never"]
@@ -17,15 +22,35 @@ _thread_count = checks.optional(checks.integer(1, MOST_THREADS))
 _sizes = checks.mapping_of(checks.integer(0, 2**63 - 1))
 
 
+def _profile_prefix(name: str, value: Any) -> Path | None:
+    if value is None or value is False:
+        return None
+    return checks.path(name, "onnxruntime_profile" if value is True else value)
+
+
 class SessionKeywords(TypedDict, total=False):
     """What each option accepts. `SessionOptions` says what each means."""
 
     threads: int | None
+    inter_op_threads: int | None
+    parallel: bool
     spin: Spin
     optimize: Optimize
     dims: Mapping[str, int] | None
+    denoted_dims: Mapping[str, int] | None
+    deterministic: bool
+    save_optimized: PathLike | None
     strict: bool
     arena: bool
+    memory_pattern: bool
+    initializers: Mapping[str, Any] | None
+    external_initializers: Mapping[str, Any] | None
+    external_data: PathLike | Mapping[str, Any] | None
+    prepacked: PrepackedWeights | None
+    profile: bool | PathLike | None
+    log_id: str
+    log_level: LogLevel | None
+    log_verbosity: int
     config: Mapping[str, str | int | float] | None
 
 
@@ -34,16 +59,46 @@ class SessionOptions(Options):
     """Everything that a session is made with, besides its model and its runtime."""
 
     threads: int | None = option(None, _thread_count)
-    """Inside one operator. None follows the affinity mask and the cgroup quota."""
+    """Inside one operator. None follows the affinity mask and the cgroup quota, or takes the
+    runtime's shared pool if it has one."""
+    inter_op_threads: int | None = option(None, _thread_count)
+    """Across operators, with `parallel`."""
+    parallel: bool = option(False, checks.flag)
+    """Run independent branches of the graph at the same time."""
     spin: Spin = option("in_runs", checks.one_of(get_args(Spin)))
     """When idle workers spin rather than sleep."""
+
     optimize: Optimize = option("all", checks.one_of(get_args(Optimize)))
     dims: Mapping[str, int] = option(None, _sizes)
     """Fixed sizes for free dimensions, by name."""
+    denoted_dims: Mapping[str, int] = option(None, _sizes)
+    """The same by denotation, such as "DATA_BATCH"."""
+    deterministic: bool = option(False, checks.flag)
+    save_optimized: Path | None = option(None, checks.optional(checks.path))
+    """Write the optimised model here; in ORT format if the name ends in `.ort`."""
     strict: bool = option(False, checks.flag)
     """Refuse any input that would need a conversion."""
+
     arena: bool = option(False, checks.flag)
     """Keep freed CPU memory for later runs."""
+    memory_pattern: bool = option(True, checks.flag)
+    """Plan one allocation for a whole run, once a shape has been seen."""
+
+    initializers: Mapping[str, Array] = option(None, weights.check_arrays)
+    """Weights to use in place of the model's own. Sessions given the same array share it."""
+    external_initializers: Mapping[str, Array] = option(None, weights.check_arrays)
+    """The values of weights that the model says are in another file."""
+    external_data: Path | Mapping[str, Array] | None = option(None, weights.check_external_data)
+    """Where the files that the model names are: a folder, or their contents by name."""
+    prepacked: PrepackedWeights | None = option(
+        None, checks.optional(checks.instance_of(PrepackedWeights))
+    )
+
+    profile: Path | None = option(None, _profile_prefix)
+    """Trace each run into a file whose name starts so. `Session.end_profiling` completes it."""
+    log_id: str = option("", checks.text)
+    log_level: LogLevel | None = option(None, checks.optional(checks.one_of(LEVELS)))
+    log_verbosity: int = option(0, checks.integer(0, 2**31 - 1))
     config: Mapping[str, str] = option(None, checks.mapping_of(checks.config_value))
     """The engine's own keys. They win over those that other options set."""
 

@@ -6,8 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from ortkit.capi.cdata import address
 from ortkit.errors import InputError, listing
 from ortkit.handle import Handle
+from ortkit.options.run_options import RunOptions, engine_run_options
 from ortkit.session.loaded import Loaded
 from ortkit.session.plan import Plan, chosen_names, chosen_outputs, feedable, refuse_missing
 from ortkit.types import Array, TensorType
@@ -41,16 +43,19 @@ class Function(Plan):
     def __repr__(self) -> str:
         return f"<ortkit.Function ({listing(self._inputs)}) -> {listing(self._outputs)}>"
 
-    def _call_in_general(self, *arguments: Any, out: Any = None) -> Any:
+    def _call_in_general(
+        self, *arguments: Any, out: Any = None, options: RunOptions | None = None
+    ) -> Any:
         if len(arguments) != len(self._inputs):
             raise InputError(
                 f"Expected {len(self._inputs)} inputs ({listing(self._inputs)}), "
                 f"got {len(arguments)}."
             )
-        if out is None:
-            results = self._call(arguments, (None,) * len(self._outputs), 0)
-        else:
-            results = self._call_into(arguments, self._buffers(out), 0)
+        with engine_run_options(self._loaded.env, options) as pointer:
+            if out is None:
+                results = self._call(arguments, (None,) * len(self._outputs), address(pointer))
+            else:
+                results = self._call_into(arguments, self._buffers(out), address(pointer))
         return results[0] if len(results) == 1 else results
 
     def _buffers(self, out: Any) -> tuple[Any, ...]:

@@ -2,22 +2,18 @@
 
 from __future__ import annotations
 
-import functools
+import threading
 from collections.abc import Mapping
-from contextlib import suppress
+from pathlib import Path
 
-from ortkit._native import native
-from ortkit.capi import Api
-from ortkit.capi.cdata import CData, address
-from ortkit.errors import ClosedError, Error, OptionError, listing, suggestion
+from ortkit.errors import ClosedError, OptionError, listing, suggestion
 from ortkit.handle import Handle
-from ortkit.model import diagnosis
 from ortkit.model.source import Source
 from ortkit.options import SessionOptions
-from ortkit.options.applying import EngineOptions
 from ortkit.runtime import Environment
+from ortkit.session.creating import create_session
 from ortkit.session.description import describe
-from ortkit.types import ValueType
+from ortkit.types import TensorType, ValueType
 
 
 class Loaded:
@@ -27,6 +23,8 @@ class Loaded:
     def __init__(self, env: Environment, source: Source, options: SessionOptions) -> None:
         self.env, self.source, self.options = env, source, options
         self.closed = False
+        self._lock = threading.RLock()
+        self._trace: Path | None = None
         self.handle = self._create()
         try:
             in_file = source.declared_types()
@@ -47,45 +45,31 @@ class Loaded:
         self.closed = True
         self.handle.close()
 
+    def end_profiling(self) -> Path:
+        with self._lock, self.current() as session:
+            if self._trace is None:
+                name = self.env.api.checked.SessionEndProfiling(session, self.env.allocator)
+                self._trace = Path(self.env.take_string(name))
+            return self._trace
+
     def _create(self) -> Handle:
-        api, engine = self.env.api, EngineOptions(self.env, self.options)
-        self.threads = engine.threads
-        # An output in an arena would pin all of it, for as long as the caller keeps the array.
-        self.lends_outputs = not self.options.arena
-        try:
-            options = engine.finish()
-            with native.Flight(
-                0, api.address("SessionOptionsSetLoadCancellationFlag"), address(options)
-            ):
-                return Handle(
-                    api,
-                    self.source.create(self.env, options, None),
-                    "session",
-                    parents=engine.parents,
-                    keep=(engine.keep, self.source),
-                    release=functools.partial(_release, api),
-                )
-        except Error as error:
-            if error.detail is None:
-                raise
-            raise diagnosis.explain(error, self.source, api) from None
-        finally:
-            engine.handle.close()
-
-
-def _release(api: Api, session: CData) -> None:
-    """It joins the workers, which takes long enough to matter at exit."""
-    with suppress(SystemExit), native.Flight(address(session)):
-        api.ReleaseSession(session)
+        created = create_session(self.env, self.source, self.options)
+        self.threads, self.lends_outputs = created.threads, created.lends_outputs
+        return created.handle
 
 
 def _refuse_unknown_dims(options: SessionOptions, in_file: Mapping[str, ValueType]) -> None:
     """The engine ignores a name that the model does not have."""
-    shapes = (getattr(declared, "shape", None) or () for declared in in_file.values())
-    names = sorted({size for shape in shapes for size in shape if isinstance(size, str)})
-    for name in options.dims:
-        if name not in names:
-            raise OptionError(
-                f"dims names {name!r}, but the model has no such dimension."
-                f"{suggestion(name, names)} Its named dimensions: {listing(names)}."
-            )
+    tensors = [declared for declared in in_file.values() if isinstance(declared, TensorType)]
+    names = {size for each in tensors for size in each.shape or () if isinstance(size, str)}
+    denotations = {word.upper() for each in tensors for word in each.dim_denotations if word}
+    for option, given, known in (
+        ("dims", list(options.dims), names),
+        ("denoted_dims", [word.upper() for word in options.denoted_dims], denotations),
+    ):
+        for name in given:
+            if name not in known:
+                raise OptionError(
+                    f"{option} names {name!r}, but the model has no such dimension."
+                    f"{suggestion(name, known)} It has: {listing(sorted(known))}."
+                )

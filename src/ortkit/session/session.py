@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any, Self, Unpack
 
-from ortkit.errors import listing
+from ortkit.capi.cdata import address
+from ortkit.errors import OptionError, listing
 from ortkit.model.source import open_source
 from ortkit.options import Optimize, SessionKeywords, SessionOptions, checks
+from ortkit.options.run_options import RunOptions, engine_run_options
 from ortkit.runtime import Runtime, RuntimeLike, environment_of, runtime_of
 from ortkit.session.description import Metadata
 from ortkit.session.function import Function
@@ -90,17 +93,36 @@ class Session:
         return self._loaded.closed
 
     def run(
-        self, inputs: Mapping[str, Any], outputs: Sequence[str] | None = None
+        self,
+        inputs: Mapping[str, Any],
+        outputs: Sequence[str] | None = None,
+        *,
+        options: RunOptions | None = None,
     ) -> dict[str, Any]:
         """Run the model. The result has all outputs in the model's order, or those named."""
         plan = self._plan if outputs is None else self._plan_for(outputs)
-        return plan._run(inputs)
+        if options is None:
+            return plan._run(inputs)
+        with engine_run_options(self._loaded.env, options) as pointer:
+            return plan._run(inputs, address(pointer))
 
     def function(
         self, inputs: Sequence[str] | None = None, outputs: Sequence[str] | None = None
     ) -> Function:
         """The model as a positional call: the fastest way to run it. None means all, in order."""
         return Function(self._loaded, inputs, outputs)
+
+    @property
+    def profiling_start_ns(self) -> int:
+        """The clock reading that the times in the trace count from."""
+        with self._loaded.current() as session:
+            return int(self._loaded.env.api.checked.SessionGetProfilingStartTimeNs(session))
+
+    def end_profiling(self) -> Path:
+        """Complete the trace, in Chrome's format, and return its file. Tracing ends here."""
+        if self.options.profile is None:
+            raise OptionError("This session is not profiling: load it with profile=True.")
+        return self._loaded.end_profiling()
 
     def close(self) -> None:
         """Free the model, once the runs under way have ended. Their outputs stay valid."""

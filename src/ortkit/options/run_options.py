@@ -1,0 +1,90 @@
+"""`RunOptions` and `LoraAdapter`."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypedDict, Unpack
+
+from ortkit.capi.cdata import NULL, CData, encode
+from ortkit.errors import NoSuchFileError, OptionError
+from ortkit.handle import Handle, Resource
+from ortkit.options import checks
+from ortkit.options.base import FORMAT, Options, check_format, option
+from ortkit.runtime import Environment, RuntimeLike, environment_of, logs
+from ortkit.runtime.logs import LogLevel
+
+
+class LoraAdapter(Resource):
+    """The weights of an `.onnx_adapter` file, from its path or its bytes, for `RunOptions`."""
+
+    def __init__(self, adapter: Any, *, runtime: RuntimeLike = None) -> None:
+        self._env = env = environment_of(runtime)
+        env.api.require(20, "A LoRA adapter")
+        if isinstance(adapter, str | os.PathLike):
+            if not os.path.isfile(adapter):
+                raise NoSuchFileError(f"There is no adapter file {os.fspath(adapter)!r}.")
+            # Read here: the engine would map the file, and crash if it were later cut short.
+            adapter = Path(adapter).read_bytes()
+        self._data = bytes(memoryview(adapter))
+        pointer = env.api.checked.CreateLoraAdapterFromArray(self._data, len(self._data), NULL)
+        self._handle = Handle(env.api, pointer, "adapter")
+
+    def __getstate__(self) -> dict[str, Any]:
+        path = str(self._env.api.library_path)
+        return {"format": FORMAT, "data": self._data, "runtime": path}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        check_format(state, FORMAT, "adapter")
+        path = state["runtime"]
+        LoraAdapter.__init__(self, state["data"], runtime=path if os.path.exists(path) else None)
+
+    def __repr__(self) -> str:
+        return f"<ortkit.LoraAdapter of {len(self._data):,} bytes>"
+
+
+class RunKeywords(TypedDict, total=False):
+    tag: str
+    log_level: LogLevel | None
+    log_verbosity: int
+    config: Mapping[str, str | int | float] | None
+    adapters: LoraAdapter | Iterable[LoraAdapter]
+
+
+@dataclass(frozen=True, init=False, repr=False)
+class RunOptions(Options):
+    """Settings for single runs. One object may serve any number of them, also at once."""
+
+    tag: str = option("", checks.text)
+    """Appears in the `log_id` of the run's log records."""
+    log_level: LogLevel | None = option(None, checks.optional(checks.one_of(logs.LEVELS)))
+    log_verbosity: int = option(0, checks.integer(0, 2**31 - 1))
+    config: Mapping[str, str] = option(None, checks.mapping_of(checks.config_value))
+    adapters: tuple[LoraAdapter, ...] = option((), checks.tuple_of(checks.instance_of(LoraAdapter)))
+
+    def __init__(self, **keywords: Unpack[RunKeywords]) -> None:
+        super().__init__(**keywords)
+
+
+@contextmanager
+def engine_run_options(env: Environment, options: RunOptions | None) -> Iterator[CData]:
+    """An `OrtRunOptions` for one run: its stop flag, once set, would stop any other too."""
+    checked = env.api.checked
+    with ExitStack() as held:
+        pointer = held.enter_context(env.api.owning(checked.CreateRunOptions()))
+        if options is not None:
+            checks.instance_of(RunOptions)("options", options)
+            checked.RunOptionsSetRunTag(pointer, encode(options.tag))
+            checked.RunOptionsSetRunLogVerbosityLevel(pointer, options.log_verbosity)
+            if options.log_level:
+                checked.RunOptionsSetRunLogSeverityLevel(pointer, logs.severity(options.log_level))
+            for key, value in options.config.items():
+                checked.AddRunConfigEntry(pointer, encode(key), encode(value))
+            for adapter in options.adapters:
+                if adapter._env is not env:
+                    raise OptionError("The adapter was loaded by another runtime than the session.")
+                checked.RunOptionsAddActiveLoraAdapter(pointer, held.enter_context(adapter._handle))
+        yield pointer

@@ -1,0 +1,84 @@
+"""Make the engine's session from a source and options."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import NamedTuple
+
+from ortkit._files import replacing
+from ortkit._native import native
+from ortkit.capi import Api
+from ortkit.capi.cdata import CData, address, c_path
+from ortkit.errors import Error
+from ortkit.handle import Handle
+from ortkit.model import diagnosis, external
+from ortkit.model.source import Source
+from ortkit.options import SessionOptions
+from ortkit.options.applying import EngineOptions, check_folder
+from ortkit.runtime import Environment
+
+
+class Created(NamedTuple):
+    handle: Handle
+    threads: int
+    lends_outputs: bool
+    """An output in an arena is copied: it would pin the whole arena for as long as it is kept."""
+
+
+def create_session(env: Environment, source: Source, options: SessionOptions) -> Created:
+    engine = EngineOptions(env, options)
+    try:
+        completed = external.attach_initializers(engine, source)
+        external.attach_external_data(engine, completed)
+        flushes = options.config.get("session.set_denormal_as_zero") == "1"
+        with _saving(engine):
+            handle = (_load_apart if flushes else _load)(engine, completed)
+        return Created(handle, engine.threads, not engine.uses_arena)
+    except Error as error:
+        if error.detail is None:
+            raise
+        raise diagnosis.explain(error, source, env.api) from None
+    finally:
+        engine.handle.close()
+
+
+def _load(engine: EngineOptions, source: Source) -> Handle:
+    env, api, options = engine.env, engine.api, engine.finish()
+    prepacked = engine.options.prepacked._container(env) if engine.options.prepacked else None
+    with native.Flight(0, api.address("SessionOptionsSetLoadCancellationFlag"), address(options)):
+        return Handle(
+            api,
+            source.create(env, options, prepacked.pointer if prepacked else None),
+            "session",
+            parents=engine.parents + ([prepacked] if prepacked else []),
+            keep=(engine.keep, source),
+            release=functools.partial(_release, api),
+        )
+
+
+def _load_apart(engine: EngineOptions, source: Source) -> Handle:
+    """The engine makes the loading thread flush denormals too, Python's own floats included."""
+    from concurrent.futures import ThreadPoolExecutor
+
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(_load, engine, source).result()
+
+
+@contextmanager
+def _saving(engine: EngineOptions) -> Iterator[None]:
+    path = engine.options.save_optimized
+    if path is None:
+        yield
+        return
+    check_folder("save_optimized", path)
+    with replacing(path) as scratch:
+        engine.api.checked.SetOptimizedModelFilePath(engine.pointer, c_path(scratch))
+        yield
+
+
+def _release(api: Api, session: CData) -> None:
+    """It joins the workers, which takes long enough to matter at exit."""
+    with suppress(SystemExit), native.Flight(address(session)):
+        api.ReleaseSession(session)
