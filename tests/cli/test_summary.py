@@ -7,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 
+import ortkit
 from ortkit.analysis import summarize
 
 ARRAYS = hnp.arrays(
@@ -35,3 +36,23 @@ def test_narrow_types(name):
 def test_strings_are_not_ranked():
     summary = summarize(np.array(["b", "a"], object))
     assert (summary.dtype, summary.first, summary.top) == ("string", ("b", "a"), ())
+
+
+def ranking(summary):
+    return [(each.index, each.value) for each in summary.top]
+
+
+def test_sequences_and_maps():
+    rows = summarize([{"cat": 0.25, "dog": 0.75}, {"cat": 1.0, "dog": math.nan}], top=2)
+    assert (rows.dtype, rows.shape, rows.first) == ("sequence", (2,), ("map[2]", "map[2]"))
+    assert (ranking(rows), rows.nan_count) == ([((1, "cat"), 1.0), ((0, "dog"), 0.75)], 1)
+    assert ranking(summarize([np.int8([1, 5]), np.int8([[7]])], top=1)) == [((1, 0, 0), 7)]
+    assert summarize({3: "a"}).first == ((3, "a"),)
+    assert summarize([]).shape == summarize({}).shape == (0,)
+
+
+def test_none_and_sparse():
+    assert summarize(None).dtype == "none"
+    summary = summarize(ortkit.SparseTensor.coo([2.0, 9.0], [[0, 1], [5, 3]], (10**9, 10**9)))
+    assert (summary.dtype, summary.shape) == ("sparse float64", (10**9, 10**9))
+    assert ranking(summary) == [((5, 3), 9.0), ((0, 1), 2.0)]

@@ -1,32 +1,83 @@
 """A value of any size, in a few numbers."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+import ortkit
 from ortkit.analysis.interface import element_name
 
 
 @dataclass(frozen=True)
 class Ranked:
-    index: tuple[int, ...]
+    index: tuple[int | str, ...]
+    """In a sequence it starts with the item's position; in a map it is the key."""
     value: float
 
 
 @dataclass(frozen=True)
 class Summary:
     dtype: str
+    """An element type, "sparse" and one, "sequence", "map", "opaque" or "none"."""
     shape: tuple[int, ...]
+    """For a sequence or map, its length."""
     first: tuple[Any, ...]
-    """The first values, in row-major order."""
+    """The first values, in row-major order: a map's pairs, or the types of a sequence's items."""
     top: tuple[Ranked, ...]
     """The largest values, NaN aside. Of equal ones, the earlier comes first."""
     nan_count: int
 
 
-def summarize(array: NDArray[Any], *, first: int = 5, top: int = 5) -> Summary:
+def summarize(value: Any, *, first: int = 5, top: int = 5) -> Summary:
+    """Of anything that a run returns. A sparse tensor's stored values stand for it."""
+    if value is None:
+        return Summary("none", (), (None,)[:first], (), 0)
+    if isinstance(value, ortkit.OpaqueValue):
+        return Summary("opaque", (), (), (), 0)
+    if isinstance(value, list | tuple):
+        return _of_sequence([summarize(item, first=0, top=top) for item in value], first, top)
+    if isinstance(value, Mapping):
+        return _of_map(value, first, top)
+    if isinstance(value, ortkit.SparseTensor):
+        return _of_sparse(value.to_coo(), first, top)
+    return _of_array(np.asarray(value), first, top)
+
+
+def _of_sequence(items: list[Summary], first: int, top: int) -> Summary:
+    ranked = [
+        Ranked((position, *each.index), each.value)
+        for position, item in enumerate(items)
+        for each in item.top
+    ]
+    return Summary(
+        dtype="sequence",
+        shape=(len(items),),
+        first=tuple(f"{item.dtype}{list(item.shape)}" for item in items[:first]),
+        top=tuple(sorted(ranked, key=lambda each: each.value, reverse=True)[:top]),
+        nan_count=sum(item.nan_count for item in items),
+    )
+
+
+def _of_map(mapping: Mapping[Any, Any], first: int, top: int) -> Summary:
+    keys, values = list(mapping), _of_array(np.array(list(mapping.values())), first, top)
+    return replace(
+        values,
+        dtype="map",
+        first=tuple(zip(keys, values.first, strict=False)),
+        top=tuple(Ranked((keys[int(each.index[0])],), each.value) for each in values.top),
+    )
+
+
+def _of_sparse(entries: ortkit.SparseTensor, first: int, top: int) -> Summary:
+    stored, places = _of_array(entries.values, first, top), entries.indices
+    ranked = (Ranked(tuple(places[int(e.index[0])].tolist()), e.value) for e in stored.top)
+    return replace(stored, dtype=f"sparse {stored.dtype}", shape=entries.shape, top=tuple(ranked))
+
+
+def _of_array(array: NDArray[Any], first: int, top: int) -> Summary:
     flat = _with_builtin_dtype(array.reshape(-1))
     nan_count = int(np.count_nonzero(np.isnan(flat))) if flat.dtype.kind == "f" else 0
     positions = _largest(flat, top, nan_count) if flat.dtype.kind in "fiu" else []

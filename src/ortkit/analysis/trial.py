@@ -51,10 +51,18 @@ def try_model(
             runtime=Library.of(loaded),
             providers=tuple(session.providers),
             generated=tuple(generated),
-            inputs={name: summarize(np.asarray(value), top=0) for name, value in feed.items()},
+            inputs={
+                name: _of_input(value, session.inputs.get(name)) for name, value in feed.items()
+            },
             outputs={name: summarize(value, top=top) for name, value in outputs.items()},
             seconds=seconds,
         )
+
+
+def _of_input(value: Any, declared: ortkit.ValueType | None) -> Summary:
+    """A list is a sequence only where the model says so."""
+    is_tensor = declared is None or isinstance(declared, ortkit.TensorType)
+    return summarize(np.asarray(value) if is_tensor else value, top=0)
 
 
 @contextmanager

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from ortkit._protobuf import Data, MalformedError, Message
-from ortkit.types import ValueType
+from ortkit.types import ValueType, ort_format
 from ortkit.types.reading import parse_type
 
 _IR_VERSION, _GRAPH, _OPSET_IMPORT = 1, 7, 8
@@ -27,9 +27,9 @@ def is_ort_format(data: Data) -> bool:
 
 
 def declared_types(data: Data) -> dict[str, ValueType] | None:
-    """The types of the graph's inputs and outputs; None for a file that is not protobuf."""
+    """The types of the graph's inputs and outputs; None for a file that is malformed."""
     if is_ort_format(data):
-        return None
+        return ort_format.declared_types(data)
     try:
         return {
             value.text(1): declared

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping
-from contextlib import ExitStack
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import numpy as np
@@ -67,7 +67,7 @@ def _empty_sequence(env: Environment, item: ValueType) -> Handle:
         ).caused_by(error) from None
 
 
-# The numbers in these two models are field numbers of the ONNX specification.
+# The numbers in these models are field numbers of the ONNX specification.
 
 
 def _empty_tensors(env: Environment, element: Element) -> Handle:
@@ -94,6 +94,13 @@ def _output_of(env: Environment, nodes: bytes) -> Handle:
 @functools.cache
 def _run_once(env: Environment, nodes: bytes) -> CData:
     """The output `y`, kept for good like the Env: it is tiny, and no run changes an input."""
+    with tiny_session(env, nodes) as session:
+        return env.api.checked.Run(session, NULL, NULL, NULL, 0, c_strings(["y"]), 1)
+
+
+@contextmanager
+def tiny_session(env: Environment, nodes: bytes) -> Iterator[CData]:
+    """For a graph with no input and the output `y`. It starts no thread."""
     opsets = field(8, field(2, 11)) + field(8, field(1, "ai.onnx.ml"), field(2, 1))
     model = field(1, 7) + field(7, nodes, field(2, "empty"), field(12, field(1, "y"))) + opsets
     api, checked = env.api, env.api.checked
@@ -104,7 +111,7 @@ def _run_once(env: Environment, nodes: bytes) -> CData:
         checked.SetSessionLogSeverityLevel(options, 4)
         create = checked.CreateSessionFromArray
         with api.owning(create(env.pointer, model, len(model), options)) as session:
-            return checked.Run(session, NULL, NULL, NULL, 0, c_strings(["y"]), 1)
+            yield session
 
 
 def map_from(env: Environment, value: Any, declared: MapType) -> Handle:

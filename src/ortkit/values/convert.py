@@ -10,8 +10,17 @@ from ortkit.capi.generated.enums import ONNXType
 from ortkit.errors import InputError, UnsupportedError
 from ortkit.handle import Handle
 from ortkit.runtime import Environment
-from ortkit.types import Array, MapType, OptionalType, SequenceType, TensorType, ValueType, elements
-from ortkit.values import containers, dense, policy
+from ortkit.types import (
+    Array,
+    MapType,
+    OptionalType,
+    SequenceType,
+    SparseTensorType,
+    TensorType,
+    ValueType,
+    elements,
+)
+from ortkit.values import containers, dense, opaque, policy, sparse_transfer
 from ortkit.values.value import Value
 
 
@@ -35,7 +44,9 @@ def to_feed(
         return _to_sequence(env, value, declared, strict)
     if isinstance(declared, MapType):
         return containers.map_from(env, value, declared)
-    raise UnsupportedError(f"ortkit cannot pass a value of type {declared}.")
+    if isinstance(declared, SparseTensorType):
+        return sparse_transfer.to_engine(env, value, declared, strict)
+    raise InputError(f"expected an OpaqueValue for {declared}, got {type(value).__name__}.")
 
 
 def to_value(env: Environment, value: Any, declared: ValueType, strict: bool) -> Handle:
@@ -54,12 +65,14 @@ def to_python(env: Environment, value: CData) -> Any:
         return None
     if checked.IsTensor(value):
         return dense.array_from_tensor(env, value)
+    if checked.IsSparseTensor(value):
+        return sparse_transfer.from_engine(env, value)
     kind = checked.GetValueType(value)
     if kind == ONNXType.ONNX_TYPE_SEQUENCE:
         return _from_sequence(env, value)
     if kind == ONNXType.ONNX_TYPE_MAP:
         return containers.MapReader(env).read(value)
-    raise UnsupportedError("ortkit cannot read a value of this type.")
+    return opaque.share(env, value)
 
 
 def _to_sequence(env: Environment, value: Any, declared: SequenceType, strict: bool) -> Handle:

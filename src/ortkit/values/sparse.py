@@ -1,0 +1,243 @@
+"""Sparse tensors as plain Python values. `sparse_transfer` takes them to the engine and back."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Iterable
+from typing import Any, Literal, NoReturn, TypeAlias
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from ortkit.errors import InputError, UnsupportedError, import_extra
+from ortkit.types import Array, elements
+from ortkit.types.descriptions import format_shape
+from ortkit.values import policy
+
+Format: TypeAlias = Literal["coo", "csr", "block"]
+
+_PICKLE_VERSION = 1
+
+
+class SparseTensor:
+    """An immutable sparse tensor, whose entries are in range, unique and in row-major order.
+
+    Make one with `coo`, `csr`, `blocks`, `from_scipy` or `from_dense`. They copy their arguments.
+    """
+
+    __slots__ = ("_format", "_indices", "_shape", "_values")
+    _format: Format
+    _shape: tuple[int, ...]
+    _values: Array
+    _indices: Array  # a row of coordinates for each entry, in every format
+
+    def __init__(self, *arguments: object, **keywords: object) -> None:
+        raise TypeError("Use SparseTensor.coo, .csr, .blocks, .from_scipy or .from_dense.")
+
+    @staticmethod
+    def coo(values: Any, indices: Any, shape: Iterable[int]) -> SparseTensor:
+        """`indices` has a row of coordinates for each value, or each value's flat position."""
+        sizes, stored, places = _sizes(shape), _stored(values, 1), _integers(indices, "indices")
+        if places.ndim == 1:
+            _check_range(places[:, None], (math.prod(sizes),))
+            places = np.stack(np.unravel_index(places, sizes), 1) if places.size else places
+        return _assemble("coo", sizes, stored, places, sizes)
+
+    @staticmethod
+    def csr(values: Any, indices: Any, indptr: Any, shape: Iterable[int]) -> SparseTensor:
+        """Row `i` has `values[indptr[i]:indptr[i + 1]]`, in the columns that `indices` gives."""
+        sizes, stored = _sizes(shape, rank=2), _stored(values, 1)
+        columns, starts = _integers(indices, "indices"), _integers(indptr, "indptr")
+        if columns.shape != stored.shape:
+            _refuse_shape("indices", columns, stored.shape)
+        if starts.shape != (sizes[0] + 1,):
+            _refuse_shape("indptr", starts, (sizes[0] + 1,))
+        if starts[0] or starts[-1] != len(stored) or (starts[1:] < starts[:-1]).any():
+            raise InputError(f"indptr must go from 0 to {len(stored)} and never fall.")
+        rows = np.repeat(np.arange(sizes[0]), np.diff(starts))
+        return _assemble("csr", sizes, stored, np.stack([rows, columns], 1), sizes)
+
+    @staticmethod
+    def blocks(values: Any, indices: Any, shape: Iterable[int]) -> SparseTensor:
+        """`values` is (count, height, width); `indices` is (count, 2), and counts in blocks."""
+        sizes, stored = _sizes(shape, rank=2), _stored(values, 3)
+        height, width = stored.shape[1:]
+        if not height or not width or sizes[0] % height or sizes[1] % width:
+            raise InputError(f"blocks of {height} by {width} do not tile {format_shape(sizes)}.")
+        grid = (sizes[0] // height, sizes[1] // width)
+        return _assemble("block", sizes, stored, _integers(indices, "indices"), grid)
+
+    @staticmethod
+    def from_dense(array: Any) -> SparseTensor:
+        """The items that are not zero or the empty string, as COO."""
+        dense = policy.to_array(array)
+        present = dense != _zero(dense.dtype)
+        return SparseTensor.coo(dense[present], np.argwhere(present), dense.shape)
+
+    @staticmethod
+    def from_scipy(matrix: Any) -> SparseTensor:
+        """COO and BSR keep their format, and the others become CSR. Duplicates are summed."""
+        if not is_scipy_sparse(matrix):
+            raise InputError(f"expected a SciPy sparse array, got {type(matrix).__name__}.")
+        try:
+            own = matrix.copy()
+            if hasattr(own, "check_format"):  # SciPy's compiled loops trust the indices
+                own.check_format(full_check=True)
+            if own.ndim != 2 or own.format not in ("coo", "bsr"):
+                own = own.tocsr() if own.ndim == 2 else own.tocoo()
+            own.sum_duplicates()
+        except ValueError as error:
+            raise InputError(f"the SciPy matrix is malformed: {error}") from error
+        if own.format == "coo":
+            return SparseTensor.coo(own.data, np.stack(own.coords, 1), own.shape)
+        if own.format == "csr":
+            return SparseTensor.csr(own.data, own.indices, own.indptr, own.shape)
+        rows = np.repeat(np.arange(len(own.indptr) - 1), np.diff(own.indptr))
+        return SparseTensor.blocks(own.data, np.stack([rows, own.indices], 1), own.shape)
+
+    @property
+    def format(self) -> Format:
+        return self._format
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """That of the dense form."""
+        return self._shape
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self._values.dtype
+
+    @property
+    def values(self) -> Array:
+        """The stored items, or blocks. Read-only."""
+        return self._values.view()
+
+    @property
+    def indices(self) -> Array:
+        """A row of coordinates for each entry; for CSR, its column alone. Read-only."""
+        return self._indices[:, 1] if self._format == "csr" else self._indices.view()
+
+    @property
+    def indptr(self) -> Array | None:
+        """Where each row of a CSR tensor starts; None in the other formats."""
+        return self._row_starts(self._shape[0]) if self._format == "csr" else None
+
+    def to_coo(self) -> SparseTensor:
+        if self._format != "block":
+            return _assemble("coo", self._shape, self._values, self._indices, self._shape)
+        block = self._values.shape[1:]
+        places = self._indices[:, None] * block + np.indices(block).reshape(2, -1).T
+        return SparseTensor.coo(self._values.reshape(-1), places.reshape(-1, 2), self._shape)
+
+    def to_dense(self) -> Array:
+        entries = self.to_coo() if self._format == "block" else self
+        dense = np.full(self._shape, _zero(self.dtype), self.dtype)
+        dense[tuple(entries._indices.T)] = entries._values
+        return dense
+
+    def to_scipy(self) -> Any:
+        """A new `coo_array`, `csr_array` or `bsr_array`."""
+        scipy = import_extra("scipy.sparse", extra="scipy", purpose="SparseTensor.to_scipy")
+        if self.dtype.kind not in "biuf" or self.dtype.isbuiltin == 2 or self.dtype == np.float16:
+            name = elements.matching(self.dtype).name
+            raise UnsupportedError(f"SciPy has no sparse arrays of {name}. Use to_dense().")
+        values, coordinates = self._values.copy(), self._indices.T.copy()
+        if self._format == "coo":
+            return scipy.coo_array((values, tuple(coordinates)), shape=self._shape)
+        height = values.shape[1] if self._format == "block" else 1
+        parts = (values, coordinates[1], self._row_starts(self._shape[0] // height))
+        return (scipy.csr_array if self._format == "csr" else scipy.bsr_array)(parts, self._shape)
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
+        if copy is False:
+            raise ValueError("A sparse tensor cannot become an array without a copy.")
+        return np.asarray(self.to_dense(), dtype)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _restore, (_PICKLE_VERSION, self._format, self._shape, self._values, self._indices)
+
+    def __repr__(self) -> str:
+        kind = elements.matching(self.dtype).name + format_shape(self._shape)
+        return f"<ortkit.SparseTensor {self._format} {kind}, {self._values.size} stored>"
+
+    def _row_starts(self, rows: int) -> Array:
+        return np.searchsorted(self._indices[:, 0], np.arange(rows + 1)).astype(np.int64)
+
+
+def is_scipy_sparse(value: object) -> bool:
+    return hasattr(value, "tocoo") and any(
+        base.__module__.startswith("scipy.sparse") for base in type(value).__mro__
+    )
+
+
+def _restore(version: int, *state: Any) -> SparseTensor:
+    if version != _PICKLE_VERSION:
+        raise UnsupportedError(f"This SparseTensor has format version {version}: upgrade ortkit.")
+    layout, shape, values, indices = state
+    if layout == "block":
+        return SparseTensor.blocks(values, indices, shape)
+    return _assemble(layout, shape, values, indices, shape)
+
+
+def _assemble(
+    layout: Format, shape: tuple[int, ...], values: Array, places: Array, bounds: tuple[int, ...]
+) -> SparseTensor:
+    """Before 1.26 the engine checks no index, and its kernels go wherever one points."""
+    wanted = (len(values), len(bounds))
+    if places.shape != wanted and (places.size or len(values)):
+        _refuse_shape("indices", places, wanted)
+    places = places.reshape(wanted)
+    _check_range(places, bounds)
+    flat = places @ np.array([math.prod(bounds[axis + 1 :]) for axis in range(len(bounds))])
+    order = np.argsort(flat, kind="stable")
+    if (repeated := np.diff(flat[order]) == 0).any():
+        twice = places[order[repeated.argmax()]].tolist()
+        raise InputError(f"the index {twice} is given twice. Sum or drop the duplicates first.")
+    tensor = object.__new__(SparseTensor)
+    tensor._format, tensor._shape = layout, shape
+    tensor._values, tensor._indices = values[order], places[order]
+    tensor._values.flags.writeable = tensor._indices.flags.writeable = False
+    return tensor
+
+
+def _check_range(places: Array, bounds: tuple[int, ...]) -> None:
+    if (outside := ((places < 0) | (places >= bounds)).any(axis=1)).any():
+        entry = int(outside.argmax())
+        raise InputError(
+            f"the index {places[entry].tolist()} of entry {entry} is outside {list(bounds)}."
+        )
+
+
+def _sizes(shape: Iterable[int], rank: int | None = None) -> tuple[int, ...]:
+    try:
+        sizes = tuple(map(operator.index, shape))
+    except TypeError:
+        raise InputError(f"the shape must be a list of integers, got {shape!r}.") from None
+    if not sizes or min(sizes) < 0 or len(sizes) != (rank or len(sizes)):
+        raise InputError(f"expected {rank or 'one or more'} sizes from 0 up, got {list(sizes)}.")
+    if math.prod(filter(None, sizes)) >= 2**63:
+        raise InputError(f"the shape {list(sizes)} has more items than an int64 can count.")
+    return sizes
+
+
+def _stored(values: Any, rank: int) -> Array:
+    with policy.naming("values"):
+        array = policy.to_array(values)
+        if array.ndim != rank:
+            raise InputError(f"expected rank {rank}, got shape {format_shape(array.shape)}.")
+    return array
+
+
+def _integers(indices: Any, name: str) -> Array:
+    with policy.naming(name):
+        return policy.to_array(indices, elements.element_of("int64"))
+
+
+def _zero(dtype: np.dtype[Any]) -> Any:
+    return "" if dtype.kind == "O" else np.zeros((), dtype)
+
+
+def _refuse_shape(name: str, array: Array, wanted: tuple[int, ...]) -> NoReturn:
+    raise InputError(f"{name} must have shape {list(wanted)}, got {list(array.shape)}.")
