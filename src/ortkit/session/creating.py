@@ -13,7 +13,7 @@ from ortkit.capi import Api
 from ortkit.capi.cdata import CData, address, c_path
 from ortkit.errors import Error
 from ortkit.handle import Handle
-from ortkit.model import diagnosis, external
+from ortkit.model import diagnosis, external, hazards
 from ortkit.model.source import Source
 from ortkit.options import SessionOptions
 from ortkit.options.applying import EngineOptions, check_folder
@@ -28,6 +28,8 @@ class Created(NamedTuple):
 
 
 def create_session(env: Environment, source: Source, options: SessionOptions) -> Created:
+    if options.optimize != "none":
+        hazards.refuse_folding_none(env.api, source)
     engine = EngineOptions(env, options)
     try:
         completed = external.attach_initializers(engine, source)
