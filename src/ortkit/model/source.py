@@ -7,11 +7,12 @@ import io
 import mmap
 import os
 import stat
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from ortkit._files import absolute
 from ortkit._protobuf import Data
@@ -92,11 +93,30 @@ class BytesSource:
         """Bytes cannot change."""
 
 
-Source = FileSource | BytesSource
+class Source(Protocol):
+    """Plain frozen data: a session keeps it, pickles it, and creates from it again after a fork."""
+
+    @property
+    def label(self) -> str: ...
+    @property
+    def folder(self) -> Path | None: ...
+    def view(self) -> AbstractContextManager[Data]: ...
+    def create(self, env: Environment, options: CData, prepacked: CData | None) -> CData: ...
+    def declared_types(self) -> dict[str, ValueType] | None: ...
+    def check_unchanged(self) -> None: ...
+
+
+class Assembled(ABC):
+    """A model that is put together in Python, rather than read."""
+
+    @abstractmethod
+    def _source(self) -> Source: ...
 
 
 def open_source(model: Any) -> Source:
-    """From a path, any buffer, a binary file or a ModelProto."""
+    """From a path, any buffer, a binary file, a ModelProto or a Graph."""
+    if isinstance(model, Assembled):
+        return model._source()
     if isinstance(model, str | os.PathLike):
         return _from_path(absolute(model))
     if hasattr(model, "SerializeToString"):
