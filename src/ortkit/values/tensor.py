@@ -268,7 +268,7 @@ class Tensor(Value):
     def __getstate__(self) -> dict[str, Any]:
         flat, width = self.numpy().reshape(-1), self.dtype.itemsize
         if self._element is elements.STRING:
-            data = flat.tolist()
+            data: Any = flat.tolist()
         else:
             data = flat.view(f"u{width}").astype(f"<u{width}", copy=False).tobytes()
         return {"format": FORMAT, "dtype": self._element.name, "shape": self._shape, "data": data}
