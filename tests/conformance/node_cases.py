@@ -103,8 +103,11 @@ def with_official_constants(case):
         yield official_session(model).run(None, {})
 
 
-def widened(results):
-    return [[a.astype("f") if a.dtype.isbuiltin == 2 else a for a in run] for run in results]
+def widened(value):
+    if isinstance(value, list):
+        return [widened(item) for item in value]
+    small = isinstance(value, np.ndarray) and value.dtype.isbuiltin == 2
+    return value.astype("f") if small else value
 
 
 def judge(case):

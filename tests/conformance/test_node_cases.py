@@ -47,6 +47,5 @@ def test_a_crash_costs_only_its_case():
         "print(*node_cases.in_children(lambda n: n or os._exit(1), [1, 0, 0, 2]))"
     )
     here = Path(__file__).parent
-    assert subprocess.check_output([sys.executable, "-c", code], cwd=here, timeout=60).split() == [
-        *b"1 None None 2".split()
-    ]
+    printed = subprocess.check_output([sys.executable, "-c", code], cwd=here, timeout=60, text=True)
+    assert printed == "1 None None 2\n"

@@ -87,6 +87,8 @@ def test_the_engine_writes_every_value(runtime, name):
     narrow = converter("float32", name, SMALL[name][1])
     with np.errstate(invalid="ignore"):
         finite = every_value(name)[np.isfinite(every_value(name).astype("f"))]
+    if name == "bfloat16":  # older engines flush its subnormals to zero
+        finite = finite[abs(finite.astype("f")) >= np.finfo("f").tiny]
     for values in (finite, finite[1:]):
         assert_same(narrow(values.astype("f")), values)
 

@@ -8,6 +8,8 @@ from support import assert_same, minor_version
 
 import ortkit
 
+EDGES = [*"\x7f\x80\u07ff\u0800\ud7ff\ue000\uffff\U00010000\U0010ffff\udc80\udcff"]
+
 
 class Colour(str, enum.Enum):  # noqa: UP042 - its str() is not its text
     RED = "red"
@@ -27,6 +29,7 @@ def echo():
     [
         (np.array([b"ab", b"cd", b"e"]), ["ab", "cd", "e"]),
         (np.array(["ab", "ç😀", ""]), ["ab", "ç😀", ""]),
+        (np.array(EDGES), EDGES),
         (np.array(["ab", "ç"], ">U2"), ["ab", "ç"]),
         (np.array(["ab", "ç"], StringDType(na_object=None)), ["ab", "ç"]),
         (np.array([["a", "b"], ["c", "d"]], object).T, [["a", "c"], ["b", "d"]]),
@@ -88,6 +91,7 @@ def test_nul_is_kept_or_refused(echo, value, expected):
         (np.float32([1]), "float32 at index 0"),
         (np.ma.array(["a", "b"], mask=[0, 1]), "index 1 is masked"),
         (["a", np.ma.masked], "masked at index 1"),
+        (np.array(["a", "\udc7f"]), "index 1 has a lone surrogate"),
         (["a", "\ud800"], "index 1 has a lone surrogate"),
         ([["a"], ["b", "c"]], "row 1 has 2 items, but row 0 has 1"),
         ([["a"], "b"], "at index 0"),

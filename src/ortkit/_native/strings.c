@@ -15,6 +15,11 @@ static const char *item_bytes(PyObject *item, Py_ssize_t *size, PyObject **encod
     return bytes;
 }
 
+/* Before API 15 the only way in is a C string, which ends at a NUL. */
+static bool would_be_cut(Engine *engine, const char *bytes, size_t size) {
+    return !engine->GetResizedStringTensorElementBuffer && memchr(bytes, 0, size);
+}
+
 static int store(Engine *engine, OrtValue *value, size_t index, const char *bytes, size_t size) {
     if (!engine->GetResizedStringTensorElementBuffer)
         return engine_check(engine, engine->FillStringTensorElement(value, bytes, index));
@@ -24,18 +29,58 @@ static int store(Engine *engine, OrtValue *value, size_t index, const char *byte
     return engine_check(engine, status);
 }
 
-/* Fill a tensor from a contiguous object array of its size. `*refused` becomes the position of the
- * first item that cannot go in, or -1; Python says why. */
+/* UTF-8 with surrogate escapes, as Python writes it. Returns the size, or -1 if there is none. */
+static Py_ssize_t encode_points(const uint32_t *points, size_t count, char *bytes) {
+    char *end = bytes;
+    while (count && !points[count - 1]) count--; /* numpy pads with NULs */
+    for (size_t index = 0; index < count; index++) {
+        uint32_t point = points[index];
+        if (point < 0x80 || (point >= 0xDC80 && point <= 0xDCFF)) {
+            *end++ = (char)(point & 0xFF);
+            continue;
+        }
+        if (point > 0x10FFFF || (point >= 0xD800 && point <= 0xDFFF)) return -1;
+        int tail = point < 0x800 ? 1 : point < 0x10000 ? 2 : 3;
+        *end++ = (char)((0xFF80 >> tail & 0xFF) | point >> 6 * tail);
+        while (tail--) *end++ = (char)(0x80 | (point >> 6 * tail & 0x3F));
+    }
+    *end = 0;
+    return end - bytes;
+}
+
+/* Making a str of each item first would double the time of a call. */
+static int fill_from_points(Engine *engine, OrtValue *value, PyArrayObject *array,
+                            Py_ssize_t *refused) {
+    size_t width = PyArray_ITEMSIZE(array) / sizeof(uint32_t);
+    const uint32_t *points = PyArray_DATA(array);
+    char *bytes = malloc(4 * width + 1);
+    if (!bytes) {
+        PyErr_NoMemory();
+        return -1;
+    }
+    int result = 0;
+    for (Py_ssize_t index = 0, count = PyArray_SIZE(array); index < count; index++) {
+        Py_ssize_t size = encode_points(points + index * width, width, bytes);
+        if (size < 0 || would_be_cut(engine, bytes, size)) *refused = index;
+        else result = store(engine, value, index, bytes, size);
+        if (result < 0 || *refused >= 0) break;
+    }
+    free(bytes);
+    return result;
+}
+
+/* Fill a tensor from a contiguous object or native `U` array of its size.
+ * `*refused` becomes the position of the first item that cannot go in, or -1; Python says why. */
 int strings_fill(Engine *engine, OrtValue *value, PyArrayObject *array, Py_ssize_t *refused) {
     PyObject **items = PyArray_DATA(array);
     int result = 0;
     *refused = -1;
+    if (PyArray_TYPE(array) == NPY_UNICODE) return fill_from_points(engine, value, array, refused);
     for (Py_ssize_t index = 0, count = PyArray_SIZE(array); index < count; index++) {
         PyObject *item = Py_XNewRef(items[index]), *encoded = NULL;
         Py_ssize_t size;
         const char *bytes = item_bytes(item, &size, &encoded);
-        /* Before API 15 the only way in is a C string, which ends at a NUL. */
-        if (!bytes || (!engine->GetResizedStringTensorElementBuffer && memchr(bytes, 0, size)))
+        if (!bytes || would_be_cut(engine, bytes, size))
             *refused = index;
         else
             result = store(engine, value, index, bytes, size);
