@@ -146,7 +146,7 @@ def _map_elements(declared: MapType) -> tuple[Element, Element]:
 def _column(items: list[Any], element: Element) -> Array:
     """As objects, so that each item is judged alone: numpy would turn 1 beside "a" into text."""
     for position, item in enumerate(items):
-        if isinstance(item, list | tuple) or getattr(item, "ndim", 0):
+        if isinstance(item, list | tuple) or getattr(item, "ndim", 0) != 0:
             raise InputError(f"expected a scalar, got {sources.brief(item)} at index {position}.")
     scalars = (item[()] if isinstance(item, np.ndarray) else item for item in items)
     return policy.to_array(np.fromiter(scalars, object, len(items)), element)
