@@ -34,7 +34,7 @@ from ortkit.model.graph import Graph
 from ortkit.model.node import Node
 from ortkit.options import LoraAdapter, PrepackedWeights, RunOptions, SessionOptions
 from ortkit.runtime import Runtime, ThreadPool, load_runtime
-from ortkit.session import Function, Metadata, Session
+from ortkit.session import CancelToken, Function, Metadata, Session
 from ortkit.types import (
     MapType,
     OpaqueType,
@@ -51,6 +51,7 @@ from ortkit.values.tensor import Tensor
 __all__ = [
     "Allocator",
     "Arena",
+    "CancelToken",
     "ClosedError",
     "EngineError",
     "Error",

@@ -229,3 +229,13 @@ def test_a_lora_adapter(tmp_path):
             with pytest.raises(ortkit.Error):
                 ortkit.LoraAdapter(junk)
     assert_same(session.run({"x": X})["y"], X @ W)
+
+
+def test_the_weights_given_reach_a_model_behind_a_graph():
+    row = ortkit.TensorType("float32", [1, 4])
+    with unsupported_before(22):
+        front = ortkit.Graph(
+            [ortkit.Node("Neg", ["raw"], ["x"])], {"raw": row}, {"x": row}, opsets=15
+        )
+        session = ortkit.Session(front.before(foldable(W)), initializers={"w": W + 1})
+        assert_same(session.run({"raw": X})["y"], X @ (W + 1))

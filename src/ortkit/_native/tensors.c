@@ -37,7 +37,10 @@ bool array_fits(PyObject *object, const Declared *declared) {
     PyArrayObject *array = (PyArrayObject *)object;
     if (!PyArray_CHKFLAGS(array, NPY_ARRAY_CARRAY_RO)) return false;
     PyArray_Descr *dtype = PyArray_DESCR(array);
-    if (dtype != declared->dtype && !PyArray_EquivTypes(dtype, declared->dtype)) return false;
+    bool text = declared->element == ELEMENT_STRING && PyArray_TYPE(array) == NPY_UNICODE &&
+                PyArray_ISNOTSWAPPED(array);
+    if (!text && dtype != declared->dtype && !PyArray_EquivTypes(dtype, declared->dtype))
+        return false;
     if (declared->rank >= 0 && declared->rank != PyArray_NDIM(array)) return false;
     for (int axis = 0; axis < declared->rank; axis++) {
         npy_intp size = declared->dims[axis];

@@ -17,7 +17,7 @@ from ortkit.model.editor import GraphSource
 from ortkit.model.external import attach_external_data, attach_initializers
 from ortkit.model.source import BytesSource, FileSource, Source, open_source
 from ortkit.options import SessionKeywords, SessionOptions, checks
-from ortkit.options.applying import EngineOptions, optimization_level
+from ortkit.options.applying import EngineOptions, optimization_level, refuse_unknown_dims
 from ortkit.runtime import Environment, RuntimeLike, environment_of
 
 # Shape inference cannot read external data, so small tensors must stay in the model.
@@ -69,7 +69,7 @@ def compile_model(
     _check_destination(target, embed, weights_file)
     env, source = environment_of(runtime), open_source(model)
     env.api.require(22, "compile_model()")
-    _refuse_unknown_dims(source, merged)
+    refuse_unknown_dims(merged, source.declared_types())
     with _compilation(env, source, merged) as job:
         env.api.checked.ModelCompilationOptions_SetEpContextEmbedMode(job, embed)
         if target is None:
@@ -91,16 +91,6 @@ def _check_destination(target: Path | None, embed: bool, weights_file: str | Non
         name = checks.text("weights_file", weights_file)
         if Path(name).name != name or name in ("", "..", target.name):
             checks.refuse("weights_file", "a bare file name, other than the model's", name)
-
-
-def _refuse_unknown_dims(source: Source, options: SessionOptions) -> None:
-    declared = (source.declared_types() or {}).values() if options.dims else ()
-    shapes = (getattr(each, "shape", None) or () for each in declared)
-    names = sorted({size for shape in shapes for size in shape if isinstance(size, str)})
-    if declared and (unknown := [name for name in options.dims if name not in names]):
-        raise OptionError(
-            f"The model has no dimension {listing(unknown)}. It has: {listing(names)}."
-        )
 
 
 @contextmanager

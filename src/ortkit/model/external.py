@@ -13,7 +13,8 @@ from ortkit.capi.cdata import c_path, c_strings, encode, ffi
 from ortkit.errors import NoSuchFileError, OptionError, listing, suggestion
 from ortkit.handle import Handle
 from ortkit.model import outline
-from ortkit.model.source import BytesSource, FileSource, Source
+from ortkit.model.joining import JoinedSource
+from ortkit.model.source import BytesSource, Source
 from ortkit.options.applying import EngineOptions
 from ortkit.types import Array, TensorType, elements
 from ortkit.values import dense, policy
@@ -86,16 +87,18 @@ def attach_initializers(engine: EngineOptions, source: Source) -> Source:
         external = _conformed("external_initializers", options.external_initializers, stored)
         # The engine folds constants from the file's values before it looks at the shared ones.
         outdated = {}
-        for name, array in (shared | external).items() if stored else ():
-            if stored[name].integer(_DATA_LOCATION) == 1:
+        for name, tensor in (stored or {}).items():
+            if (array := shared.get(name, external.get(name))) is None:
+                continue
+            if tensor.integer(_DATA_LOCATION) == 1:
                 external[name] = array
-            else:
-                external.pop(name, None)
-                raw, old = _raw_data(array), stored[name].child(_RAW_DATA)
-                if old is None or old.read() != raw:
-                    outdated[name] = _with_raw_data(stored[name], raw)
-        if outdated and isinstance(source, FileSource | BytesSource):
-            source = BytesSource(_with_weights(data, outdated), source.folder)
+                continue
+            external.pop(name, None)
+            raw, old = _raw_data(array), tensor.child(_RAW_DATA)
+            if old is None or old.read() != raw:
+                outdated[name] = _with_raw_data(tensor, raw)
+        if outdated:
+            source = with_data(source, _with_weights(data, outdated))
     for name, array in shared.items():
         engine.api.checked.AddInitializer(
             engine.pointer, encode(name), _lend(engine, array).pointer
@@ -159,3 +162,10 @@ def _with_weights(data: Data, tensors: Mapping[str, bytes]) -> bytes:
         return graph.rewritten(_INITIALIZER, lambda old: tensors.get(old.text(_NAME)) or old.read())
 
     return Message.of(data).rewritten(_GRAPH, in_graph)
+
+
+def with_data(source: Source, data: bytes) -> Source:
+    """The source with an edited copy of the bytes that it shows."""
+    if isinstance(source, JoinedSource):
+        return source.with_data(data)
+    return BytesSource(data, source.folder)

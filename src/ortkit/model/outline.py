@@ -71,3 +71,11 @@ def external_files(data: Data) -> dict[str, str]:
         }
     except MalformedError:
         return {}
+
+
+def refers_to_files(data: Data) -> bool:
+    """Whether the model needs its folder: for external data, or for a provider's compiled code."""
+    if is_ort_format(data):
+        return False
+    nodes = (node for graph in Message.of(data).children(_GRAPH) for node in graph.children(1))
+    return bool(external_files(data)) or any(node.text(4) == "EPContext" for node in nodes)

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from pathlib import Path
 
 from ortkit.capi.cdata import CData, c_path, encode
 from ortkit.capi.generated.enums import ExecutionMode, GraphOptimizationLevel
-from ortkit.errors import OptionError
+from ortkit.errors import OptionError, listing, suggestion
 from ortkit.handle import Handle
 from ortkit.options.session_options import Optimize, SessionOptions
 from ortkit.runtime import Environment, logs
 from ortkit.runtime.cpus import default_threads
+from ortkit.types import TensorType, ValueType
 
 _LEVELS: dict[Optimize, GraphOptimizationLevel] = {
     "none": GraphOptimizationLevel.ORT_DISABLE_ALL,
@@ -90,7 +92,8 @@ class EngineOptions:
 
     def _set_memory(self) -> None:
         checked, options = self.api.checked, self.options
-        (checked.EnableCpuMemArena if options.arena else checked.DisableCpuMemArena)(self.pointer)
+        # 1.10 ignores a shared arena unless the session's own is on.
+        (checked.EnableCpuMemArena if self.uses_arena else checked.DisableCpuMemArena)(self.pointer)
         pattern = checked.EnableMemPattern if options.memory_pattern else checked.DisableMemPattern
         pattern(self.pointer)
         if self.env.shares_allocators:
@@ -112,3 +115,22 @@ class EngineOptions:
 def check_folder(option: str, path: Path) -> None:
     if not path.parent.is_dir():
         raise OptionError(f"{option}: the folder {str(path.parent)!r} does not exist.")
+
+
+def refuse_unknown_dims(options: SessionOptions, in_file: Mapping[str, ValueType] | None) -> None:
+    """The engine ignores a name that the model does not have."""
+    if not in_file:
+        return
+    tensors = [declared for declared in in_file.values() if isinstance(declared, TensorType)]
+    names = {size for each in tensors for size in each.shape or () if isinstance(size, str)}
+    denotations = {word.upper() for each in tensors for word in each.dim_denotations if word}
+    for option, given, known in (
+        ("dims", list(options.dims), names),
+        ("denoted_dims", [word.upper() for word in options.denoted_dims], denotations),
+    ):
+        for name in given:
+            if name not in known:
+                raise OptionError(
+                    f"{option} names {name!r}, but the model has no such dimension."
+                    f"{suggestion(name, known)} It has: {listing(sorted(known))}."
+                )

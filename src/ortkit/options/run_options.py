@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypedDict, Unpack
 
-from ortkit.capi.cdata import NULL, CData, encode
+from ortkit.capi.cdata import NULL, encode
 from ortkit.errors import NoSuchFileError, OptionError
 from ortkit.handle import Handle, Resource
 from ortkit.options import checks
@@ -69,22 +68,23 @@ class RunOptions(Options):
         super().__init__(**keywords)
 
 
-@contextmanager
-def engine_run_options(env: Environment, options: RunOptions | None) -> Iterator[CData]:
+def engine_run_options(env: Environment, options: RunOptions | None) -> Handle:
     """An `OrtRunOptions` for one run: its stop flag, once set, would stop any other too."""
     checked = env.api.checked
-    with ExitStack() as held:
-        pointer = held.enter_context(env.api.owning(checked.CreateRunOptions()))
-        if options is not None:
-            checks.instance_of(RunOptions)("options", options)
-            checked.RunOptionsSetRunTag(pointer, encode(options.tag))
-            checked.RunOptionsSetRunLogVerbosityLevel(pointer, options.log_verbosity)
-            if options.log_level:
-                checked.RunOptionsSetRunLogSeverityLevel(pointer, logs.severity(options.log_level))
-            for key, value in options.config.items():
-                checked.AddRunConfigEntry(pointer, encode(key), encode(value))
-            for adapter in options.adapters:
-                if adapter._env is not env:
-                    raise OptionError("The adapter was loaded by another runtime than the session.")
-                checked.RunOptionsAddActiveLoraAdapter(pointer, held.enter_context(adapter._handle))
-        yield pointer
+    if options is None:
+        return Handle(env.api, checked.CreateRunOptions(), "run")
+    adapters = checks.instance_of(RunOptions)("options", options).adapters
+    if any(adapter._env is not env for adapter in adapters):
+        raise OptionError("The adapter was loaded by another runtime than the session.")
+    parents = [adapter._handle for adapter in adapters]
+    handle = Handle(env.api, checked.CreateRunOptions(), "run", parents=parents)
+    with handle as pointer:
+        checked.RunOptionsSetRunTag(pointer, encode(options.tag))
+        checked.RunOptionsSetRunLogVerbosityLevel(pointer, options.log_verbosity)
+        if options.log_level:
+            checked.RunOptionsSetRunLogSeverityLevel(pointer, logs.severity(options.log_level))
+        for key, value in options.config.items():
+            checked.AddRunConfigEntry(pointer, encode(key), encode(value))
+        for adapter in parents:
+            checked.RunOptionsAddActiveLoraAdapter(pointer, adapter.pointer)
+    return handle

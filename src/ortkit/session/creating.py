@@ -25,6 +25,9 @@ class Created(NamedTuple):
     threads: int
     lends_outputs: bool
     """An output in an arena is copied: it would pin the whole arena for as long as it is kept."""
+    shares_allocator: bool
+    outlives_fork: bool
+    """False if it cannot work without its threads, as they were."""
 
 
 def create_session(env: Environment, source: Source, options: SessionOptions) -> Created:
@@ -37,7 +40,13 @@ def create_session(env: Environment, source: Source, options: SessionOptions) ->
         flushes = options.config.get("session.set_denormal_as_zero") == "1"
         with _saving(engine):
             handle = (_load_apart if flushes else _load)(engine, completed)
-        return Created(handle, engine.threads, not engine.uses_arena)
+        return Created(
+            handle,
+            engine.threads,
+            lends_outputs=not engine.uses_arena,
+            shares_allocator=env.shares_allocators,
+            outlives_fork=not (options.parallel or engine.shares_threads),
+        )
     except Error as error:
         if error.detail is None:
             raise

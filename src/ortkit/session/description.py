@@ -47,9 +47,9 @@ def _read_ports(
     env: Environment, session: CData, kind: str, in_file: Mapping[str, ValueType]
 ) -> Iterator[tuple[str, ValueType]]:
     api = env.api
-    count, name_of, type_of = (
-        getattr(api.checked, f"SessionGet{kind}{part}") for part in ("Count", "Name", "TypeInfo")
-    )
+    count = getattr(api.checked, f"SessionGet{kind}Count")
+    name_of = getattr(api.checked, f"SessionGet{kind}Name")
+    type_of = getattr(api.checked, f"SessionGet{kind}TypeInfo")
     for index in range(count(session)):
         name = env.take_string(name_of(session, index, env.allocator))
         declared = in_file.get(name)

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import copyreg
 from typing import Any
 
 import numpy as np
 
-from ortkit.capi.cdata import address
 from ortkit.errors import InputError, listing
 from ortkit.handle import Handle
-from ortkit.options.run_options import RunOptions, engine_run_options
+from ortkit.options.run_options import RunOptions
+from ortkit.session import storing
+from ortkit.session.control import CancelToken, controlled
 from ortkit.session.loaded import Loaded
 from ortkit.session.plan import Plan, chosen_names, chosen_outputs, feedable, refuse_missing
 from ortkit.types import Array, TensorType
@@ -20,8 +22,9 @@ from ortkit.values import policy
 class Function(Plan):
     """`f(*inputs, out=None)` returns one output bare, and several as a tuple.
 
-    `out` is an array for the output, or a tuple with an array or None for each. Get a Function
-    from `Session.function`; it keeps the model loaded until the session is closed.
+    `out` is an array for the output, or a tuple with an array or None for each. `timeout`,
+    `cancel` and `options` are those of `Session.run`. Get a Function from `Session.function`; it
+    keeps the model loaded until the session is closed.
     """
 
     def __init__(self, loaded: Loaded, inputs: Any, outputs: Any) -> None:
@@ -40,22 +43,34 @@ class Function(Plan):
     def outputs(self) -> tuple[str, ...]:
         return self._outputs
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        state = {**storing.stored(self._loaded), "inputs": self._inputs, "outputs": self._outputs}
+        return copyreg.__newobj__, (Function,), state  # type: ignore[attr-defined]
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        Function.__init__(self, storing.restored(state), state["inputs"], state["outputs"])
+
     def __repr__(self) -> str:
         return f"<ortkit.Function ({listing(self._inputs)}) -> {listing(self._outputs)}>"
 
     def _call_in_general(
-        self, *arguments: Any, out: Any = None, options: RunOptions | None = None
+        self,
+        *arguments: Any,
+        out: Any = None,
+        timeout: float | None = None,
+        cancel: CancelToken | None = None,
+        options: RunOptions | None = None,
     ) -> Any:
         if len(arguments) != len(self._inputs):
             raise InputError(
                 f"Expected {len(self._inputs)} inputs ({listing(self._inputs)}), "
                 f"got {len(arguments)}."
             )
-        with engine_run_options(self._loaded.env, options) as pointer:
+        with controlled(self._loaded.env, options, timeout, cancel) as run_options:
             if out is None:
-                results = self._call(arguments, (None,) * len(self._outputs), address(pointer))
+                results = self._call(arguments, (None,) * len(self._outputs), run_options)
             else:
-                results = self._call_into(arguments, self._buffers(out), address(pointer))
+                results = self._call_into(arguments, self._buffers(out), run_options)
         return results[0] if len(results) == 1 else results
 
     def _buffers(self, out: Any) -> tuple[Any, ...]:

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Mapping
 from pathlib import Path
 
-from ortkit.errors import ClosedError, OptionError, listing, suggestion
+from ortkit import lifecycle
+from ortkit.capi.cdata import address
+from ortkit.errors import ClosedError
 from ortkit.handle import Handle
 from ortkit.model.source import Source
 from ortkit.options import SessionOptions
+from ortkit.options.applying import refuse_unknown_dims
 from ortkit.runtime import Environment
 from ortkit.session.creating import create_session
 from ortkit.session.description import describe
-from ortkit.types import TensorType, ValueType
 
 
 class Loaded:
@@ -25,25 +26,48 @@ class Loaded:
         self.closed = False
         self._lock = threading.RLock()
         self._trace: Path | None = None
-        self.handle = self._create()
+        self._create(options)
+        lifecycle.watch_forks(self)
         try:
             in_file = source.declared_types()
-            if in_file is not None:
-                _refuse_unknown_dims(options, in_file)
+            refuse_unknown_dims(options, in_file)
             with self.handle as session:
                 self.description = describe(env, session, in_file or {})
         except BaseException:
             self.close()
             raise
 
-    def current(self) -> Handle:
+    def refuse_if_closed(self) -> None:
         if self.closed:
             raise ClosedError(f"This session ({self.source.label}) is closed.")
+
+    def current(self) -> Handle:
+        """The session's handle, made again first if a fork left it unusable."""
+        if self.handle.closed:
+            with self._lock:
+                if self.handle.closed and not self.closed:
+                    self.source.check_unchanged()
+                    self._create(self.options.replace(save_optimized=None))
+                if self.closed:  # perhaps by another thread, during the load
+                    self.handle.close()
+        self.refuse_if_closed()
         return self.handle
 
     def close(self) -> None:
         self.closed = True
         self.handle.close()
+
+    def after_fork(self, fork: lifecycle.Fork) -> None:
+        """An idle, sequential session works without its workers, and keeps sharing the parent's
+        weights. Any other could wait for ever on a thread that is gone."""
+        self._lock = threading.RLock()
+        if (
+            not self.created.outlives_fork
+            or address(self.handle.pointer) in fork.busy_sessions
+            or (self.has_workers and not fork.workers_were_parked)
+            or (self.created.shares_allocator and fork.busy_sessions)
+        ):
+            self.handle.close()
 
     def end_profiling(self) -> Path:
         with self._lock, self.current() as session:
@@ -52,24 +76,7 @@ class Loaded:
                 self._trace = Path(self.env.take_string(name))
             return self._trace
 
-    def _create(self) -> Handle:
-        created = create_session(self.env, self.source, self.options)
-        self.threads, self.lends_outputs = created.threads, created.lends_outputs
-        return created.handle
-
-
-def _refuse_unknown_dims(options: SessionOptions, in_file: Mapping[str, ValueType]) -> None:
-    """The engine ignores a name that the model does not have."""
-    tensors = [declared for declared in in_file.values() if isinstance(declared, TensorType)]
-    names = {size for each in tensors for size in each.shape or () if isinstance(size, str)}
-    denotations = {word.upper() for each in tensors for word in each.dim_denotations if word}
-    for option, given, known in (
-        ("dims", list(options.dims), names),
-        ("denoted_dims", [word.upper() for word in options.denoted_dims], denotations),
-    ):
-        for name in given:
-            if name not in known:
-                raise OptionError(
-                    f"{option} names {name!r}, but the model has no such dimension."
-                    f"{suggestion(name, known)} It has: {listing(sorted(known))}."
-                )
+    def _create(self, options: SessionOptions) -> None:
+        self.created = create_session(self.env, self.source, options)
+        self.has_workers = self.created.threads > 1
+        self.handle = self.created.handle

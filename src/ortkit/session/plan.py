@@ -75,7 +75,7 @@ class Plan(native.Plan):
         self._loaded = loaded
         self._input_types = [(name, types[name]) for name in inputs]
         # The engine hands back an input that is also an output as it is, and writes nothing.
-        traits = _WRITABLE | (_LENDABLE if loaded.lends_outputs else 0)
+        traits = _WRITABLE | (_LENDABLE if loaded.created.lends_outputs else 0)
         self._output_ports = tuple(
             _port(name, results[name], 0 if name in types else traits) for name in outputs
         )

@@ -6,12 +6,14 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self, Unpack
 
-from ortkit.capi.cdata import address
 from ortkit.errors import OptionError, listing
+from ortkit.memory import Allocator, MemoryInfo, session_allocator
 from ortkit.model.source import open_source
 from ortkit.options import Optimize, SessionKeywords, SessionOptions, checks
-from ortkit.options.run_options import RunOptions, engine_run_options
+from ortkit.options.run_options import RunOptions
 from ortkit.runtime import Runtime, RuntimeLike, environment_of, runtime_of
+from ortkit.session import storing
+from ortkit.session.control import CancelToken, controlled
 from ortkit.session.description import Metadata
 from ortkit.session.function import Function
 from ortkit.session.loaded import Loaded
@@ -41,7 +43,10 @@ class Session:
         base = SessionOptions() if options is None else options
         merged = checks.instance_of(SessionOptions)("options", base).replace(**keywords)
         source = open_source(model)
-        self._loaded = loaded = Loaded(environment_of(runtime), source, merged)
+        self._adopt(Loaded(environment_of(runtime), source, merged))
+
+    def _adopt(self, loaded: Loaded) -> None:
+        self._loaded = loaded
         self._plan = Plan.by_name(loaded, tuple(loaded.description.outputs))
         self._plans: dict[Any, Plan] = {}
 
@@ -78,7 +83,7 @@ class Session:
     @property
     def threads(self) -> int:
         """How many threads an operator may use, the calling one included."""
-        return self._loaded.threads
+        return self._loaded.created.threads
 
     @property
     def optimize(self) -> Optimize:
@@ -97,20 +102,50 @@ class Session:
         inputs: Mapping[str, Any],
         outputs: Sequence[str] | None = None,
         *,
+        timeout: float | None = None,
+        cancel: CancelToken | None = None,
         options: RunOptions | None = None,
     ) -> dict[str, Any]:
-        """Run the model. The result has all outputs in the model's order, or those named."""
+        """Run the model. The result has all outputs in the model's order, or those named.
+
+        `timeout` (in seconds), `cancel` and Ctrl-C stop it before its next node.
+        """
         plan = self._plan if outputs is None else self._plan_for(outputs)
-        if options is None:
+        if timeout is None and cancel is None and options is None:
             return plan._run(inputs)
-        with engine_run_options(self._loaded.env, options) as pointer:
-            return plan._run(inputs, address(pointer))
+        with controlled(self._loaded.env, options, timeout, cancel) as run_options:
+            return plan._run(inputs, run_options)
+
+    async def run_async(
+        self,
+        inputs: Mapping[str, Any],
+        outputs: Sequence[str] | None = None,
+        *,
+        timeout: float | None = None,
+        cancel: CancelToken | None = None,
+        options: RunOptions | None = None,
+    ) -> dict[str, Any]:
+        """As `run`, in the loop's default executor. Cancelling the task stops the run."""
+        from ortkit.session.asynchronous import run_off_the_loop  # asyncio is slow to import
+
+        feed = self._plan._as_dict(inputs)
+
+        def run(task: CancelToken) -> dict[str, Any]:
+            plan = self._plan if outputs is None else self._plan_for(outputs)
+            with controlled(self._loaded.env, options, None, cancel, task) as run_options:
+                return plan._run(feed, run_options)
+
+        return await run_off_the_loop(run, timeout)
 
     def function(
         self, inputs: Sequence[str] | None = None, outputs: Sequence[str] | None = None
     ) -> Function:
         """The model as a positional call: the fastest way to run it. None means all, in order."""
         return Function(self._loaded, inputs, outputs)
+
+    def allocator(self, info: MemoryInfo | None = None) -> Allocator:
+        """The allocator that this session uses for a kind of memory; by default, the host's."""
+        return session_allocator(self._loaded.env, self._loaded.current(), info)
 
     @property
     def profiling_start_ns(self) -> int:
@@ -129,11 +164,17 @@ class Session:
         self._loaded.close()
 
     def __enter__(self) -> Self:
-        self._loaded.current()
+        self._loaded.refuse_if_closed()
         return self
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return storing.stored(self._loaded)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self._adopt(storing.restored(state))
 
     def __repr__(self) -> str:
         if not hasattr(self, "_loaded"):

@@ -1,0 +1,156 @@
+"""Stop a run from outside: by a token, or by a deadline.
+
+The engine checks its stop flag between nodes, and reports a stop as it does any failure. So the
+reason is remembered here.
+"""
+
+from __future__ import annotations
+
+import math
+import numbers
+import os
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import NoReturn
+
+from ortkit.capi.cdata import address
+from ortkit.errors import ClosedError, Error, RunCancelled, RunTimeout
+from ortkit.handle import Handle
+from ortkit.options import checks
+from ortkit.options.run_options import RunOptions, engine_run_options
+from ortkit.runtime import Environment
+
+
+class _Run:
+    def __init__(self, env: Environment, options: Handle) -> None:
+        self._api, self._options = env.api, options
+
+    def stop(self) -> None:
+        with suppress(ClosedError), self._options as pointer:  # closed: the run has ended
+            self._api.checked.RunOptionsSetTerminate(pointer)
+
+
+class CancelToken:
+    """Pass it to runs as `cancel=`; `cancel()` then stops them all with `RunCancelled`.
+
+    A token stays cancelled, and stops later runs before they start.
+    """
+
+    def __init__(self) -> None:
+        self._cancelled = False
+        self._runs: set[_Run] = set()
+
+    @property
+    def cancelled(self) -> bool:
+        return self._cancelled
+
+    def cancel(self) -> None:
+        """Safe from any thread. It does not wait for the runs to end."""
+        self._cancelled = True
+        for run in self._runs.copy():
+            run.stop()
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("A CancelToken cannot be copied: the copy would not follow it.")
+
+    def __repr__(self) -> str:
+        return f"<ortkit.CancelToken{', cancelled' * self._cancelled}>"
+
+
+class _Watchdog:
+    """One thread for all deadlines. It ends when idle, and is woken only for an earlier one."""
+
+    _IDLE_SECONDS = 1.0
+
+    def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        self.deadlines: dict[_Run, float] = {}
+        self._changed = threading.Condition()
+        self._wakes_at: float | None = None
+
+    def watch(self, run: _Run, deadline: float) -> None:
+        with self._changed:
+            self.deadlines[run] = deadline
+            if self._wakes_at is None:
+                threading.Thread(target=self._patrol, name="ortkit-timeouts", daemon=True).start()
+                self._wakes_at = deadline
+            elif deadline < self._wakes_at:
+                self._changed.notify()
+
+    def _patrol(self) -> None:
+        with self._changed:
+            idle = False
+            while (pending := self.deadlines.copy()) or not idle:
+                idle, now = not pending, time.monotonic()
+                self._wakes_at = now + self._IDLE_SECONDS
+                for run, deadline in pending.items():
+                    if deadline > now:
+                        self._wakes_at = min(self._wakes_at, deadline)
+                    else:
+                        self.deadlines.pop(run, None)
+                        run.stop()
+                self._changed.wait(self._wakes_at - now)
+            self._wakes_at = None
+
+
+_watchdog = _Watchdog()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_watchdog.reset)
+
+
+def check_timeout(timeout: float | None) -> float:
+    if timeout is None:
+        return math.inf
+    if not isinstance(timeout, numbers.Real) or not float(timeout) >= 0:
+        checks.refuse("timeout", "a number of seconds, 0 or more", timeout)
+    return float(timeout)
+
+
+def timed_out(timeout: float | None) -> RunTimeout:
+    return RunTimeout(f"The run did not end within its timeout of {timeout} s.")
+
+
+@contextmanager
+def controlled(
+    env: Environment,
+    options: RunOptions | None,
+    timeout: float | None,
+    *cancels: CancelToken | None,
+) -> Iterator[int]:
+    """Yield the address of `OrtRunOptions` for one run, and raise if that run was to stop."""
+    deadline = time.monotonic() + check_timeout(timeout)
+    tokens = [checks.instance_of(CancelToken)("cancel", t) for t in cancels if t is not None]
+
+    def raise_if_stopped(cause: Error | None = None) -> None:
+        if any(token.cancelled for token in tokens):
+            reason: Error = RunCancelled("The run was cancelled.")
+        elif time.monotonic() >= deadline:
+            reason = timed_out(timeout)
+        else:
+            return
+        raise (reason.caused_by(cause) if cause else reason) from None
+
+    handle = engine_run_options(env, options)
+    run = _Run(env, handle)
+    try:
+        for token in tokens:
+            token._runs.add(run)
+        raise_if_stopped()
+        if deadline < math.inf:
+            _watchdog.watch(run, deadline)
+        try:
+            yield address(handle.pointer)
+        except Error as error:
+            if error.detail is not None:
+                raise_if_stopped(error)
+            raise
+        raise_if_stopped()  # a last node cannot be interrupted, but the outcome is the same
+    finally:
+        _watchdog.deadlines.pop(run, None)
+        for token in tokens:
+            token._runs.discard(run)
+        handle.close()
