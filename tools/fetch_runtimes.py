@@ -21,6 +21,8 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path, PurePosixPath
 
+from tools.assets import assets_folder
+
 LIBRARY_PREFIX = "libonnxruntime"
 
 
@@ -81,17 +83,13 @@ ASSETS: dict[str, tuple[Callable[[str, Path, Path], None], str]] = {
 }
 
 
-def assets_folder() -> Path:
-    return Path(os.environ.get("ORTKIT_TEST_ASSETS") or Path.home() / ".cache" / "ortkit-tests")
-
-
 def fetch(name: str) -> None:
-    destination = assets_folder().absolute() / name
+    destination = assets_folder() / name
     if destination.is_dir():
         return
     source, version = ASSETS[name]
     destination.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".fetch-", dir=assets_folder().absolute()) as scratch:
+    with tempfile.TemporaryDirectory(prefix=".fetch-", dir=assets_folder()) as scratch:
         target = Path(scratch, "files")
         target.mkdir()
         source(version, Path(scratch), target)

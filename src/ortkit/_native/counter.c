@@ -59,7 +59,12 @@ static PyObject *close_once(Counter *self, PyObject *unused) {
     return was_open ? drop(self, NULL) : Py_NewRef(Py_None);
 }
 
-static PyObject *get_closed(Counter *self, void *unused) { return PyBool_FromLong(!self->open); }
+static PyObject *get_closed(Counter *self, void *unused) {
+    LOCK();
+    bool open = self->open;
+    UNLOCK();
+    return PyBool_FromLong(!open);
+}
 
 static PyMethodDef methods[] = {
     {"acquire", (PyCFunction)enter, METH_NOARGS, NULL},

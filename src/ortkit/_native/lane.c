@@ -35,6 +35,7 @@ void lane_return(Plan *plan, Lane *lane) {
         if (slot->counted) counter_drop(slot->counted);
         slot->owned = NULL;
         slot->counted = NULL;
+        slot->borrowed_bytes = 0;
         Py_CLEAR(slot->held);
     }
     memset(lane->outputs, 0, plan->output_count * sizeof(OrtValue *));
@@ -53,6 +54,20 @@ void lane_free(Plan *plan, Lane *lane) {
     }
     if (lane->run_options) plan->engine->ReleaseRunOptions(lane->run_options);
     free(lane);
+}
+
+/* A reference does not pin an array's memory: Python code that ran since the array was marshalled
+ * may have resized it, or set its state. */
+const Port *lane_find_moved(Plan *plan, Lane *lane) {
+    Py_ssize_t inputs = plan->input_count;
+    for (Py_ssize_t index = 0; index < inputs + plan->output_count; index++) {
+        Slot *slot = &lane->input_slots[index];
+        PyArrayObject *array = (PyArrayObject *)slot->held;
+        if (slot->borrowed_bytes &&
+            (PyArray_DATA(array) != slot->data || array_bytes(array) != slot->borrowed_bytes))
+            return index < inputs ? &plan->inputs[index] : &plan->outputs[index - inputs];
+    }
+    return NULL;
 }
 
 void *slot_staging(Slot *slot, size_t bytes) {

@@ -5,6 +5,15 @@
 /* Below this size, copying an output is cheaper than lending it. */
 enum { COPIED_BYTES = 16384 };
 
+int refuse_changed(const Port *port) {
+    PyObject *errors = PyImport_ImportModule("ortkit.errors");
+    PyObject *type = errors ? PyObject_GetAttrString(errors, "InputError") : NULL;
+    if (type) PyErr_Format(type, "The array for %R changed during the call.", port->name);
+    Py_XDECREF(type);
+    Py_XDECREF(errors);
+    return -1;
+}
+
 static OrtValue *hold_handle(Slot *slot) {
     if (counter_acquire((Counter *)slot->held) < 0) return NULL;
     slot->counted = (Counter *)slot->held;
@@ -20,7 +29,8 @@ static OrtValue *pack_strings(Plan *plan, Slot *slot, Py_ssize_t index) {
     if (engine_check(engine, status) < 0 || strings_fill(engine, slot->owned, array, &refused) < 0)
         return NULL;
     if (refused < 0) return slot->owned;
-    Py_XDECREF(PyObject_CallMethod((PyObject *)plan, "_refuse_string", "nOn", index, array, refused));
+    Py_XDECREF(
+        PyObject_CallMethod((PyObject *)plan, "_refuse_string", "nOn", index, array, refused));
     return NULL;
 }
 
@@ -32,6 +42,8 @@ static OrtValue *wrap_numbers(Engine *engine, Slot *slot, int element) {
         void *staging = slot_staging(slot, bytes);
         if (!staging) return NULL;
         data = memcpy(staging, data, bytes);
+    } else {
+        slot->borrowed_bytes = bytes;
     }
     return slot_point(engine, slot, element, array, data) < 0 ? NULL : slot->tensor;
 }
@@ -54,7 +66,7 @@ int marshal_input(Plan *plan, Lane *lane, Py_ssize_t index, PyObject *value) {
     if (fits && port->declared.element == ELEMENT_STRING) fed = pack_strings(plan, slot, index);
     else if (fits) fed = wrap_numbers(plan->engine, slot, port->declared.element);
     else if (PyObject_TypeCheck(slot->held, counter_type)) fed = hold_handle(slot);
-    else PyErr_Format(PyExc_RuntimeError, "input %R changed while it was converted", port->name);
+    else refuse_changed(port);
     if (!fed) return -1;
     lane->names[lane->fed] = port->c_name;
     lane->inputs[lane->fed++] = fed;
@@ -90,17 +102,27 @@ bool targets_fit(Plan *plan, PyObject *targets, PyObject *arguments) {
     return true;
 }
 
+/* Converting the inputs ran Python code after the buffers were checked. */
+static bool still_writable(PyObject *target, PyArray_Descr *dtype) {
+    PyArrayObject *array = (PyArrayObject *)target;
+    return dtype && PyArray_Check(target) && PyArray_CHKFLAGS(array, NPY_ARRAY_CARRAY) &&
+           (PyArray_DESCR(array) == dtype || PyArray_EquivTypes(PyArray_DESCR(array), dtype));
+}
+
 /* `target` is an array that was found fit, or a Handle to a value. */
 int marshal_target(Plan *plan, Lane *lane, Py_ssize_t index, PyObject *target) {
     Slot *slot = &lane->output_slots[index];
+    const Port *port = &plan->outputs[index];
     slot->held = Py_NewRef(target);
-    if (PyArray_Check(target)) {
+    if (still_writable(target, port->declared.dtype)) {
         PyArrayObject *array = (PyArrayObject *)target;
-        int element = plan->outputs[index].declared.element;
-        if (slot_point(plan->engine, slot, element, array, PyArray_DATA(array)) == 0)
+        slot->borrowed_bytes = array_bytes(array);
+        if (slot_point(plan->engine, slot, port->declared.element, array, PyArray_DATA(array)) == 0)
             lane->outputs[index] = slot->tensor;
-    } else {
+    } else if (PyObject_TypeCheck(target, counter_type)) {
         lane->outputs[index] = hold_handle(slot);
+    } else {
+        refuse_changed(port);
     }
     return lane->outputs[index] ? 0 : -1;
 }
@@ -120,7 +142,8 @@ static bool shares_memory(Plan *plan, Lane *lane, const void *data, size_t bytes
 }
 
 /* The array takes over the value, and releases it when it goes. */
-static PyObject *lend(Engine *engine, Slot *slot, PyArray_Descr *dtype, Layout *layout, void *data) {
+static PyObject *lend(Engine *engine, Slot *slot, PyArray_Descr *dtype, Layout *layout,
+                      void *data) {
     PyObject *owner = PyCapsule_New(slot->owned, NULL, release_lent_value);
     if (!owner) return NULL;
     PyCapsule_SetContext(owner, (void *)engine->ReleaseValue);
@@ -139,14 +162,16 @@ PyObject *unmarshal_output(Plan *plan, Lane *lane, Py_ssize_t index) {
     Layout layout;
     if (dtype && layout_read(engine, slot->owned, &layout) < 0) return NULL;
     if (!dtype || layout.element != port->declared.element)
-        return PyObject_CallMethod((PyObject *)plan, "_unpack", "N", PyLong_FromVoidPtr(slot->owned));
+        return PyObject_CallMethod((PyObject *)plan, "_unpack", "N",
+                                   PyLong_FromVoidPtr(slot->owned));
 
     size_t bytes = PyDataType_ELSIZE(dtype);
     for (int axis = 0; axis < layout.rank; axis++) bytes *= layout.dims[axis];
     if (bytes > COPIED_BYTES && port->traits & PORT_LENDABLE) {
         void *data;
         if (engine_check(engine, engine->GetTensorMutableData(slot->owned, &data)) < 0) return NULL;
-        if (!shares_memory(plan, lane, data, bytes)) return lend(engine, slot, dtype, &layout, data);
+        if (!shares_memory(plan, lane, data, bytes))
+            return lend(engine, slot, dtype, &layout, data);
     }
     return array_from_value(engine, slot->owned, &layout, dtype);
 }

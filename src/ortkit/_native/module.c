@@ -2,8 +2,18 @@
 #define ORTKIT_IMPORTS_NUMPY
 #include "native.h"
 
-#ifdef Py_GIL_DISABLED
-PyMutex shared_state_mutex;
+/* Not a PyMutex: that can be handed to a waiting thread which fork or exit has just suspended for
+ * good. A thread that waits for the system's mutex stays attached, so neither can start. */
+#if defined(Py_GIL_DISABLED) && defined(_WIN32)
+#include <windows.h>
+static SRWLOCK mutex = SRWLOCK_INIT;
+void shared_state_lock(void) { AcquireSRWLockExclusive(&mutex); }
+void shared_state_unlock(void) { ReleaseSRWLockExclusive(&mutex); }
+#elif defined(Py_GIL_DISABLED)
+#include <pthread.h>
+static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+void shared_state_lock(void) { pthread_mutex_lock(&mutex); }
+void shared_state_unlock(void) { pthread_mutex_unlock(&mutex); }
 #endif
 
 static struct PyModuleDef definition = {

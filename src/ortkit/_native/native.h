@@ -22,9 +22,10 @@
 /* Shared state is guarded by the GIL, or by one mutex where there is none. No Python code runs
  * between LOCK and UNLOCK. */
 #ifdef Py_GIL_DISABLED
-extern PyMutex shared_state_mutex;
-#define LOCK() PyMutex_Lock(&shared_state_mutex)
-#define UNLOCK() PyMutex_Unlock(&shared_state_mutex)
+void shared_state_lock(void);
+void shared_state_unlock(void);
+#define LOCK() shared_state_lock()
+#define UNLOCK() shared_state_unlock()
 #else
 #define LOCK() ((void)0)
 #define UNLOCK() ((void)0)
@@ -42,7 +43,7 @@ extern PyMutex shared_state_mutex;
 #define ATOMIC_SET_POINTER(target, value) __atomic_store_n(target, value, __ATOMIC_SEQ_CST)
 #endif
 
-_Static_assert(sizeof(npy_intp) == sizeof(int64_t), "shapes pass between numpy and ORT as they are");
+_Static_assert(sizeof(npy_intp) == sizeof(int64_t), "shapes pass between numpy and ORT as is");
 
 typedef struct OrtStatus OrtStatus;
 typedef struct OrtValue OrtValue;

@@ -58,7 +58,8 @@ static int feed_by_position(Plan *plan, Lane *lane, PyObject *arguments, PyObjec
     }
     for (Py_ssize_t index = 0; targets && index < plan->output_count; index++) {
         PyObject *target = PyTuple_GetItem(targets, index);
-        if (!target || (target != Py_None && marshal_target(plan, lane, index, target) < 0)) return -1;
+        if (!target || (target != Py_None && marshal_target(plan, lane, index, target) < 0))
+            return -1;
     }
     return 0;
 }
@@ -71,11 +72,14 @@ static int run_engine(Plan *plan, Lane *lane, void *session, void *options) {
         .stop_argument = options ? options : lane->run_options,
     };
     if (flight_begin(&flight) < 0) return -1;
-    OrtStatus *status;
-    Py_BEGIN_ALLOW_THREADS
-    status = engine->Run(session, flight.stop_argument, lane->names, lane->inputs, lane->fed,
-                         plan->output_names, plan->output_count, lane->outputs);
-    Py_END_ALLOW_THREADS
+    const Port *moved = lane_find_moved(plan, lane); /* no Python code runs from here to Run */
+    OrtStatus *status = NULL;
+    if (!moved) {
+        Py_BEGIN_ALLOW_THREADS
+        status = engine->Run(session, flight.stop_argument, lane->names, lane->inputs, lane->fed,
+                             plan->output_names, plan->output_count, lane->outputs);
+        Py_END_ALLOW_THREADS
+    }
     for (Py_ssize_t index = 0; index < plan->output_count; index++) {
         Slot *slot = &lane->output_slots[index];
         if (!slot->held) slot->owned = lane->outputs[index];
@@ -86,9 +90,10 @@ static int run_engine(Plan *plan, Lane *lane, void *session, void *options) {
         engine->ReleaseRunOptions(lane->run_options);
         lane->run_options = NULL;
     }
-    if (!status) return result;
-    if (result < 0) engine->ReleaseStatus(status);
-    else Py_XDECREF(PyObject_CallMethod((PyObject *)plan, "_fail", "N", PyLong_FromVoidPtr(status)));
+    if (!status) return moved && result == 0 ? refuse_changed(moved) : result;
+    PyObject *address = result < 0 ? NULL : PyLong_FromVoidPtr(status);
+    if (address) Py_XDECREF(PyObject_CallMethod((PyObject *)plan, "_fail", "N", address));
+    else engine->ReleaseStatus(status);
     return -1;
 }
 
@@ -96,7 +101,8 @@ static PyObject *collect_dict(Plan *plan, Lane *lane) {
     PyObject *results = PyDict_New();
     for (Py_ssize_t index = 0; results && index < plan->output_count; index++) {
         PyObject *value = unmarshal_output(plan, lane, index);
-        if (!value || PyDict_SetItem(results, plan->outputs[index].name, value) < 0) Py_CLEAR(results);
+        if (!value || PyDict_SetItem(results, plan->outputs[index].name, value) < 0)
+            Py_CLEAR(results);
         Py_XDECREF(value);
     }
     return results;
@@ -162,9 +168,11 @@ static PyObject *plain_targets(Plan *plan, PyObject *arguments, PyObject *keywor
     PyObject *key, *out;
     Py_ssize_t position = 0;
     if (PyDict_Size(keywords) != 1 || !PyDict_Next(keywords, &position, &key, &out) ||
-        PyUnicode_CompareWithASCIIString(key, "out") != 0)
+        !PyUnicode_Check(key) || PyUnicode_CompareWithASCIIString(key, "out") != 0)
         return NULL;
+    Py_INCREF(out); /* allocating can run a finalizer, and the dict may be the caller's */
     PyObject *targets = PyTuple_CheckExact(out) ? Py_NewRef(out) : PyTuple_Pack(1, out);
+    Py_DECREF(out);
     if (targets && !targets_fit(plan, targets, arguments)) Py_CLEAR(targets);
     return targets;
 }

@@ -33,6 +33,7 @@ typedef struct {
     PyObject *held;
     Counter *counted;
     OrtValue *owned;
+    size_t borrowed_bytes; /* of the array `held`, if `tensor` points into it */
 } Slot;
 
 /* Each call in flight has a lane to itself; afterwards the lane waits for the next. */
@@ -61,7 +62,9 @@ void lane_return(Plan *plan, Lane *lane);
 void lane_free(Plan *plan, Lane *lane);
 int slot_point(Engine *engine, Slot *slot, int element, PyArrayObject *array, void *data);
 void *slot_staging(Slot *slot, size_t bytes);
+const Port *lane_find_moved(Plan *plan, Lane *lane);
 
+int refuse_changed(const Port *port);
 int marshal_input(Plan *plan, Lane *lane, Py_ssize_t index, PyObject *value);
 bool targets_fit(Plan *plan, PyObject *targets, PyObject *arguments);
 int marshal_target(Plan *plan, Lane *lane, Py_ssize_t index, PyObject *target);

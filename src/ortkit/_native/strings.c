@@ -1,17 +1,25 @@
 /* Between object arrays of str or bytes, and string tensors. */
 #include "native.h"
 
-/* An item's bytes, or NULL if it has none. `*encoded` is set when they had to be made. */
+/* Whether the exception only said that a str is not UTF-8. If so, it is cleared. */
+static bool clear_encoding_error(void) {
+    if (!PyErr_ExceptionMatches(PyExc_UnicodeEncodeError)) return false;
+    PyErr_Clear();
+    return true;
+}
+
+/* An item's bytes; or NULL, with no exception if it just has none. `*encoded` is set when they had
+ * to be made. */
 static const char *item_bytes(PyObject *item, Py_ssize_t *size, PyObject **encoded) {
     char *bytes = NULL;
     if (!item) return NULL;
     if (PyUnicode_CheckExact(item) || PyUnicode_Check(item)) {
         const char *text = PyUnicode_AsUTF8AndSize(item, size);
-        if (text) return text;
-        PyErr_Clear();
+        if (text || !clear_encoding_error()) return text;
         item = *encoded = PyUnicode_AsEncodedString(item, "utf-8", "surrogateescape");
+        if (!item) clear_encoding_error();
     }
-    if (!item || PyBytes_AsStringAndSize(item, &bytes, size) < 0) PyErr_Clear();
+    if (item && PyBytes_Check(item)) PyBytes_AsStringAndSize(item, &bytes, size);
     return bytes;
 }
 
@@ -77,10 +85,18 @@ int strings_fill(Engine *engine, OrtValue *value, PyArrayObject *array, Py_ssize
     *refused = -1;
     if (PyArray_TYPE(array) == NPY_UNICODE) return fill_from_points(engine, value, array, refused);
     for (Py_ssize_t index = 0, count = PyArray_SIZE(array); index < count; index++) {
+        /* A failed encoding allocates an exception, which can start a finalizer. */
+        if (PyArray_DATA(array) != items || PyArray_TYPE(array) != NPY_OBJECT ||
+            array_bytes(array) != count * sizeof *items) {
+            PyErr_SetString(PyExc_RuntimeError, "the array of strings changed during the call");
+            return -1;
+        }
         PyObject *item = Py_XNewRef(items[index]), *encoded = NULL;
         Py_ssize_t size;
         const char *bytes = item_bytes(item, &size, &encoded);
-        if (!bytes || would_be_cut(engine, bytes, size))
+        if (!bytes && PyErr_Occurred())
+            result = -1;
+        else if (!bytes || would_be_cut(engine, bytes, size))
             *refused = index;
         else
             result = store(engine, value, index, bytes, size);
@@ -101,7 +117,8 @@ static int decode_all(Engine *engine, OrtValue *value, PyObject **items, size_t 
     }
     char *text = (char *)(starts + count + 1);
     starts[count] = total;
-    int result = engine_check(engine, engine->GetStringTensorContent(value, text, total, starts, count));
+    int result =
+        engine_check(engine, engine->GetStringTensorContent(value, text, total, starts, count));
     for (size_t index = 0; result == 0 && index < count; index++) {
         Py_ssize_t size = starts[index + 1] - starts[index];
         items[index] = PyUnicode_DecodeUTF8(text + starts[index], size, "surrogateescape");
@@ -113,7 +130,8 @@ static int decode_all(Engine *engine, OrtValue *value, PyObject **items, size_t 
 
 PyObject *strings_read(Engine *engine, OrtValue *value, const Layout *layout) {
     /* A new object array is zeroed, so its items can be set without releasing any. */
-    PyArrayObject *array = (PyArrayObject *)PyArray_SimpleNew(layout->rank, layout->dims, NPY_OBJECT);
+    PyArrayObject *array =
+        (PyArrayObject *)PyArray_SimpleNew(layout->rank, layout->dims, NPY_OBJECT);
     size_t count = array ? PyArray_SIZE(array) : 0;
     if (count && decode_all(engine, value, PyArray_DATA(array), count) < 0) Py_CLEAR(array);
     return (PyObject *)array;

@@ -55,7 +55,8 @@ static int layout_read_copied(Engine *engine, OrtValue *value, Layout *layout, s
     if (engine_check(engine, engine->GetTensorTypeAndShape(value, &info)) < 0) return -1;
     OrtStatus *status = engine->GetTensorElementType(info, &layout->element);
     if (!status) status = engine->GetDimensionsCount(info, rank);
-    if (!status && *rank <= NPY_MAXDIMS) status = engine->GetDimensions(info, layout->own_dims, *rank);
+    if (!status && *rank <= NPY_MAXDIMS)
+        status = engine->GetDimensions(info, layout->own_dims, *rank);
     engine->ReleaseTensorTypeAndShapeInfo(info);
     layout->dims = layout->own_dims;
     return engine_check(engine, status);
