@@ -20,9 +20,11 @@ static unsigned long main_thread;
 static PyObject *raises_keyboard_interrupt; /* () -> bool */
 static Flight *volatile innermost;          /* the main thread's */
 static long handlers_running;
+static long signals, signals_seen;
 static int64_t last_check;
 
 static void stop_main_thread(void) {
+    ATOMIC_ADD(&signals, 1);
     for (Flight *flight = innermost; flight; flight = flight->outer) {
         flight->interrupted = true;
         flight_stop(flight);
@@ -91,27 +93,50 @@ static int64_t now(void) {
 
 #endif
 
-static void keep_handler_installed(void) {
+static int keep_handler_installed(void) {
     int64_t time = now();
-    if (time - last_check < RECHECK_NANOSECONDS) return;
+    if (time - last_check < RECHECK_NANOSECONDS) return 0;
     last_check = time;
-    if (!handler_is_missing()) return;
+    if (!handler_is_missing()) return 0;
     PyObject *wanted = PyObject_CallNoArgs(raises_keyboard_interrupt);
+    if (!wanted) return -1;
     if (wanted == Py_True) install_handler();
-    if (!wanted) {
-        /* A Ctrl-C that landed in that call must not be lost. */
-        if (PyErr_ExceptionMatches(PyExc_KeyboardInterrupt)) PyErr_SetInterruptEx(SIGINT);
-        PyErr_Clear();
-    }
-    Py_XDECREF(wanted);
+    Py_DECREF(wanted);
+    return PyErr_CheckSignals();
+}
+
+/* A signal that came after Python's last bytecode, but before the flight, has stopped nothing. */
+static int handle_early_signal(void) {
+    long count = ATOMIC_READ(&signals);
+    if (count == signals_seen) return 0;
+    signals_seen = count;
+    return PyErr_CheckSignals();
+}
+
+/* What one of Python's signal handlers raised becomes the outcome of the call. */
+static void fail_with_raised(Flight *flight) {
+    PyObject *type, *error, *traceback;
+    PyErr_Fetch(&type, &error, &traceback);
+    PyErr_NormalizeException(&type, &error, &traceback);
+    if (traceback) PyException_SetTraceback(error, traceback);
+    LOCK();
+    PyObject *outranked = flight->error;
+    flight->error = error;
+    flight_stop(flight);
+    UNLOCK();
+    Py_XDECREF(outranked);
+    Py_XDECREF(type);
+    Py_XDECREF(traceback);
 }
 
 void interrupt_watch(Flight *flight) {
     flight->on_main_thread = flight->thread == main_thread;
     if (!flight->on_main_thread) return;
-    keep_handler_installed();
+    /* A handler that lingers on another thread is for a Ctrl-C from before this call. */
+    while (ATOMIC_READ(&handlers_running)) continue;
     flight->outer = innermost;
     ATOMIC_SET_POINTER(&innermost, flight);
+    if (keep_handler_installed() < 0 || handle_early_signal() < 0) fail_with_raised(flight);
 }
 
 void interrupt_unwatch(Flight *flight) {

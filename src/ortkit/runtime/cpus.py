@@ -33,9 +33,8 @@ def _read(path: Path) -> str:
 @functools.cache
 def _core_of(root: Path, cpu: int) -> str:
     """Two hardware threads of one core share its arithmetic units, so they count once."""
-    return _read(root / f"sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list") or str(
-        cpu
-    )
+    siblings = root / f"sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list"
+    return _read(siblings) or str(cpu)
 
 
 def _quotas(root: Path) -> Iterator[float]:
@@ -54,7 +53,14 @@ def _cgroup_folders(root: Path) -> Iterator[Path]:
         controllers, _, group = line.partition(":")[2].partition(":")
         if controllers and "cpu" not in controllers.split(","):
             continue
-        # A container sees its own group at the top of the mount, under the host's longer name.
-        below = PurePosixPath(group.lstrip("/"))
         for mount in {controllers, "cpu"} if controllers else {"", "unified"}:
-            yield from (root / "sys/fs/cgroup" / mount / part for part in (below, *below.parents))
+            top = root / "sys/fs/cgroup" / mount
+            below = _as_mounted(top, group)
+            yield from (top / part for part in (below, *below.parents))
+
+
+def _as_mounted(top: Path, group: str) -> PurePosixPath:
+    """A container may have only the end of the host's path for its group mounted."""
+    parts = PurePosixPath(group.lstrip("/")).parts
+    tails = (PurePosixPath(*parts[start:]) for start in range(len(parts)))
+    return next((tail for tail in tails if os.path.isdir(top / tail)), PurePosixPath())

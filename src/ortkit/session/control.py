@@ -6,6 +6,7 @@ reason is remembered here.
 
 from __future__ import annotations
 
+import logging
 import math
 import numbers
 import os
@@ -20,7 +21,15 @@ from ortkit.errors import ClosedError, Error, RunCancelled, RunTimeout
 from ortkit.handle import Handle
 from ortkit.options import checks
 from ortkit.options.run_options import RunOptions, engine_run_options
-from ortkit.runtime import Environment
+from ortkit.runtime import Environment, logs
+
+
+def _is_not_about_a_stop(record: logging.LogRecord) -> bool:
+    """The engine logs a stop inside a Loop, If or Scan as an error of that node."""
+    return "Exiting due to terminate flag" not in getattr(record, "detail", "")
+
+
+logs.logger.addFilter(_is_not_about_a_stop)
 
 
 class _Run:
@@ -69,11 +78,13 @@ class _Watchdog:
 
     def reset(self) -> None:
         self.deadlines: dict[_Run, float] = {}
-        self._changed = threading.Condition()
+        # Entered directly: Ctrl-C inside Condition.__enter__ would leave it held for ever.
+        self._lock = threading.RLock()
+        self._changed = threading.Condition(self._lock)
         self._wakes_at: float | None = None
 
     def watch(self, run: _Run, deadline: float) -> None:
-        with self._changed:
+        with self._lock:
             self.deadlines[run] = deadline
             if self._wakes_at is None:
                 threading.Thread(target=self._patrol, name="ortkit-timeouts", daemon=True).start()
@@ -82,7 +93,7 @@ class _Watchdog:
                 self._changed.notify()
 
     def _patrol(self) -> None:
-        with self._changed:
+        with self._lock:
             idle = False
             while (pending := self.deadlines.copy()) or not idle:
                 idle, now = not pending, time.monotonic()
@@ -105,9 +116,9 @@ if hasattr(os, "register_at_fork"):
 def check_timeout(timeout: float | None) -> float:
     if timeout is None:
         return math.inf
-    if not isinstance(timeout, numbers.Real) or not float(timeout) >= 0:
+    if isinstance(timeout, bool) or not isinstance(timeout, numbers.Real) or not timeout >= 0:
         checks.refuse("timeout", "a number of seconds, 0 or more", timeout)
-    return float(timeout)
+    return float(timeout) if timeout < threading.TIMEOUT_MAX else math.inf
 
 
 def timed_out(timeout: float | None) -> RunTimeout:
