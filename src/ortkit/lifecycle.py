@@ -17,14 +17,16 @@ from pathlib import Path
 from typing import NamedTuple, Protocol
 from weakref import WeakSet
 
-from ortkit._native import native
+from ortkit._native import COMPILED, native
 
 # A load holds locks that the whole library shares, so a fork waits for it. A run holds only its
 # session's, so a fork waits a moment and otherwise leaves the child to rebuild that session.
 _FORK_WAITS_FOR_LOAD = 60.0
 _FORK_WAITS_FOR_RUN = 0.05
-# At exit a stopped call has only its current node to finish, unless Python code is blocking in it.
-_EXIT_WAITS_FOR_PYTHON = 1.0
+# A call held at the gate may own a lock that another library's fork handler is waiting for.
+_GATE_WAITS_FOR_FORK = 2.0
+# At exit a stopped call has only its current node to finish, but that node may be a long one.
+_EXIT_WAITS_FOR_RUN = 1.0
 
 
 class Fork(NamedTuple):
@@ -45,6 +47,7 @@ class _Process:
         self.generation = 0
         self.exiting_thread: int | None = None
         self.forking = threading.RLock()
+        self.waiting_for_loads = False
         self.workers_were_parked = False
         self.watchers: WeakSet[ForkAware] = WeakSet()
 
@@ -71,6 +74,10 @@ def _foreign_flights() -> list[tuple[int, int]]:
     return [flight for flight in native.list_flights() if flight[0] != threading.get_ident()]
 
 
+def _no_foreign_load() -> bool:
+    return all(session for _, session in _foreign_flights())
+
+
 def _wait_until(condition: Callable[[], bool], seconds: float) -> bool:
     deadline = time.monotonic() + seconds
     while not condition():
@@ -85,8 +92,11 @@ def _gate() -> None:
     if _process.exiting_thread not in (None, thread):
         raise SystemExit  # ends a daemon thread without a traceback
     if all(flight[0] != thread for flight in native.list_flights()):
-        with _process.forking:
-            pass
+        while not _process.forking.acquire(timeout=_GATE_WAITS_FOR_FORK):
+            if not _process.waiting_for_loads:
+                _process.workers_were_parked = False
+                return
+        _process.forking.release()
 
 
 def _native_threads_sleep() -> bool:
@@ -107,7 +117,11 @@ def _before_fork() -> None:
     _process.forking.acquire()
     _process.workers_were_parked = False
     native.set_gate(_gate)
-    _wait_until(lambda: all(session for _, session in _foreign_flights()), _FORK_WAITS_FOR_LOAD)
+    _process.waiting_for_loads = True
+    try:
+        _wait_until(_no_foreign_load, _FORK_WAITS_FOR_LOAD)
+    finally:
+        _process.waiting_for_loads = False
     _wait_until(lambda: not _foreign_flights(), _FORK_WAITS_FOR_RUN)
     if sys.platform == "linux" and any(each.has_workers for each in list(_process.watchers)):
         _process.workers_were_parked = _wait_until(_native_threads_sleep, _FORK_WAITS_FOR_RUN)
@@ -124,8 +138,8 @@ def _after_fork_in_child() -> None:
     _process.generation += 1
     _process.exiting_thread = None
     _process.forking = threading.RLock()
-    native.set_gate(None)
     native.reset_after_fork()
+    native.set_gate(None)
     native.watch_interrupts(threading.get_ident(), _sigint_raises)
     for watcher in list(_process.watchers):
         watcher.after_fork(fork)
@@ -139,6 +153,19 @@ python_in_engine: set[object] = set()
 """One entry for each call from the engine into Python code that is under way."""
 
 
+def skip_static_destructors() -> bool:
+    """Have the process end, with its status and its output flushed, before any C++ global is
+    destroyed. False where that cannot be done: only glibc's `on_exit` passes the status on."""
+    import ctypes
+
+    libc = ctypes.CDLL(None) if os.name == "posix" else None
+    if libc is None or not hasattr(libc, "on_exit"):
+        return False
+    libc.on_exit(libc["_exit"], None)
+    libc["__cxa_atexit"](libc.fflush, None, None)
+    return True
+
+
 def _stop_other_threads() -> None:
     """A daemon thread still in the engine would meet its destroyed globals."""
     _process.exiting_thread = threading.get_ident()
@@ -150,12 +177,25 @@ def _stop_other_threads() -> None:
             native.fail_flight(thread, SystemExit())
         return not flights
 
-    while not _wait_until(landed, _EXIT_WAITS_FOR_PYTHON) and not python_in_engine:
-        pass
+    while not _wait_until(landed, _EXIT_WAITS_FOR_RUN):
+        # The twin's logger is Python code, which a run that is left behind must not enter.
+        may_leave = python_in_engine or (COMPILED and _no_foreign_load())
+        if may_leave and (skip_static_destructors() or python_in_engine):
+            if COMPILED:  # the twin's flights do not lie on a thread's stack
+                native.forget_other_threads()  # type: ignore[attr-defined]
+            return
+
+
+class _AfterExitHandlers:
+    """`atexit` drops its handlers' arguments once the last has run. Until then the program's own
+    handlers may need its threads, say to drain a queue, whichever was registered first."""
+
+    def __del__(self) -> None:
+        _stop_other_threads()
 
 
 native.watch_interrupts(threading.main_thread().ident or 0, _sigint_raises)
-atexit.register(_stop_other_threads)
+atexit.register(lambda: atexit.register(id, _AfterExitHandlers()))
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(
         before=_before_fork,

@@ -4,23 +4,30 @@
 
 static Flight *newest;
 static PyObject *gate; /* while set, each call passes through it first */
+static unsigned long gate_changes;
 
-static int pass_gate(void) {
+/* Returns with the lock held, unless it fails. The gate is Python code, so it may have been opened
+ * and closed again by the time that it returns. */
+static int pass_gate_and_lock(void) {
     LOCK();
-    PyObject *closed = Py_XNewRef(gate);
-    UNLOCK();
-    if (!closed) return 0;
-    PyObject *result = PyObject_CallNoArgs(closed);
-    Py_DECREF(closed);
-    Py_XDECREF(result);
-    return result ? 0 : -1;
+    while (gate) {
+        unsigned long seen = gate_changes;
+        PyObject *closed = Py_NewRef(gate);
+        UNLOCK();
+        PyObject *result = PyObject_CallNoArgs(closed);
+        Py_DECREF(closed);
+        if (!result) return -1;
+        Py_DECREF(result);
+        LOCK();
+        if (seen == gate_changes) break;
+    }
+    return 0;
 }
 
 /* The caller has set `session`, `stop` and `stop_argument`, and zeroed the rest. */
 int flight_begin(Flight *flight) {
-    if (pass_gate() < 0) return -1;
     flight->thread = PyThread_get_thread_ident();
-    LOCK();
+    if (pass_gate_and_lock() < 0) return -1;
     flight->next = newest;
     if (newest) newest->previous = flight;
     newest = flight;
@@ -62,6 +69,7 @@ static PyObject *set_gate(PyObject *module, PyObject *callable) {
     LOCK();
     PyObject *before = gate;
     gate = callable == Py_None ? NULL : Py_NewRef(callable);
+    gate_changes++;
     UNLOCK();
     Py_XDECREF(before);
     Py_RETURN_NONE;
@@ -101,12 +109,19 @@ static PyObject *fail_flight(PyObject *module, PyObject *args) {
     return PyBool_FromLong(flight != NULL);
 }
 
-/* In a forked child: only the thread that forked still exists. */
-static PyObject *reset_after_fork(PyObject *module, PyObject *unused) {
+/* A flight may lie on its thread's stack, which goes when a fork or the exit ends that thread. */
+static PyObject *forget_other_threads(PyObject *module, PyObject *unused) {
+    LOCK();
     for (Flight *flight = newest, *next; flight; flight = next) {
         next = flight->next;
         if (flight->thread != PyThread_get_thread_ident()) unlink_flight(flight);
     }
+    UNLOCK();
+    Py_RETURN_NONE;
+}
+
+static PyObject *reset_after_fork(PyObject *module, PyObject *unused) {
+    Py_DECREF(forget_other_threads(module, NULL));
     return log_queue_reset() < 0 ? NULL : Py_NewRef(Py_None);
 }
 
@@ -114,6 +129,7 @@ PyMethodDef flight_functions[] = {
     {"set_gate", set_gate, METH_O, NULL},
     {"list_flights", list_flights, METH_NOARGS, NULL},
     {"fail_flight", fail_flight, METH_VARARGS, NULL},
+    {"forget_other_threads", forget_other_threads, METH_NOARGS, NULL},
     {"reset_after_fork", reset_after_fork, METH_NOARGS, NULL},
     {0},
 };

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -99,7 +98,7 @@ class Environment:
     def after_fork(self, fork: lifecycle.Fork) -> None:
         """The shared workers are gone, and a shared arena's lock may be held by a lost thread."""
         if self.pool_threads:
-            _skip_static_destructors()
+            lifecycle.skip_static_destructors()  # they would join those workers, and crash
         self.pool_threads = 0
         self.shares_allocators = self.shares_allocators and not fork.busy_sessions
 
@@ -144,12 +143,3 @@ class Environment:
             api.owning(api.checked.GetTensorTypeAndShape(value)) as info,
         ):
             return read_layout(api, info)[0] is uint2
-
-
-def _skip_static_destructors() -> None:
-    """In a forked child they would join the shared workers, and crash."""
-    import ctypes
-
-    libc = ctypes.CDLL(None)
-    if os.name == "posix" and hasattr(libc, "on_exit"):  # glibc: it passes on the exit status
-        libc.on_exit(libc._exit, None)

@@ -113,7 +113,7 @@ class Runtime:
             self._environment.set_shared_arena(None)
 
     def __reduce__(self) -> tuple[object, ...]:
-        return load_runtime, (str(self.path),)
+        return _unpickle_runtime, (str(self.path),)
 
     def __repr__(self) -> str:
         return f"<ortkit.Runtime {self.version} at {self.path}>"
@@ -179,6 +179,11 @@ def load_runtime(
     if log_level is not None:
         runtime.log_level = log_level
     return runtime
+
+
+def _unpickle_runtime(path: str) -> Runtime:
+    """Stored pickles name this function. Where their library is gone, the usual search decides."""
+    return load_runtime(path if os.path.exists(path) else None)
 
 
 def environment_of(runtime: RuntimeLike) -> Environment:

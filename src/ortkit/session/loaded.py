@@ -15,6 +15,7 @@ from ortkit.options.applying import refuse_unknown_dims
 from ortkit.runtime import Environment
 from ortkit.session.creating import create_session
 from ortkit.session.description import describe
+from ortkit.session.weight_files import WeightFiles
 
 
 class Loaded:
@@ -26,6 +27,7 @@ class Loaded:
         self.closed = False
         self._lock = threading.RLock()
         self._trace: Path | None = None
+        self.weight_files = WeightFiles(source, options)
         self._create(options)
         lifecycle.watch_forks(self)
         try:
@@ -41,13 +43,17 @@ class Loaded:
         if self.closed:
             raise ClosedError(f"This session ({self.source.label}) is closed.")
 
+    def check_unchanged(self) -> None:
+        self.source.check_unchanged()
+        self.weight_files.check_unchanged()
+
     def current(self) -> Handle:
         """The session's handle, made again first if a fork left it unusable."""
         if self.handle.closed:
             with self._lock:
                 if self.handle.closed and not self.closed:
-                    self.source.check_unchanged()
-                    self._create(self.options.replace(save_optimized=None))
+                    self.check_unchanged()
+                    self._create(self.options.replace(save_optimized=None), again=True)
                 if self.closed:  # perhaps by another thread, during the load
                     self.handle.close()
         self.refuse_if_closed()
@@ -76,7 +82,10 @@ class Loaded:
                 self._trace = Path(self.env.take_string(name))
             return self._trace
 
-    def _create(self, options: SessionOptions) -> None:
-        self.created = create_session(self.env, self.source, options)
+    def _create(self, options: SessionOptions, *, again: bool = False) -> None:
+        created = create_session(self.env, self.source, options)
+        if again:
+            self.check_unchanged()  # a file may have been replaced during the load
+        self.created = created
         self.has_workers = self.created.threads > 1
         self.handle = self.created.handle

@@ -20,6 +20,7 @@ class _State:
         self.flights: list[Flight] = []
         self.lock = threading.RLock()
         self.gate: Callable[[], None] | None = None
+        self.gate_changes = 0
         self.records: deque[Record] = deque()
         self.dropped = 0
         self.receiver: Receiver | None = None
@@ -36,9 +37,14 @@ class Flight:
         self.error: BaseException | None = None
 
     def __enter__(self) -> None:
-        if gate := _state.gate:
-            gate()
-        _state.flights.append(self)
+        while True:
+            seen = _state.gate_changes
+            if gate := _state.gate:
+                gate()
+            with _state.lock:
+                if seen == _state.gate_changes:
+                    _state.flights.append(self)
+                    return
 
     def __exit__(self, *exception: object) -> None:
         with _state.lock:
@@ -50,7 +56,9 @@ class Flight:
 
 
 def set_gate(gate: Callable[[], None] | None) -> None:
-    _state.gate = gate
+    with _state.lock:
+        _state.gate = gate
+        _state.gate_changes += 1
 
 
 def list_flights() -> list[tuple[int, int]]:

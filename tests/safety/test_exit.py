@@ -1,0 +1,109 @@
+"""The process ends promptly, with its own status and nothing on stderr, whatever its threads do."""
+
+import os
+import platform
+import textwrap
+
+import pytest
+from support import run_python
+
+import ortkit
+
+REPEATS = int(os.environ.get("ORTKIT_TEST_REPEATS", "1"))
+
+PRELUDE = """
+import asyncio, atexit, logging, queue, sys, threading, time
+LOOP, ENDLESS, SHORT = models.counting_loop(), dict(x=[0.0], steps=2**62), dict(x=[1.0], steps=5)
+
+def keep_doing(work):
+    def repeat():
+        while True:
+            work()
+    threading.Thread(target=repeat, daemon=True).start()
+"""
+
+BUSY = {
+    "endless run": "keep_doing(lambda: session.run(ENDLESS))",
+    "endless run with a timeout": "keep_doing(lambda: session.run(ENDLESS, timeout=1000))",
+    "back-to-back runs": "keep_doing(lambda: session.run(SHORT))",
+    "loads": "keep_doing(lambda: ortkit.Session(LOOP, threads=1))",
+    "close": "keep_doing(lambda: ortkit.Session(LOOP, threads=8, parallel=True).close())",
+    "verbose logging": """
+        ortkit.load_runtime(log_level="verbose")
+        logging.getLogger("ortkit").setLevel(1)
+        keep_doing(lambda: ortkit.Session(LOOP, threads=3).run(SHORT))
+    """,
+    "log handler": """
+        ortkit.load_runtime(log_level="verbose")
+        logging.getLogger("ortkit").setLevel(1)
+        handler = logging.Handler()
+        handler.handle = lambda record: time.sleep(1000)
+        logging.getLogger("ortkit").addHandler(handler)
+        keep_doing(lambda: ortkit.Session(LOOP))
+    """,
+    "run_async": """
+        async def serve():
+            try:
+                while True:
+                    await session.run_async(SHORT)
+            except RuntimeError:  # Python has shut the executor down
+                await asyncio.sleep(1000)
+        keep_doing(lambda: asyncio.run(serve()))
+    """,
+}
+
+
+def run(*parts):
+    code = PRELUDE + "\n".join(map(textwrap.dedent, parts)) + "\nsys.exit(7)"
+    return {run_python(code, status=7, timeout=25) for _ in range(REPEATS)}
+
+
+@pytest.mark.parametrize("busy", BUSY)
+def test_daemon_threads(busy):
+    session = "session = ortkit.Session(LOOP, threads=2)"
+    assert run(session, BUSY[busy], BUSY[busy], "time.sleep(0.2); print('end')") == {"end\n"}
+
+
+def test_one_long_kernel_is_left_behind():
+    leaves = ortkit.load_runtime().compiled and platform.libc_ver()[0] == "glibc"
+    code = f"""
+        x, y = models.tensor("x"), models.tensor("y")
+        side = {600 if leaves else 100}  # 600 takes minutes
+        pool = models.node("MaxPool", ["x"], ["y"], kernel_shape=[side, side])
+        session = ortkit.Session(models.build([pool], [x], [y]), threads=1, optimize="none")
+        keep_doing(lambda: session.run(dict(x=np.ones((1, 4, 2 * side, 2 * side), "float32"))))
+        time.sleep(0.3)
+        print("end")
+    """
+    assert run(code) == {"end\n"}
+
+
+def test_exit_handlers_may_use_sessions_and_threads_in_either_order():
+    code = """
+        def handler():
+            jobs.put(SHORT), jobs.join()
+            print(session.run(SHORT)["y"], ortkit.Session(LOOP).run(SHORT, timeout=None)["y"])
+        assert "ortkit.lifecycle" not in sys.modules
+        atexit.register(handler)
+        session, jobs = ortkit.Session(LOOP, threads=2), queue.Queue()
+        atexit.register(handler)
+        keep_doing(lambda: (session.run(jobs.get()), jobs.task_done()))
+        keep_doing(lambda: session.run(ENDLESS))
+    """
+    assert run(code) == {"[6.] [6.]\n" * 2}
+
+
+def test_finalizers_may_use_sessions_in_cycles():
+    code = """
+        class Owner:
+            def __init__(self):
+                self.session, self.me = ortkit.Session(LOOP, threads=2), self
+                self.feed = dict(x=np.ones(1), steps=np.array(5))
+            def __del__(self):
+                print(self.session.run(self.feed)["y"].item())
+                self.session.close()
+        owner = Owner()
+        cycle = [ortkit.Session(LOOP, parallel=True), ortkit.Session(LOOP).function()]
+        cycle.append(cycle)
+    """
+    assert run(code) == {"6.0\n"}

@@ -1,0 +1,129 @@
+"""Objects travel to other processes, and to later releases."""
+
+import multiprocessing
+import os
+import pickle
+from pathlib import Path
+
+import models
+import numpy as np
+import pytest
+from support import minor_version, run_python, unsupported_before
+
+import ortkit
+
+W = np.float32([[1, 2], [3, 4]])
+X = np.float32([[1, -1]])
+ROWS = ortkit.TensorType("float32", ["batch", 2])
+
+
+def stored(name):
+    each = pickle.loads((Path(__file__).parent / "stored" / "format_1.pickle").read_bytes())
+    return pickle.loads(each[name])
+
+
+def copier():
+    nodes = [ortkit.Node("Identity", "raw", "x")]
+    return ortkit.Graph(nodes, inputs={"raw": ROWS}, outputs={"x": ROWS})
+
+
+def sessions_of_every_source(folder):
+    """Each computes x @ W."""
+    plain = folder / "plain.onnx"
+    plain.write_bytes(models.matmul(W).SerializeToString())
+    split = models.save_with_external_data(models.matmul(W), folder / "split.onnx")
+    sources = [plain, plain.read_bytes(), models.matmul(W), split]
+    sessions = [ortkit.Session(models.matmul(W * 0), initializers={"w": W}, parallel=True)]
+    if minor_version() >= 22:
+        nodes, ports = [ortkit.Node("MatMul", ["x", "w"], "y")], ({"x": ROWS}, {"y": ROWS})
+        graph = ortkit.Graph(nodes, inputs=ports[0], outputs=ports[1], initializers={"w": W})
+        sources += [graph, copier().before(plain), copier().before(split)]
+        with split.open("rb") as file:
+            sessions.append(ortkit.Session(file))
+        for data in (folder, {"weights.bin": W.tobytes()}):
+            sessions.append(ortkit.Session(split.read_bytes(), external_data=data))
+    sessions += map(ortkit.Session, sources)
+    return sessions
+
+
+def product(session):
+    return session.function()(X).tolist()
+
+
+@pytest.mark.parametrize("method", multiprocessing.get_all_start_methods())
+def test_everything_travels_to_a_worker_and_back(method, tmp_path):
+    code = """
+        import copy, multiprocessing, operator, pathlib, sys, warnings
+        warnings.simplefilter("ignore", DeprecationWarning)
+        sys.path.insert(0, sys.argv[3])
+        from test_pickle import ROWS, W, X, product, sessions_of_every_source
+        sessions = sessions_of_every_source(pathlib.Path(sys.argv[2]))
+        plain = [ortkit.SessionOptions(threads=2, initializers={"w": W}), ROWS,
+                 ortkit.RunOptions(tag="t"), ortkit.load_runtime()]
+        with multiprocessing.get_context(sys.argv[1]).Pool(1) as pool:
+            assert pool.map(product, sessions) == [(X @ W).tolist()] * len(sessions)
+            function = sessions[0].function()
+            assert (pool.apply(function, (ortkit.Tensor(X),)) == X @ W).all()
+            assert pool.map(copy.copy, plain) == plain
+            assert (pool.apply(copy.copy, (ortkit.Tensor(X),)).numpy() == X).all()
+            for work, arguments in [(function, ("text",)), (ortkit.Session, (b"garbage",)),
+                                    (ortkit.Session, ("missing.onnx",))]:
+                errors = []
+                for call in (work, lambda *given: pool.apply(work, given)):
+                    try:
+                        call(*arguments)
+                    except ortkit.Error as error:
+                        errors.append((type(error), str(error), error.code, error.detail))
+                assert errors[0] == errors[1], errors
+            pool.close(), pool.join()
+    """
+    run_python(code, method, tmp_path, Path(__file__).parent)
+
+
+@pytest.mark.parametrize("joined", [False, True])
+@pytest.mark.parametrize("victim", ["model.onnx", "weights.bin"])
+def test_changed_files_are_refused(tmp_path, victim, joined):
+    path = models.save_with_external_data(models.matmul(W), tmp_path / "model.onnx")
+    with unsupported_before(22 if joined else 0):
+        session = ortkit.Session(copier().before(path) if joined else path)
+        data = pickle.dumps(session)
+        os.utime(tmp_path / victim, (1, 1))  # as after a copy
+        assert product(pickle.loads(data)) == (X @ W).tolist()
+        (tmp_path / "new").write_bytes((tmp_path / victim).read_bytes()[::-1])
+        (tmp_path / "new").replace(tmp_path / victim)
+        for step in (lambda: pickle.loads(data), lambda: pickle.dumps(session)):
+            with pytest.raises(ortkit.FailError, match=f"{victim}' has changed"):
+                step()
+
+
+def test_a_model_without_external_data_travels_whole(tmp_path):
+    (path := tmp_path / "model.onnx").write_bytes(models.matmul(W).SerializeToString())
+    with ortkit.Session(path) as session:
+        data = pickle.dumps(session)
+    path.unlink()
+    assert product(pickle.loads(data)) == (X @ W).tolist()
+    with pytest.raises(ortkit.ClosedError):
+        pickle.dumps(session)
+
+
+def test_format_1_opens():
+    x = np.float32([[1, -2, 3, -4]])
+    assert stored("session").run({"x": x})["y"].tolist() == [[1, 0, 3, 0]]
+    assert stored("function")(x).tolist() == [[1, 0, 3, 0]]
+    assert stored("options") == ortkit.SessionOptions(threads=3, dims={"batch": 2})
+    assert stored("run options") == ortkit.RunOptions(tag="stored")
+    assert stored("tensor").numpy().tolist() == [[1, -2]]
+    assert stored("strings").numpy().tolist() == ["a", "é"]
+    assert stored("type") == ortkit.TensorType("float32", ["batch", 4])
+    assert repr(stored("error")) == "InputError('stored')"
+    assert stored("runtime") is ortkit.load_runtime()
+    with unsupported_before(22):
+        assert stored("graph session").function()(x).tolist() == [[-1, 2, -3, 4]]
+        assert stored("joined session").function()(x).tolist() == [[0, 2, 0, 4]]
+
+
+@pytest.mark.parametrize("name", ["session", "function", "options", "run options", "tensor"])
+def test_a_newer_format_is_refused(name):
+    make, arguments, state, *_ = stored(name).__reduce_ex__(4)
+    with pytest.raises(ortkit.UnsupportedError, match="newer ortkit"):
+        make(*arguments).__setstate__({**state, "format": 2})
