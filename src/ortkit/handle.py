@@ -72,12 +72,14 @@ class Handle(native.Counter):
 
     def _destroy(self) -> None:
         _live.pop(id(self), None)
-        # An inherited object may join threads, or take locks of threads, that no longer exist.
-        if not self.inherited and lifecycle.may_release():
-            self._release(self.pointer)
-        parents, self._parents, self._keep = self._parents, [], None
-        for parent in parents:
-            parent.drop()
+        try:
+            # An inherited object may join threads, or take locks of threads, that no longer exist.
+            if not self.inherited and lifecycle.may_release():
+                self._release(self.pointer)
+        finally:  # a session's release is long enough to be interrupted
+            parents, self._parents, self._keep = self._parents, [], None
+            for parent in parents:
+                parent.drop()
 
     def _refuse(self) -> NoReturn:
         raise ClosedError(f"This {self._label} is closed.")
@@ -96,7 +98,12 @@ class Resource:
         """Give up this object. What still depends on it keeps working, and frees it last."""
         self._handle.close()
 
+    def _refuse_if_closed(self) -> None:
+        if self._handle.closed:
+            self._handle._refuse()
+
     def __enter__(self) -> Self:
+        self._refuse_if_closed()
         return self
 
     def __exit__(self, *exception: object) -> None:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from ortkit._protobuf import Data, MalformedError
 from ortkit.capi.cdata import CData, c_path, encode, ffi
-from ortkit.errors import Error, InputError, listing, suggestion
+from ortkit.errors import FailError, InputError, listing, suggestion
 from ortkit.model import outline
 from ortkit.model.editor import EDITOR_SINCE, GraphSource, finalizing, model_of, opsets_of
 from ortkit.model.lowering import lower
@@ -159,8 +159,10 @@ def _added_opsets(env: Environment, session: CData, graph: Graph) -> dict[str, i
     for domain in opsets:
         try:
             opsets[domain] = env.api.checked.SessionGetOpsetForDomain(session, encode(domain))
-        except Error:
-            continue  # the model does not use this domain
+        except FailError as error:
+            if "not used" not in (error.detail or ""):
+                raise
+            continue
         if graph.opsets.get(domain, opsets[domain]) != opsets[domain]:
             raise InputError(
                 f"The graph asks for opset {graph.opsets[domain]} of {domain or 'ai.onnx'!r}, but "

@@ -33,6 +33,7 @@ class LoraAdapter(Resource):
         self._handle = Handle(env.api, pointer, "adapter")
 
     def __getstate__(self) -> dict[str, Any]:
+        self._refuse_if_closed()
         path = str(self._env.api.library_path)
         return {"format": FORMAT, "data": self._data, "runtime": path}
 

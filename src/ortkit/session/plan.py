@@ -121,8 +121,9 @@ class Plan(native.Plan):
             policy.refuse_string(self._loaded.env.api, array, position)
 
     def _fail(self, status: int) -> NoReturn:
-        error = self._loaded.env.api.error(status)
-        raise explain_failed_run(error, [port[0] for port in self._output_ports])
+        # An error in a local would form a cycle with its traceback, and hold the session.
+        outputs = [port[0] for port in self._output_ports]
+        raise explain_failed_run(self._loaded.env.api.error(status), outputs)
 
 
 def explain_failed_run(error: Error, outputs: Sequence[str]) -> Error:

@@ -171,8 +171,7 @@ class Tensor(Value):
 
     def _on_host(self) -> Handle:
         """Every access to the elements passes here."""
-        if self._handle.closed:
-            self._handle._refuse()
+        self._refuse_if_closed()
         if not self._memory.on_host:
             raise ProviderError(f"This tensor is on {self.device!r}, which the host cannot read.")
         return self._handle
