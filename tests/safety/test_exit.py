@@ -55,7 +55,7 @@ BUSY = {
 
 def run(*parts):
     code = PRELUDE + "\n".join(map(textwrap.dedent, parts)) + "\nsys.exit(7)"
-    return {run_python(code, status=7, timeout=25) for _ in range(REPEATS)}
+    return {run_python(code, status=7) for _ in range(REPEATS)}
 
 
 @pytest.mark.parametrize("busy", BUSY)
