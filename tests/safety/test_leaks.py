@@ -109,9 +109,10 @@ def test_runs_keep_no_python_object():
                         except ortkit.Error:
                             pass
             gc.collect()
+            sys._clear_type_cache()  # it holds the names of recent lookups
             return sys.getallocatedblocks(), sys.getrefcount(good)
 
         before, after = runs(100), runs(300)
         assert after[0] - before[0] < 150 and after[1] == before[1], (before, after)
     """
-    run_python(code)
+    run_python(code, env={"PYTHONWARNINGS": "ignore::DeprecationWarning"})
