@@ -13,9 +13,7 @@ from ortkit._native import COMPILED
 from ortkit.handle import live_handles
 
 LARGE = 50_000  # the engine reads such an array in place
-compiled_only = pytest.mark.xfail(
-    not COMPILED, run=False, reason="the twin does not check an array again"
-)
+compiled_only = pytest.mark.skipif(not COMPILED, reason="only C holds a pointer to the items")
 
 
 class Hooked:
@@ -65,7 +63,6 @@ def test_a_hook_calls_the_same_function(session, a):
     assert_same(inner[0], 2 * a + 5)
 
 
-@compiled_only
 @pytest.mark.parametrize(
     "change",
     [
@@ -89,7 +86,6 @@ def test_a_hook_reshapes_an_earlier_input(session, a):
     )
 
 
-@compiled_only
 @pytest.mark.parametrize(
     "change",
     [

@@ -41,6 +41,14 @@ BUSY = {
         logging.getLogger("ortkit").addHandler(handler)
         keep_doing(lambda: ortkit.Session(LOOP))
     """,
+    "endless run_async": """
+        async def serve():
+            try:
+                await session.run_async(ENDLESS)
+            except ortkit.RunCancelled:
+                await asyncio.sleep(1000)
+        keep_doing(lambda: asyncio.run(serve()))
+    """,
     "run_async": """
         async def serve():
             try:

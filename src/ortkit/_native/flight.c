@@ -43,7 +43,7 @@ static void unlink_flight(Flight *flight) {
     flight->previous = flight->next = NULL;
 }
 
-/* Fails with whatever outranks the call's own outcome: Ctrl-C, or an error left by `fail_flight`. */
+/* Fails with whatever outranks the call's own outcome: Ctrl-C, or `fail_flight`'s error. */
 int flight_end(Flight *flight) {
     interrupt_unwatch(flight);
     LOCK();
@@ -81,7 +81,8 @@ static PyObject *list_flights(PyObject *module, PyObject *unused) {
     LOCK();
     for (Flight *flight = newest; flight; flight = flight->next) count++;
     Flight *copies = malloc((count + 1) * sizeof(Flight));
-    for (Flight *flight = newest; copies && flight; flight = flight->next) copies[index++] = *flight;
+    for (Flight *flight = newest; copies && flight; flight = flight->next)
+        copies[index++] = *flight;
     UNLOCK();
     PyObject *list = copies ? PyList_New(count) : PyErr_NoMemory();
     for (index = 0; list && index < count; index++) {

@@ -19,7 +19,8 @@ static PyObject *receiver;
 static void sink(void *unused, int severity, const char *category, const char *log_id,
                  const char *location, const char *message) {
     const char *parts[] = {log_id ? log_id : "", location ? location : "", message ? message : ""};
-    Record *record = malloc(sizeof(Record) + strlen(parts[0]) + strlen(parts[1]) + strlen(parts[2]) + 3);
+    size_t length = strlen(parts[0]) + strlen(parts[1]) + strlen(parts[2]) + 3;
+    Record *record = malloc(sizeof(Record) + length);
     if (!record) return;
     record->next = NULL;
     record->severity = severity;
@@ -59,10 +60,10 @@ int log_queue_deliver(void) {
     if (!ATOMIC_READ(&offered) || !receiver) return 0;
     PyThread_acquire_lock(lock, WAIT_LOCK);
     Record *record = oldest;
-    long dropped = offered > MOST_QUEUED ? offered - MOST_QUEUED : 0;
+    long count = ATOMIC_READ(&offered), dropped = count > MOST_QUEUED ? count - MOST_QUEUED : 0;
     oldest = NULL;
     tail = &oldest;
-    ATOMIC_ADD(&offered, -offered);
+    ATOMIC_ADD(&offered, -count);
     PyThread_release_lock(lock);
 
     PyObject *list = PyList_New(0);
@@ -76,7 +77,7 @@ int log_queue_deliver(void) {
     return result ? 0 : -1;
 }
 
-/* Returns the sink's address. `callable` gets ([(severity, log id, location, message)], dropped). */
+/* Returns the sink's address. `callable` gets [(severity, id, location, message)], dropped. */
 static PyObject *open_log_queue(PyObject *module, PyObject *callable) {
     receiver = Py_NewRef(callable);
     return PyLong_FromVoidPtr((void *)sink);

@@ -24,8 +24,12 @@ OLDEST_API = 10
 
 _TELEMETRY_OPT_OUT = "ORT_DISABLE_TELEMETRY"
 _VERSION = re.compile(r"\d+\.\d+(\.\d+)?")
-# LOAD_LIBRARY_SEARCH_DLL_LOAD_DIR | LOAD_LIBRARY_SEARCH_DEFAULT_DIRS: not the current directory.
-_OPEN_FLAGS = 0x1100 if sys.platform == "win32" else ffi.RTLD_NOW | ffi.RTLD_LOCAL
+if sys.platform == "win32":
+    # LOAD_LIBRARY_SEARCH_DLL_LOAD_DIR and _DEFAULT_DIRS: not the current directory.
+    _OPEN_FLAGS = 0x1100
+else:
+    # Without NODELETE, cffi would unmap the library at exit, under any thread that is still in it.
+    _OPEN_FLAGS = ffi.RTLD_NOW | ffi.RTLD_LOCAL | ffi.RTLD_NODELETE
 
 # By the address of each library's entry table, so that two paths to one file give one Api. The
 # cffi object is held for ever: unloading a library under its live objects would crash.

@@ -106,8 +106,8 @@ class Environment:
         api = self.api
         with engine_memory_info(api, MemoryInfo(allocator="arena")) as memory:
             if self.arena is not None:
-                self.arena, self.shares_allocators = None, False
                 api.checked.UnregisterAllocator(self.pointer, memory)
+                self.arena, self.shares_allocators = None, False
             if arena is not None:
                 with engine_arena(api, arena) as config:
                     api.checked.CreateAndRegisterAllocator(self.pointer, memory, config)

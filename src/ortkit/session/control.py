@@ -137,13 +137,11 @@ def controlled(
     tokens = [checks.instance_of(CancelToken)("cancel", t) for t in cancels if t is not None]
 
     def raise_if_stopped(cause: Error | None = None) -> None:
+        cause = cause or Error()
         if any(token.cancelled for token in tokens):
-            reason: Error = RunCancelled("The run was cancelled.")
-        elif time.monotonic() >= deadline:
-            reason = timed_out(timeout)
-        else:
-            return
-        raise (reason.caused_by(cause) if cause else reason) from None
+            raise RunCancelled("The run was cancelled.").caused_by(cause) from None
+        if time.monotonic() >= deadline:
+            raise timed_out(timeout).caused_by(cause) from None
 
     handle = engine_run_options(env, options)
     run = _Run(env, handle)

@@ -90,6 +90,6 @@ def _saving(engine: EngineOptions) -> Iterator[None]:
 
 
 def _release(api: Api, session: CData) -> None:
-    """It joins the workers, which takes long enough to matter at exit."""
-    with suppress(SystemExit), native.Flight(address(session)):
+    """It joins the workers, so a fork or an exit waits for it as for a load."""
+    with suppress(SystemExit), native.Flight():
         api.ReleaseSession(session)

@@ -9,7 +9,7 @@ from ortkit import lifecycle
 from ortkit.capi.cdata import address
 from ortkit.errors import ClosedError
 from ortkit.handle import Handle
-from ortkit.model.source import Source
+from ortkit.model.source import BytesSource, Source
 from ortkit.options import SessionOptions
 from ortkit.options.applying import refuse_unknown_dims
 from ortkit.runtime import Environment
@@ -24,6 +24,7 @@ class Loaded:
 
     def __init__(self, env: Environment, source: Source, options: SessionOptions) -> None:
         self.env, self.source, self.options = env, source, options
+        self.label = source.label
         self.closed = False
         self._lock = threading.RLock()
         self._trace: Path | None = None
@@ -41,7 +42,7 @@ class Loaded:
 
     def refuse_if_closed(self) -> None:
         if self.closed:
-            raise ClosedError(f"This session ({self.source.label}) is closed.")
+            raise ClosedError(f"This session ({self.label}) is closed.")
 
     def check_unchanged(self) -> None:
         self.source.check_unchanged()
@@ -62,6 +63,7 @@ class Loaded:
     def close(self) -> None:
         self.closed = True
         self.handle.close()
+        self.source = BytesSource(b"")  # a closed session must not hold a model's bytes
 
     def after_fork(self, fork: lifecycle.Fork) -> None:
         """An idle, sequential session works without its workers, and keeps sharing the parent's
@@ -83,7 +85,9 @@ class Loaded:
             return self._trace
 
     def _create(self, options: SessionOptions, *, again: bool = False) -> None:
-        created = create_session(self.env, self.source, options)
+        source = self.source
+        self.refuse_if_closed()
+        created = create_session(self.env, source, options)
         if again:
             self.check_unchanged()  # a file may have been replaced during the load
         self.created = created

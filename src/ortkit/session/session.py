@@ -180,7 +180,7 @@ class Session:
         if not hasattr(self, "_loaded"):
             return "<ortkit.Session, not loaded>"
         ports = f"({listing(self.inputs, 4)}) -> {listing(self.outputs, 4)}"
-        return f"<ortkit.Session {self._loaded.source.label}: {ports}{', closed' * self.closed}>"
+        return f"<ortkit.Session {self._loaded.label}: {ports}{', closed' * self.closed}>"
 
     def _plan_for(self, outputs: Any) -> Plan:
         try:

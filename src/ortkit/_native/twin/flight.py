@@ -88,8 +88,13 @@ def watch_interrupts(main_thread: int, raises_keyboard_interrupt: Callable[[], b
 
 def open_log_queue(receiver: Receiver) -> int:
     _state.receiver = receiver
-    _state.sinks.append(ffi.callback("OrtLoggingFunction", _enqueue))
+    _state.sinks.append(ffi.callback("OrtLoggingFunction", _enqueue, onerror=raise_after_call))
     return address(_state.sinks[-1])
+
+
+def raise_after_call(kind: object, error: BaseException, traceback: object) -> None:
+    """For a callback's `onerror`: a signal handler may run, and raise, in the simplest of them."""
+    fail_flight(threading.get_ident(), error)
 
 
 def _enqueue(_: CData, severity: int, _category: CData, *texts: CData) -> None:

@@ -12,6 +12,14 @@ from ortkit._native.twin.counter import Counter
 from ortkit._native.twin.engine import STRING, Array, Engine, Port
 from ortkit._native.twin.flight import Flight
 from ortkit.capi.cdata import NULL, CData, address, ffi
+from ortkit.errors import InputError
+
+Borrowed = tuple[Port, Array, tuple[int, int]]
+"""An array that a tensor points into, with its address and size: a later hook could change them."""
+
+
+def _changed(port: Port) -> InputError:
+    return InputError(f"The array for {port.name!r} changed during the call.")
 
 
 class Plan:
@@ -56,27 +64,40 @@ class Plan:
         self, session: CData, fed: Iterable[tuple[int, Any]], targets: Sequence[Any], options: int
     ) -> tuple[Any, ...]:
         api = self.__engine.api
+        borrowed: list[Borrowed] = []
         with ExitStack() as held:
             values = {
                 self.__inputs[index].encoded_name: pointer
                 for index, value in fed
-                if (pointer := self.__marshal(index, value, held))
+                if (pointer := self.__marshal(index, value, held, borrowed))
             }
             ports = list(zip(self.__outputs, targets, strict=True))
-            outputs = ffi.new("OrtValue*[]", [self.__point(*pair, held) for pair in ports])
+            for port, target in ports:
+                if isinstance(target, np.ndarray) and not (
+                    port.fits(target) and target.flags.writeable
+                ):
+                    raise _changed(port)
+            outputs = ffi.new(
+                "OrtValue*[]", [self.__point(*pair, held, borrowed) for pair in ports]
+            )
             for index, target in enumerate(targets):
                 if target is None:
                     held.callback(lambda index=index: api.ReleaseValue(outputs[index]))  # type: ignore[misc]
             if not options:
                 options = address(held.enter_context(api.owning(api.checked.CreateRunOptions())))
-            self.__run_engine(session, options, values, outputs)
+            self.__run_engine(session, options, values, outputs, borrowed)
             return tuple(
                 self.__unmarshal(port, output) if target is None else target
                 for (port, target), output in zip(ports, outputs, strict=True)
             )
 
     def __run_engine(
-        self, session: CData, options: int, values: dict[bytes, CData], outputs: CData
+        self,
+        session: CData,
+        options: int,
+        values: dict[bytes, CData],
+        outputs: CData,
+        borrowed: list[Borrowed],
     ) -> None:
         api, status = self.__engine.api, NULL
         names = [ffi.new("char[]", name) for name in values]
@@ -84,6 +105,9 @@ class Plan:
         arguments = (names, list(values.values()), len(names), wanted, len(wanted), outputs)
         try:
             with Flight(address(session), api.address("RunOptionsSetTerminate"), options):
+                for port, array, memory in borrowed:
+                    if memory != (array.ctypes.data, array.nbytes):
+                        raise _changed(port)
                 status = api.Run(session, ffi.cast("OrtRunOptions*", options), *arguments)
         except BaseException:
             api.ReleaseStatus(status)
@@ -91,12 +115,12 @@ class Plan:
         if status:
             self._fail(address(status))
 
-    def __marshal(self, index: int, value: Any, held: ExitStack) -> CData:
+    def __marshal(self, index: int, value: Any, held: ExitStack, borrowed: list[Borrowed]) -> CData:
         engine, port = self.__engine, self.__inputs[index]
         if not port.fits(value):
             value = self._convert(index, value)
         if port.element != STRING or not isinstance(value, np.ndarray):
-            return self.__point(port, value, held)
+            return self.__point(port, value, held, borrowed)
         create = engine.api.checked.CreateTensorAsOrtValue
         tensor = create(engine.allocator, value.shape, value.ndim, STRING)
         held.enter_context(engine.api.owning(tensor))
@@ -104,10 +128,12 @@ class Plan:
             self._refuse_string(index, value, refused)
         return tensor
 
-    def __point(self, port: Port, value: Array | Counter | None, held: ExitStack) -> CData:
+    def __point(
+        self, port: Port, value: Array | Counter | None, held: ExitStack, borrowed: list[Borrowed]
+    ) -> CData:
         if not isinstance(value, np.ndarray):
             return NULL if value is None else held.enter_context(value)
-        held.callback(id, value)  # holds the array for as long as the tensor points into it
+        borrowed.append((port, value, (value.ctypes.data, value.nbytes)))
         return held.enter_context(self.__engine.api.owning(self.__engine.wrap(value, port.element)))
 
     def __unmarshal(self, port: Port, value: CData) -> Any:
