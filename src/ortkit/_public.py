@@ -33,8 +33,10 @@ from ortkit.model.compiling import compile_model
 from ortkit.model.graph import Graph
 from ortkit.model.node import Node
 from ortkit.options import LoraAdapter, PrepackedWeights, RunOptions, SessionOptions
+from ortkit.providers import Provider
 from ortkit.runtime import Runtime, ThreadPool, load_runtime
-from ortkit.session import CancelToken, Function, Metadata, Session
+from ortkit.runtime.devices import Device
+from ortkit.session import Binding, CancelToken, Function, Metadata, Placement, Session, Stateful
 from ortkit.types import (
     MapType,
     OpaqueType,
@@ -51,8 +53,10 @@ from ortkit.values.tensor import Tensor
 __all__ = [
     "Allocator",
     "Arena",
+    "Binding",
     "CancelToken",
     "ClosedError",
+    "Device",
     "EngineError",
     "Error",
     "FailError",
@@ -80,7 +84,9 @@ __all__ = [
     "OpaqueValue",
     "OptionError",
     "OptionalType",
+    "Placement",
     "PrepackedWeights",
+    "Provider",
     "ProviderError",
     "ProviderFailError",
     "RequiresCompilationError",
@@ -94,6 +100,7 @@ __all__ = [
     "SessionOptions",
     "SparseTensor",
     "SparseTensorType",
+    "Stateful",
     "Tensor",
     "TensorType",
     "ThreadPool",

@@ -43,7 +43,7 @@ class Handle(native.Counter):
         release: Callable[[CData], None] | None = None,
     ) -> None:
         self.pointer = pointer
-        self._label = label
+        self._api, self._label = api, label
         self._release = release or api.releaser(pointer)
         self._keep = keep
         self._parents: list[Handle] = []
@@ -62,6 +62,10 @@ class Handle(native.Counter):
     def inherited(self) -> bool:
         """Whether it was made before a fork that this process is the child of."""
         return self._generation != lifecycle.generation()
+
+    def share(self) -> Handle:
+        """A second owner, which stays open when this one is closed."""
+        return Handle(self._api, self.pointer, self._label, parents=[self], release=lambda _: None)
 
     def __del__(self, _may_release: Callable[[], bool] = lifecycle.may_release) -> None:
         if _may_release():

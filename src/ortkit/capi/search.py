@@ -103,14 +103,14 @@ def _names(folder: Path) -> list[str]:
         return []
 
 
-def _trusted(folders: list[Path]) -> list[Path]:
+def trusted_folders(folders: list[Path]) -> list[Path]:
     """Never the current directory: a downloaded folder must not get to run code."""
     here = Path(os.path.realpath(os.curdir)) if os.access(os.curdir, os.R_OK) else None
     return [f for f in dict.fromkeys(folders) if f.is_absolute() and f.resolve() != here]
 
 
 def _place(origin: str, folders: list[Path]) -> Place:
-    folders = folders if origin == "bundled" else _trusted(folders)
+    folders = folders if origin == "bundled" else trusted_folders(folders)
     libraries = [library for folder in folders for library in libraries_in(folder, origin)]
     return Place(origin, ", ".join(map(str, folders)), libraries)
 
@@ -118,7 +118,7 @@ def _place(origin: str, folders: list[Path]) -> Place:
 def _official_distributions() -> Iterator[Library]:
     installed = [
         (match["name"].replace("_", "-"), match["version"], folder)
-        for folder in _trusted([Path(entry) for entry in sys.path if isinstance(entry, str)])
+        for folder in trusted_folders([Path(entry) for entry in sys.path if isinstance(entry, str)])
         for name in _names(folder)
         if (match := _DISTRIBUTION.fullmatch(name))
     ]

@@ -10,6 +10,8 @@ from ortkit.capi.generated.enums import ExecutionMode, GraphOptimizationLevel
 from ortkit.errors import OptionError, listing, suggestion
 from ortkit.handle import Handle
 from ortkit.options.session_options import Optimize, SessionOptions
+from ortkit.providers import choosing, routes
+from ortkit.providers.routes import Added
 from ortkit.runtime import Environment, logs
 from ortkit.runtime.cpus import default_threads
 from ortkit.types import TensorType, ValueType
@@ -50,6 +52,7 @@ class EngineOptions:
         self._set_graph()
         self._set_memory()
         self._set_reporting()
+        self.added = self._add_providers()
 
     def finish(self) -> CData:
         """Config keys go in last, and once each: the engine warns about a second value."""
@@ -89,6 +92,25 @@ class EngineOptions:
             checked.AddFreeDimensionOverride(self.pointer, encode(denotation), size)
         if options.deterministic:
             checked.SetDeterministicCompute(self.pointer, True)
+
+    def _add_providers(self) -> list[Added]:
+        """Last, because a provider may overrule the other options."""
+        env, options = self.env, self.options
+        if options.device_policy and options.providers:
+            raise OptionError("Give providers or device_policy, not both.")
+        if options.device_policy:
+            choosing.set_policy(env, self.pointer, options.device_policy)
+        providers = choosing.accelerators(env, options.providers)
+        if not options.cpu_fallback:
+            env.api.require(16, "cpu_fallback=False")
+            self.config["session.disable_cpu_ep_fallback"] = "1"
+        if env.api.version >= 24:
+            self.config["session.record_ep_graph_assignment_info"] = "1"
+        if any(provider.name == "XnnpackExecutionProvider" for provider in providers):
+            # It has a thread pool of its own, which spinning workers would starve.
+            self.config["session.intra_op.allow_spinning"] = "0"
+        self.providers = providers
+        return [routes.add_provider(env, self.pointer, provider) for provider in providers]
 
     def _set_memory(self) -> None:
         checked, options = self.api.checked, self.options

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, TypeAlias, TypedDict, Unpack, get_args
@@ -11,6 +11,9 @@ from ortkit._files import PathLike
 from ortkit.options import checks, weights
 from ortkit.options.base import Options, option
 from ortkit.options.weights import PrepackedWeights
+from ortkit.providers.choosing import Policy
+from ortkit.providers.provider import Provider, as_provider
+from ortkit.runtime.devices import Device
 from ortkit.runtime.environment import MOST_THREADS
 from ortkit.runtime.logs import LEVELS, LogLevel
 from ortkit.types import Array
@@ -22,6 +25,11 @@ _thread_count = checks.optional(checks.integer(1, MOST_THREADS))
 _sizes = checks.mapping_of(checks.integer(0, 2**63 - 1))
 
 
+def _providers(name: str, value: Any) -> tuple[Provider, ...] | Literal["auto"]:
+    given = checks.tuple_of(lambda _, each: each)(name, value)
+    return "auto" if given == ("auto",) else tuple(as_provider(each) for each in given)
+
+
 def _profile_prefix(name: str, value: Any) -> Path | None:
     if value is None or value is False:
         return None
@@ -31,6 +39,9 @@ def _profile_prefix(name: str, value: Any) -> Path | None:
 class SessionKeywords(TypedDict, total=False):
     """What each option accepts. `SessionOptions` says what each means."""
 
+    providers: str | Provider | Device | Sequence[str | Provider | Device] | None
+    device_policy: Policy | None
+    cpu_fallback: bool
     threads: int | None
     inter_op_threads: int | None
     parallel: bool
@@ -57,6 +68,13 @@ class SessionKeywords(TypedDict, total=False):
 @dataclass(frozen=True, init=False, repr=False)
 class SessionOptions(Options):
     """Everything that a session is made with, besides its model and its runtime."""
+
+    providers: tuple[Provider, ...] | Literal["auto"] = option(None, _providers)
+    """In order of preference; "auto" takes the best that works. The CPU always comes last."""
+    device_policy: Policy | None = option(None, checks.optional(checks.one_of(get_args(Policy))))
+    """Let the engine choose among `runtime.devices` instead."""
+    cpu_fallback: bool = option(True, checks.flag)
+    """Whether nodes that no other provider takes may run on the CPU."""
 
     threads: int | None = option(None, _thread_count)
     """Inside one operator. None follows the affinity mask and the cgroup quota, or takes the

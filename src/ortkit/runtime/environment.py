@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 
 from ortkit import lifecycle
 from ortkit._native import native
@@ -64,6 +65,7 @@ class Environment:
         self.pool_threads = (pool.threads or default_threads()) if pool else 0
         self.has_workers = False  # a child never uses the shared pool, parked or not
         self.shares_allocators = False
+        self.plugins: dict[Path, tuple[str, ...]] = {}
         self.arena: Arena | None = None  # registered, though a forked child may not use it
         checked = api.checked
         with native.Flight():
@@ -112,6 +114,13 @@ class Environment:
                 with engine_arena(api, arena) as config:
                     api.checked.CreateAndRegisterAllocator(self.pointer, memory, config)
                 self.arena, self.shares_allocators = arena, True
+
+    def built_in_providers(self) -> tuple[str, ...]:
+        names, count = self.api.checked.GetAvailableProviders()
+        try:
+            return tuple(decode(names[index]) for index in range(count))
+        finally:
+            self.api.checked.ReleaseAvailableProviders(names, count)
 
     def take_string(self, pointer: CData) -> str:
         """Decode and free a string that the default allocator made."""

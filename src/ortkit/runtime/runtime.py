@@ -15,6 +15,7 @@ from ortkit.capi.search import ENVIRONMENT_VARIABLE
 from ortkit.errors import OptionError
 from ortkit.memory import Allocator, Arena, default_allocator
 from ortkit.runtime import logs
+from ortkit.runtime.devices import Device, engine_devices, register_all_packages, register_plugin
 from ortkit.runtime.environment import Environment, ThreadPool
 from ortkit.runtime.logs import LogLevel
 
@@ -60,12 +61,21 @@ class Runtime:
 
     @property
     def providers(self) -> tuple[str, ...]:
-        """The execution providers built into the library, best first. Not all may start."""
-        names, count = self.api.checked.GetAvailableProviders()
-        try:
-            return tuple(decode(names[index]) for index in range(count))
-        finally:
-            self.api.checked.ReleaseAvailableProviders(names, count)
+        """The providers built into the library, and the plug-ins registered. Not all may start."""
+        env = self._environment
+        plugins = (name for names in list(env.plugins.values()) for name in names)
+        return tuple(dict.fromkeys([*plugins, *env.built_in_providers()]))
+
+    @property
+    def devices(self) -> tuple[Device, ...]:
+        """What a session can choose from. Every installed plug-in package is registered first."""
+        self.api.require(22, "Runtime.devices")
+        register_all_packages(self._environment)
+        return tuple(engine_devices(self._environment))
+
+    def register_plugin(self, library: PathLike) -> tuple[str, ...]:
+        """Load a plug-in provider from its path. Returns the names of the providers it brings."""
+        return register_plugin(self._environment, library)
 
     @property
     def thread_pool(self) -> ThreadPool | None:

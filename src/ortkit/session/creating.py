@@ -11,18 +11,22 @@ from ortkit._files import replacing
 from ortkit._native import native
 from ortkit.capi import Api
 from ortkit.capi.cdata import CData, address, c_path
-from ortkit.errors import Error
+from ortkit.errors import Error, ProviderError
 from ortkit.handle import Handle
 from ortkit.model import diagnosis, external, hazards
 from ortkit.model.source import Source
 from ortkit.options import SessionOptions
 from ortkit.options.applying import EngineOptions, check_folder
+from ortkit.providers import choosing
 from ortkit.runtime import Environment
 
 
 class Created(NamedTuple):
     handle: Handle
     threads: int
+    providers: tuple[str, ...]
+    devices: tuple[str, ...]
+    """Those whose memory the session can read."""
     lends_outputs: bool
     """An output in an arena is copied: it would pin the whole arena for as long as it is kept."""
     shares_allocator: bool
@@ -40,19 +44,28 @@ def create_session(env: Environment, source: Source, options: SessionOptions) ->
         flushes = options.config.get("session.set_denormal_as_zero") == "1"
         with _saving(engine):
             handle = (_load_apart if flushes else _load)(engine, completed)
-        return Created(
-            handle,
-            engine.threads,
-            lends_outputs=not engine.uses_arena,
-            shares_allocator=env.shares_allocators,
-            outlives_fork=not (options.parallel or engine.shares_threads),
-        )
     except Error as error:
         if error.detail is None:
             raise
+        choosing.working(env, engine.providers)  # raises if a provider is to blame
+        if "fallback to CPU EP has been explicitly disabled" in error.detail:
+            raise ProviderError(
+                f"Some nodes of {source.label} can run only on the CPU, which cpu_fallback=False "
+                "forbids. Load it without that, and session.placement lists them."
+            ).caused_by(error) from None
         raise diagnosis.explain(error, source, env.api) from None
     finally:
         engine.handle.close()
+    accelerated = bool(engine.added or options.device_policy)
+    return Created(
+        handle,
+        engine.threads,
+        providers=tuple(each.name for each in engine.added),
+        devices=tuple(dict.fromkeys(each.device for each in engine.added if each.device)),
+        lends_outputs=not (engine.uses_arena or accelerated),
+        shares_allocator=env.shares_allocators,
+        outlives_fork=not (options.parallel or engine.shares_threads or accelerated),
+    )
 
 
 def _load(engine: EngineOptions, source: Source) -> Handle:

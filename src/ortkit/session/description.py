@@ -28,6 +28,15 @@ class Metadata:
     custom: Mapping[str, str]
 
 
+class Placement(NamedTuple):
+    """A node, and the provider that runs it."""
+
+    node: str
+    op: str
+    domain: str
+    provider: str
+
+
 class Description(NamedTuple):
     inputs: Mapping[str, ValueType]
     outputs: Mapping[str, ValueType]
@@ -85,3 +94,18 @@ def _read_metadata(env: Environment, session: CData) -> Metadata:
             version=checked.ModelMetadataGetVersion(model),
             custom=FrozenMap(sorted(custom.items())),
         )
+
+
+def read_placement(env: Environment, session: CData) -> Iterator[Placement]:
+    checked = env.api.checked
+    parts, part_count = checked.Session_GetEpGraphAssignmentInfo(session)
+    for part in (parts[index] for index in range(part_count)):
+        provider = decode(checked.EpAssignedSubgraph_GetEpName(part))
+        nodes, count = checked.EpAssignedSubgraph_GetNodes(part)
+        for node in (nodes[index] for index in range(count)):
+            yield Placement(
+                decode(checked.EpAssignedNode_GetName(node)),
+                decode(checked.EpAssignedNode_GetOperatorType(node)),
+                decode(checked.EpAssignedNode_GetDomain(node)),
+                provider,
+            )

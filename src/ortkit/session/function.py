@@ -5,18 +5,14 @@ from __future__ import annotations
 import copyreg
 from typing import Any
 
-import numpy as np
-
 from ortkit.errors import InputError, listing
 from ortkit.handle import Handle
 from ortkit.options.run_options import RunOptions
-from ortkit.session import storing
+from ortkit.session import feeding, storing
 from ortkit.session.control import CancelToken, controlled
 from ortkit.session.loaded import Loaded
 from ortkit.session.plan import Plan, chosen_names, chosen_outputs, feedable, refuse_missing
-from ortkit.types import Array, TensorType
-from ortkit.types.descriptions import format_shape
-from ortkit.values import policy
+from ortkit.values.tensor import Tensor, on_device
 
 
 class Function(Plan):
@@ -70,65 +66,38 @@ class Function(Plan):
             if out is None:
                 results = self._call(arguments, (None,) * len(self._outputs), run_options)
             else:
-                results = self._call_into(arguments, self._buffers(out), run_options)
+                results = self._call_into(arguments, out, run_options)
         return results[0] if len(results) == 1 else results
 
-    def _buffers(self, out: Any) -> tuple[Any, ...]:
-        buffers = tuple(out) if isinstance(out, tuple | list) else (out,)
-        if len(buffers) != len(self._outputs):
+    def _call_into(self, arguments: tuple[Any, ...], out: Any, options: int) -> tuple[Any, ...]:
+        """The engine writes straight into the buffers that it safely can; the rest get a copy."""
+        loaded, given = self._loaded, tuple(out) if isinstance(out, tuple | list) else (out,)
+        if len(given) != len(self._outputs):
             raise InputError(
                 f"out needs an array or None for each output ({listing(self._outputs)}), "
-                f"got {len(buffers)}."
+                f"got {len(given)}."
             )
-        for index, (name, buffer) in enumerate(zip(self._outputs, buffers, strict=True)):
-            if buffer is not None:
-                with policy.naming(f"The buffer for output {name!r}"):
-                    check_buffer(buffer, self._loaded.description.outputs[name])
-                    if _shares_memory(buffer, buffers[:index]):
-                        raise InputError("it shares memory with another output's.")
-        return buffers
+        buffers: dict[str, feeding.Buffer] = {}
+        for name, each in zip(self._outputs, given, strict=True):
+            if each is not None:
+                buffers[name] = feeding.checked_buffer(loaded, name, each, buffers.values())
+        prepared = [self._prepared(index, value) for index, value in enumerate(arguments)]
+        memories = [memory for _, memory in prepared]
+        direct = {
+            name: buffer._handle if isinstance(buffer, Tensor) else buffer
+            for name, buffer in buffers.items()
+            if feeding.engine_writes(loaded, name, buffer, memories)
+        }
+        targets = tuple(map(direct.get, self._outputs))
+        results = self._call(tuple(value for value, _ in prepared), targets, options)
+        for name, result in zip(self._outputs, results, strict=True):
+            if name in buffers and name not in direct:
+                feeding.copy_into(name, buffers[name], result)
+        return tuple(r if each is None else each for each, r in zip(given, results, strict=True))
 
-    def _call_into(
-        self, arguments: tuple[Any, ...], buffers: tuple[Any, ...], options: int
-    ) -> tuple[Any, ...]:
-        """The engine writes straight into the buffers that it safely can; the rest get a copy."""
-        fed = tuple(self._convert(index, value) for index, value in enumerate(arguments))
-        hidden = any(isinstance(value, Handle) for value in fed)
-        direct = tuple(
-            None
-            if buffer is None or hidden or not port[-1] or _shares_memory(buffer, fed)
-            else buffer
-            for buffer, port in zip(buffers, self._output_ports, strict=True)
-        )
-        given = tuple(
-            a if isinstance(f, Handle) else f for a, f in zip(arguments, fed, strict=True)
-        )
-        results = self._call(given, direct, options)
-        for name, buffer, result in zip(self._outputs, buffers, results, strict=True):
-            if buffer is not None and buffer is not result:
-                if buffer.shape != result.shape:
-                    raise InputError(
-                        f"The buffer for output {name!r} has shape {format_shape(buffer.shape)}, "
-                        f"but the result has {format_shape(result.shape)}."
-                    )
-                buffer[...] = result
-        return tuple(r if b is None else b for b, r in zip(buffers, results, strict=True))
-
-
-def check_buffer(buffer: Any, declared: object) -> None:
-    """A buffer is never converted: the caller would not see what was written to the copy."""
-    if not isinstance(declared, TensorType):
-        raise InputError(f"only a tensor can be written into a buffer, and this is {declared}.")
-    if not isinstance(buffer, np.ndarray) or hasattr(buffer, "mask"):
-        raise InputError(f"expected a numpy array, got {type(buffer).__name__}.")
-    if buffer.dtype != declared.dtype:
-        raise InputError(f"expected {declared}, got dtype {buffer.dtype}.")
-    policy.check_shape(buffer.shape, declared)
-    if not buffer.flags.writeable:
-        raise InputError("it is read-only.")
-    if not (buffer.flags.c_contiguous and buffer.flags.aligned):
-        raise InputError("it must be C-contiguous and aligned.")
-
-
-def _shares_memory(buffer: Array, others: tuple[Any, ...]) -> bool:
-    return any(isinstance(o, np.ndarray) and np.may_share_memory(buffer, o) for o in others)
+    def _prepared(self, index: int, value: Any) -> tuple[Any, Any]:
+        """An argument, converted now if that gives an array, and the memory that it will use."""
+        if (resident := on_device(self._loaded.env, value)) is not None:
+            return resident, resident
+        fed = self._convert(index, value)
+        return value if isinstance(fed, Handle) else fed, fed

@@ -10,12 +10,16 @@ from ortkit._native import native
 from ortkit.capi.cdata import encode, ffi
 from ortkit.errors import Error, InputError, listing, suggestion
 from ortkit.handle import Handle
+from ortkit.session import feeding
 from ortkit.session.loaded import Loaded
 from ortkit.types import Array, OptionalType, TensorType, ValueType, elements
 from ortkit.values import convert, policy
 
 # The PORT_ traits of plan.h.
 _WRITABLE, _LENDABLE = 1, 2
+MOST_PLANS = 64
+"""How many lists of outputs a session or a stream keeps plans for."""
+
 _WRONG_BUFFER = re.compile(
     r"(?:shape verification failed|OrtValue provided for output).*?\{([\d,]*)\}.*?\{([\d,]*)\}"
 )
@@ -103,10 +107,7 @@ class Plan(native.Plan):
 
     def _convert(self, index: int, value: Any) -> Array | Handle | None:
         name, declared = self._input_types[index]
-        try:
-            return convert.to_feed(self._loaded.env, value, declared, self._loaded.options.strict)
-        except InputError as error:
-            raise policy.named(f"Input {name!r}", error) from error.__cause__
+        return feeding.to_feed(self._loaded, name, declared, value)
 
     def _unpack(self, value: int) -> Any:
         return convert.to_python(self._loaded.env, ffi.cast("OrtValue*", value))

@@ -11,16 +11,17 @@ from ortkit.memory import Allocator, MemoryInfo, session_allocator
 from ortkit.model.source import open_source
 from ortkit.options import Optimize, SessionKeywords, SessionOptions, checks
 from ortkit.options.run_options import RunOptions
+from ortkit.providers.catalogue import CPU
 from ortkit.runtime import Runtime, RuntimeLike, environment_of, runtime_of
 from ortkit.session import storing
+from ortkit.session.binding import Binding
 from ortkit.session.control import CancelToken, controlled
-from ortkit.session.description import Metadata
+from ortkit.session.description import Metadata, Placement, read_placement
 from ortkit.session.function import Function
 from ortkit.session.loaded import Loaded
-from ortkit.session.plan import Plan, chosen_outputs
+from ortkit.session.plan import MOST_PLANS, Plan, chosen_outputs
+from ortkit.session.stateful import Stateful
 from ortkit.types import ValueType
-
-_MOST_PLANS = 64
 
 
 class Session:
@@ -78,7 +79,17 @@ class Session:
     @property
     def providers(self) -> tuple[str, ...]:
         """The active execution providers, in order of preference."""
-        return ("CPUExecutionProvider",)
+        chosen = self._loaded.created.providers
+        if self.options.device_policy:
+            chosen = tuple(node.provider for node in self.placement)
+        return (*dict.fromkeys(name for name in chosen if name != CPU.official), CPU.official)
+
+    @property
+    def placement(self) -> tuple[Placement, ...]:
+        """Which provider runs each node of the optimised graph."""
+        self._loaded.env.api.require(24, "Session.placement")
+        with self._loaded.current() as session:
+            return tuple(read_placement(self._loaded.env, session))
 
     @property
     def threads(self) -> int:
@@ -143,6 +154,21 @@ class Session:
         """The model as a positional call: the fastest way to run it. None means all, in order."""
         return Function(self._loaded, inputs, outputs)
 
+    def bind(
+        self, inputs: Mapping[str, Any] | None = None, outputs: Mapping[str, Any] | None = None
+    ) -> Binding:
+        """Fix inputs and outputs for repeated runs. An output goes to a device or a buffer."""
+        return Binding(self._loaded).bind(inputs, outputs)
+
+    def stateful(
+        self, feedback: Mapping[str, str], initial: Mapping[str, Any] | None = None
+    ) -> Stateful:
+        """A stream of steps. `feedback` maps each state input to the output that feeds it next.
+
+        A state that `initial` leaves out starts as zeros, if its shape is fixed.
+        """
+        return Stateful(self._loaded, feedback, initial)
+
     def allocator(self, info: MemoryInfo | None = None) -> Allocator:
         """The allocator that this session uses for a kind of memory; by default, the host's."""
         return session_allocator(self._loaded.env, self._loaded.current(), info)
@@ -187,7 +213,7 @@ class Session:
             return self._plans[tuple(outputs) if type(outputs) is list else outputs]
         except (KeyError, TypeError):
             names = chosen_outputs(self._loaded, outputs)
-        if len(self._plans) >= _MOST_PLANS:
+        if len(self._plans) >= MOST_PLANS:
             self._plans.clear()
         return self._plans.get(names) or self._plans.setdefault(
             names, Plan.by_name(self._loaded, names)

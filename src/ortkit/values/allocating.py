@@ -14,8 +14,10 @@ from ortkit.capi.cdata import address, ffi
 from ortkit.errors import Error, InputError
 from ortkit.handle import Handle
 from ortkit.memory import Allocator
+from ortkit.runtime import Environment
 from ortkit.types import Array, Element, elements
 from ortkit.types.descriptions import format_shape
+from ortkit.values import dense
 from ortkit.values.sources import brief
 
 MOST_DIMENSIONS = 64
@@ -77,3 +79,15 @@ def view_of(handle: Handle, data: Any, element: Element, shape: tuple[int, ...])
     layout = {"shape": shape, "typestr": f"u{element.bits // 8}", "version": 3}
     loan = _Loan(handle, {**layout, "data": (address(data), False)})
     return np.asarray(loan).view(element.dtype)
+
+
+def overwrite(env: Environment, value: Any, array: Array) -> None:
+    """Fill a tensor in host memory from an array of its type and shape."""
+    element = elements.matching(array.dtype)
+    if element is elements.STRING:
+        env.engine.fill_strings(address(value), array)
+    elif array.size:
+        data = dense.pack_bits(array, element) if element.packed else array
+        ffi.memmove(
+            env.api.checked.GetTensorMutableData(value), dense.data_pointer(data), data.nbytes
+        )

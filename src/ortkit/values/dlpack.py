@@ -1,8 +1,9 @@
-"""DLPack for host memory, with the element types that numpy refuses.
+"""DLPack, with the element types and the devices that numpy refuses.
 
 numpy makes and consumes every capsule, so each deleter is its C code: safe on any thread, with an
 exception set, and at exit. A type that it does not know passes through it as unsigned integers of
-the same width, and only the label in the capsule is changed.
+the same width, and only the label in the capsule is changed. So does device memory, labelled
+as the host's: numpy holds its address, and is never asked to read it.
 """
 
 from __future__ import annotations
@@ -76,7 +77,9 @@ def _heads(capsule: Any) -> tuple[_TensorHead, _VersionedHead | None]:
     return versioned.tensor, versioned
 
 
-def to_capsule(array: Array, max_version: tuple[int, int] | None, copy: bool) -> Any:
+def to_capsule(
+    array: Array, max_version: tuple[int, int] | None, copy: bool, device: tuple[int, int] = CPU
+) -> Any:
     """A capsule that keeps the array, or its copy, alive."""
     versions = _NUMPY_HAS_VERSIONS and max_version is not None and max_version[0] >= 1
     array = array.copy() if copy else array
@@ -86,6 +89,7 @@ def to_capsule(array: Array, max_version: tuple[int, int] | None, copy: bool) ->
     plain = array if code is None else array.view(f"u{array.itemsize}")
     capsule = plain.__dlpack__(max_version=max_version) if versions else plain.__dlpack__()
     tensor, versioned = _heads(capsule)
+    tensor.device[:] = device
     if code is not None:
         tensor.code = code
     if versioned is not None:
@@ -98,30 +102,36 @@ def to_capsule(array: Array, max_version: tuple[int, int] | None, copy: bool) ->
 class _Relabelled:
     """A producer as numpy sees it."""
 
-    def __init__(self, producer: Any) -> None:
-        self._producer = producer
-        self._changed: tuple[Any, _TensorHead, int] | None = None
+    def __init__(self, producer: Any, on_device: bool) -> None:
+        self._producer, self._on_device = producer, on_device
         self.type_name: str | None = None
 
     def __dlpack__(self, **keywords: Any) -> Any:
-        capsule = self._producer.__dlpack__(**keywords)
-        tensor, _ = _heads(capsule)
+        self._capsule = self._producer.__dlpack__(**keywords)
+        tensor = self._tensor = _heads(self._capsule)[0]
+        self._labels = tensor.code, tensor.device[:]
         self.type_name = _NAMES.get((tensor.code, tensor.bits))
         if self.type_name:
-            self._changed = (capsule, tensor, tensor.code)
             tensor.code = _UNSIGNED
-        return capsule
+        if self._on_device:
+            tensor.device[:] = CPU
+        return self._capsule
 
     def restore(self) -> None:
         """The struct is the producer's, whose deleter may read it."""
-        if self._changed:
-            _, tensor, code = self._changed
-            tensor.code = code
+        self._tensor.code, self._tensor.device[:] = self._labels
 
 
-def to_array(producer: Any) -> Array:
+class Unreadable:
+    """Keeps an array over device memory alive, and out of reach of any `repr`."""
+
+    def __init__(self, array: Array) -> None:
+        self._hold = lambda: array
+
+
+def to_array(producer: Any, *, on_device: bool = False) -> Array:
     """As `numpy.from_dlpack`, with bfloat16 and the float8 types."""
-    relabelled = _Relabelled(producer)
+    relabelled = _Relabelled(producer, on_device)
     # After a failure the struct may be freed already, so it is restored only on success.
     array = np.from_dlpack(relabelled)
     relabelled.restore()

@@ -14,19 +14,19 @@ from ortkit.capi.cdata import address
 from ortkit.errors import InputError, OptionError, ProviderError, UnsupportedError
 from ortkit.handle import Handle
 from ortkit.memory import Allocator, MemoryInfo, default_allocator, read_memory_info
+from ortkit.providers.device_memory import HOST, DeviceMemory, device_memory
 from ortkit.runtime import Environment, Runtime, RuntimeLike, environment_of, runtime_of
+from ortkit.runtime.devices import Device
 from ortkit.types import Array, Element, TensorType, ValueType, elements
 from ortkit.types.descriptions import format_shape
-from ortkit.values import allocating, dense, dlpack, items, policy, sources
+from ortkit.values import allocating, dense, dlpack, foreign, items, policy, sources
 from ortkit.values.value import Value
 
 FORMAT = 1
 """Of a pickle: the type's name, the shape, and little-endian bytes or a list of strings."""
 
 
-def _check_device(device: object) -> None:
-    if not isinstance(device, str) or device != "cpu":
-        raise ProviderError(f"There is no device {device!r} for a tensor. The only one is 'cpu'.")
+_HOST_TYPES = frozenset((np.ndarray, int, float, list, tuple, str, np.int64))
 
 
 def _text_or_none(data: Any) -> Element | None:
@@ -44,35 +44,60 @@ class Tensor(Value):
 
     Data that already fits is shared, not copied, so later writes to it are seen by later runs.
     Anything else is converted as a model's input would be. Strings, and the types that are packed
-    several to a byte, are always copied.
+    several to a byte, are always copied. With a `device`, the data is uploaded; without one it
+    stays where it is, also if that is another library's device memory.
     """
+
+    _device: DeviceMemory | None
 
     def __init__(
         self,
         data: Any,
         dtype: DTypeLike | None = None,
         *,
-        device: str = "cpu",
+        device: str | Device | None = None,
         runtime: RuntimeLike = None,
     ) -> None:
-        _check_device(device)
-        if isinstance(data, Tensor):
-            data, runtime = data.numpy(), data.runtime if runtime is None else runtime
-        env = environment_of(runtime)
+        env = data._env if isinstance(data, Tensor) and runtime is None else environment_of(runtime)
         element = _text_or_none(data) if dtype is None else elements.element_of(dtype)
         with policy.naming("Tensor"):
-            array = policy.to_array(data, element)
-            self._take(env, dense.tensor_from_array(env, array), array)
+            resident = on_device(env, data)
+            source = data if resident is None else resident
+            if (
+                resident is not None
+                and resident._env is env
+                and element in (None, resident._element)
+            ):
+                made = resident._share()
+            else:
+                array = policy.to_array(
+                    source.numpy() if isinstance(source, Tensor) else source, element
+                )
+                made = Tensor._adopt(env, dense.tensor_from_array(env, array), wrapped=array)
+            if device is None:
+                device = made.device if resident is None else resident.device
+            self.__dict__.update(made.to(device).__dict__)
 
     @classmethod
-    def _adopt(cls, env: Environment, handle: Handle) -> Self:
-        """Own the handle of an engine value that is a dense tensor, and writable."""
+    def _adopt(
+        cls,
+        env: Environment,
+        handle: Handle,
+        device: DeviceMemory | None = None,
+        *,
+        wrapped: Array | None = None,
+        read_only: bool = False,
+    ) -> Self:
+        """Own the handle of a dense tensor, which lies on `device` unless it is in host memory."""
         tensor = cls.__new__(cls)
-        tensor._take(env, handle, None)
+        tensor._take(env, handle, wrapped, read_only)
+        tensor._device = None if tensor._memory.on_host else device
         return tensor
 
-    def _take(self, env: Environment, handle: Handle, wrapped: Array | None) -> None:
-        self._env, self._handle = env, handle
+    def _take(
+        self, env: Environment, handle: Handle, wrapped: Array | None, read_only: bool
+    ) -> None:
+        self._env, self._handle, self._read_only = env, handle, read_only
         # A write moves a string, or rewrites the byte that holds its neighbours.
         self._items_lock = threading.Lock()
         self._view: Array | None = None
@@ -86,6 +111,7 @@ class Tensor(Value):
                     data = checked.GetTensorMutableData(value)
                     wrapped = allocating.view_of(handle, data, self._element, self._shape)
                 self._view = wrapped.view()
+                self._view.flags.writeable &= not read_only
 
     @classmethod
     def zeros(
@@ -93,12 +119,11 @@ class Tensor(Value):
         shape: int | Iterable[int],
         dtype: DTypeLike = "float32",
         *,
-        device: str = "cpu",
+        device: str | Device = HOST,
         runtime: RuntimeLike = None,
         allocator: Allocator | None = None,
     ) -> Self:
         """A tensor in the engine's memory, with every bit zero, or every string empty."""
-        _check_device(device)
         sizes, element = allocating.checked_shape(shape), elements.element_of(dtype)
         if allocator is None:
             allocator = default_allocator(environment_of(runtime))
@@ -107,18 +132,58 @@ class Tensor(Value):
         elif runtime is not None and environment_of(runtime) is not allocator._env:
             raise OptionError("The allocator belongs to another runtime. Leave out runtime=.")
         if not allocator.info.on_host:
-            raise ProviderError(f"{allocator!r} does not allocate on the device {device!r}.")
-        return cls._adopt(allocator._env, allocating.zeroed(allocator, element, sizes))
+            raise ProviderError(f"{allocator!r} is not of host memory. Pass device= instead.")
+        return cls._adopt(allocator._env, allocating.zeroed(allocator, element, sizes)).to(device)
+
+    @classmethod
+    def from_pointer(
+        cls,
+        pointer: Any,
+        shape: int | Iterable[int],
+        dtype: DTypeLike,
+        *,
+        owner: object,
+        device: str | Device = HOST,
+        runtime: RuntimeLike = None,
+    ) -> Self:
+        """Share contiguous memory at an address, and keep `owner` alive while it is in use.
+
+        Nothing can check the address or the size: a wrong one crashes the process.
+        """
+        env = environment_of(runtime)
+        place, element = device_memory(env, device), elements.element_of(dtype)
+        layout = foreign.checked_address(pointer), element, allocating.checked_shape(shape)
+        with policy.naming("Tensor"):
+            return cls._adopt(
+                env, foreign.wrap(env, place, foreign.Memory("", *layout, owner)), place
+            )
+
+    @classmethod
+    def from_d3d12(
+        cls,
+        resource: Any,
+        shape: int | Iterable[int],
+        dtype: DTypeLike,
+        *,
+        owner: object,
+        device_id: int = 0,
+        runtime: RuntimeLike = None,
+    ) -> Self:
+        """As `from_pointer`, for the address of an `ID3D12Resource` that DirectML can use."""
+        env = environment_of(runtime)
+        place, element = device_memory(env, f"directml:{device_id}"), elements.element_of(dtype)
+        assert place is not None
+        layout = foreign.checked_address(resource), element, allocating.checked_shape(shape)
+        return cls._adopt(env, foreign.wrap_d3d12(place, foreign.Memory("", *layout, owner)), place)
 
     @classmethod
     def from_dlpack(cls, source: Any, *, runtime: RuntimeLike = None) -> Self:
-        """Share the memory of any object with `__dlpack__`. It is copied if it is strided."""
+        """Share the memory of any object with `__dlpack__`. Strided host memory is copied."""
         if not (hasattr(source, "__dlpack__") and hasattr(source, "__dlpack_device__")):
             raise InputError(f"Expected an object with __dlpack__, got {sources.brief(source)}.")
+        if isinstance(source, Tensor) or foreign.is_foreign(source):
+            return cls(source, runtime=runtime)
         try:
-            kind = int(source.__dlpack_device__()[0])
-            if kind not in dlpack.HOST_DEVICE_TYPES:
-                raise ProviderError(f"DLPack device type {kind} is not host memory.")
             array = dlpack.to_array(source)
         except (BufferError, RuntimeError, TypeError, ValueError) as error:
             raise InputError(f"Cannot read {type(source).__name__} by DLPack: {error}") from error
@@ -151,7 +216,7 @@ class Tensor(Value):
 
     @property
     def device(self) -> str:
-        return "cpu" if self._memory.on_host else self._memory.name.lower()
+        return self._device.name if self._device else HOST
 
     @property
     def runtime(self) -> Runtime:
@@ -177,18 +242,64 @@ class Tensor(Value):
         return self._handle
 
     def numpy(self) -> Array:
-        """A view, which outlives the tensor; for strings and packed types, a copy."""
+        """A view, which outlives the tensor; a copy for a device, strings and packed types."""
+        if self._device:
+            return self.to(HOST).numpy()
         view, handle = self._view, self._on_host()
         if view is not None:
             return view.view()
         with self._items_lock, handle as value:
             return dense.array_from_tensor(self._env, value)
 
-    def to(self, device: str) -> Self:
-        """The tensor on a device: itself, if it is there already."""
-        _check_device(device)
-        self._on_host()
-        return self
+    def to(self, device: str | Device, *, copy: bool = False) -> Self:
+        """The tensor on a device: itself if it is there already, unless `copy` is set."""
+        env, place = self._env, device_memory(self._env, device)
+        with self._handle:
+            if place is self._device and not copy:
+                return self
+        if place is None and self._device is None:
+            return type(self)(self.numpy().copy(), runtime=self.runtime)
+        if place is None:
+            handle = allocating.zeroed(default_allocator(env), self._element, self._shape)
+        elif self._element is elements.STRING:
+            raise InputError(f"Strings cannot go to the device {place.name!r}.")
+        else:
+            handle = place.allocate(self._element, self._shape)
+        moved = self._adopt(env, handle, place)
+        moved.copy_from(self)
+        return moved
+
+    def copy_from(self, data: Any) -> None:
+        """Overwrite the elements with data of the same shape, wherever either lies."""
+        if self._read_only or not (self._view is None or self._view.flags.writeable):
+            raise InputError("This tensor is read-only, like the data that it wraps.")
+        with policy.naming("copy_from"):
+            source = Tensor(data, self._element.name, runtime=self.runtime)
+            policy.check_shape(source.shape, TensorType(self._element.name, self._shape))
+        if (
+            source._device
+            and self._device
+            and (source._device is not self._device or self._overlaps(source))
+        ):
+            source = source.to(HOST)
+        with self._handle as target, source._handle as origin:
+            if (device := self._device or source._device) is None:
+                with self._items_lock:
+                    allocating.overwrite(self._env, target, source.numpy())
+            elif self.size:
+                device.copy(origin, target, self._element)
+
+    def _share(self) -> Self:
+        """The same memory, with a life of its own."""
+        return self._adopt(self._env, self._handle.share(), self._device, read_only=self._read_only)
+
+    def _overlaps(self, other: Tensor) -> bool:
+        if self._device is not other._device:
+            return False
+        first, second = self.data_ptr, other.data_ptr
+        if self._device and self._device.kind in ("webgpu", "directml"):  # handles, not pointers
+            return first == second
+        return first < second + other.nbytes and second < first + self.nbytes
 
     def close(self) -> None:
         """Give up this tensor. Its views and capsules stay valid, and free the memory last."""
@@ -199,9 +310,11 @@ class Tensor(Value):
         if not isinstance(declared, TensorType):
             raise InputError(f"expected {declared}, got a dense tensor.")
         wanted = elements.matching(declared.dtype)
-        if wanted.packed and wanted is self._element and env is self._env:
+        if (wanted.packed or self._device) and wanted is self._element and env is self._env:
             policy.check_shape(self._shape, declared)
-            return self._on_host()
+            if self._device:
+                self._device.refuse_if_inherited()
+            return self._handle
         # As an array, it suits any library, and the run can see if it overlaps an output buffer.
         # Strings go as a copy, because a write during the run would free what the engine reads.
         array = policy.conform(self.numpy(), declared, strict=strict)
@@ -233,14 +346,25 @@ class Tensor(Value):
         return bool(self.numpy())
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
-        array, shared = self.numpy(), self._element.bits >= 8
+        shared = self._element.bits >= 8 and not self._device
         if copy is False and not shared:
-            raise InputError(f"numpy cannot see a {self._element.name} tensor without a copy.")
-        return np.array(array, dtype, copy=copy if shared else None)
+            raise InputError(f"numpy cannot see {self!r} without a copy.")
+        return np.array(self.numpy(), dtype, copy=copy if shared else None)
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        self._on_host()
-        return dlpack.CPU
+        if self._device is None:
+            self._on_host()
+            return dlpack.CPU
+        if self._device.kind not in foreign.DLPACK_TYPES:
+            raise BufferError(f"DLPack has no device type for {self.device!r}.")
+        return foreign.DLPACK_TYPES[self._device.kind], self._device.index
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        if not self._device or self._device.kind != "cuda" or self.dtype.isbuiltin == 2:
+            raise AttributeError("Only a CUDA tensor of one of numpy's types has this interface.")
+        data = (self.data_ptr if self.size else 0, self._read_only)
+        return {"shape": self._shape, "typestr": self.dtype.str, "data": data, "version": 3}
 
     def __dlpack__(
         self,
@@ -252,19 +376,30 @@ class Tensor(Value):
     ) -> Any:
         if self._element.bits < 8:
             raise BufferError(f"A {self._element.name} tensor cannot be exported by DLPack.")
-        if dl_device is not None and tuple(dl_device) != self.__dlpack_device__():
+        device = self.__dlpack_device__()
+        if self._device and dl_device == dlpack.CPU and copy is not False:
+            return dlpack.to_capsule(self.numpy(), max_version, True)
+        if dl_device is not None and tuple(dl_device) != device:
             raise BufferError(f"This tensor cannot be exported to DLPack device {dl_device}.")
-        if stream not in (None, -1):
-            raise BufferError("Host memory has no stream: pass stream=None.")
-        return dlpack.to_capsule(self.numpy(), max_version, bool(copy))
+        if self._device is None:
+            if stream not in (None, -1):
+                raise BufferError("Host memory has no stream: pass stream=None.")
+            return dlpack.to_capsule(self.numpy(), max_version, bool(copy))
+        # Every call here waits for its work to end, so there is nothing for `stream` to wait on.
+        shared = self.to(self.device, copy=bool(copy))
+        layout = allocating.view_of(shared._handle, shared.data_ptr, self._element, self._shape)
+        layout.flags.writeable = not shared._read_only
+        return dlpack.to_capsule(layout, max_version, False, device)
 
     def __copy__(self) -> Self:
-        return type(self)(self.numpy().copy(), runtime=self.runtime)
+        return self.to(self.device, copy=True)
 
     def __deepcopy__(self, memo: object) -> Self:
         return self.__copy__()
 
     def __getstate__(self) -> dict[str, Any]:
+        if self._device:
+            raise TypeError(f"{self!r} cannot be pickled. Download it first, with .to('cpu').")
         flat, width = self.numpy().reshape(-1), self.dtype.itemsize
         if self._element is elements.STRING:
             data: Any = flat.tolist()
@@ -286,3 +421,16 @@ class Tensor(Value):
     def __repr__(self) -> str:
         state = "closed" if self.closed else f"on {self.device}"
         return f"<ortkit.Tensor {self._element.name}{format_shape(self._shape)} {state}>"
+
+
+def on_device(env: Environment, value: Any) -> Tensor | None:
+    """The value as a Tensor if it lies on a device, shared and not copied; None if it does not."""
+    if isinstance(value, Tensor):
+        return value if value._device else None
+    if type(value) in _HOST_TYPES or not foreign.is_foreign(value):
+        return None
+    memory = foreign.describe(env, value)
+    device = device_memory(env, memory.device)
+    assert device is not None
+    device.synchronize()
+    return Tensor._adopt(env, foreign.wrap(env, device, memory), device, read_only=memory.read_only)

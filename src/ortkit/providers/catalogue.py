@@ -1,0 +1,67 @@
+"""What ortkit knows of each provider, from its documentation."""
+
+from __future__ import annotations
+
+from typing import Literal, NamedTuple
+
+_SUFFIX = "ExecutionProvider"
+_OWN_BUILD = "a build of ONNX Runtime that includes it"
+
+
+class Entry(NamedTuple):
+    short: str
+    stem: str
+    """The official name, less "ExecutionProvider"."""
+    install: str = _OWN_BUILD
+    route: Literal["by_name", "options_object", "openvino", "directml"] = "by_name"
+    key: str = ""
+    """What the route calls it, where that is not `stem`."""
+    device: str = ""
+    """The name of its tensors' device, if it has memory of its own."""
+    memory: str = ""
+    """The engine's name for that memory."""
+
+    @property
+    def official(self) -> str:
+        return self.stem + _SUFFIX
+
+
+CPU = Entry("cpu", "CPU")
+_NVIDIA = "onnxruntime-gpu[cuda,cudnn], and NVIDIA's driver"
+_ENTRIES = (
+    CPU,
+    Entry("cuda", "CUDA", _NVIDIA, "options_object", device="cuda", memory="Cuda"),
+    Entry(
+        "tensorrt", "Tensorrt", f"tensorrt, {_NVIDIA}", "options_object", "TensorRT", "cuda", "Cuda"
+    ),
+    Entry("rocm", "ROCM", "AMD's onnxruntime-rocm", "options_object", device="rocm", memory="Hip"),
+    Entry("migraphx", "MIGraphX", "AMD's onnxruntime-migraphx", device="migraphx", memory="Hip"),
+    Entry("openvino", "OpenVINO", "onnxruntime-ep-openvino or onnxruntime-openvino", "openvino"),
+    Entry("directml", "Dml", "onnxruntime-directml", "directml", device="directml", memory="DML"),
+    Entry("coreml", "CoreML", "onnxruntime on macOS"),
+    Entry("qnn", "QNN", "onnxruntime-qnn"),
+    Entry("xnnpack", "Xnnpack", key="XNNPACK"),
+    Entry(
+        "webgpu",
+        "WebGpu",
+        "onnxruntime-ep-webgpu",
+        key="WebGPU",
+        device="webgpu",
+        memory="WebGPU_Buf",
+    ),
+    Entry("azure", "Azure", key="AZURE"),
+    Entry("dnnl", "Dnnl", route="options_object"),
+    Entry("cann", "CANN", "onnxruntime-cann", "options_object", device="cann", memory="Cann"),
+    Entry("vitisai", "VitisAI"),
+)
+_BY_NAME = {name.casefold(): entry for entry in _ENTRIES for name in (entry.short, entry.stem)}
+
+SHORT_NAMES = tuple(entry.short for entry in _ENTRIES)
+# TensorRT is left out: it compiles for minutes, which nobody should get unasked.
+AUTO_ORDER = ("cuda", "migraphx", "rocm", "directml", "coreml", "openvino", "webgpu")
+
+
+def look_up(name: str) -> Entry:
+    """By short or official name, in any case. An unknown one may still be a plug-in's."""
+    stem = name[: -len(_SUFFIX)] if name.casefold().endswith(_SUFFIX.casefold()) else name
+    return _BY_NAME.get(stem.casefold()) or Entry(stem.casefold(), stem, "its plug-in package")

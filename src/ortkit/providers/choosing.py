@@ -1,0 +1,98 @@
+"""Decide which providers a session gets. One that was asked for is used, or the load raises."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Literal, TypeAlias
+
+from ortkit._native import native
+from ortkit._protobuf import field
+from ortkit.capi.cdata import CData
+from ortkit.capi.generated.enums import OrtExecutionProviderDevicePolicy, OrtLoggingLevel
+from ortkit.errors import Error, OptionError, ProviderError
+from ortkit.handle import Handle
+from ortkit.providers import catalogue, routes
+from ortkit.providers.provider import Provider
+from ortkit.providers.routes import Added
+from ortkit.runtime import Environment, devices
+from ortkit.runtime.logs import logger
+
+Policy: TypeAlias = Literal[
+    "prefer_cpu",
+    "prefer_gpu",
+    "prefer_npu",
+    "max_performance",
+    "max_efficiency",
+    "min_overall_power",
+]
+
+
+def identity_model(onnx_type: int = 1) -> bytes:
+    """y = x, for any shape. The numbers are ONNX's field numbers."""
+    typed = field(2, field(1, field(1, onnx_type)))
+    node = field(1, field(1, "x"), field(2, "y"), field(4, "Identity"))
+    ports = field(11, field(1, "x"), typed) + field(12, field(1, "y"), typed)
+    return field(1, 8) + field(7, node, field(2, "identity"), ports) + field(8, field(2, 13))
+
+
+def start(env: Environment, provider: Provider, onnx_type: int = 1) -> tuple[Handle, Added]:
+    """A tiny session on one provider. Many fail only here, and not as they are added."""
+    api, checked, model = env.api, env.api.checked, identity_model(onnx_type)
+    with api.owning(checked.CreateSessionOptions()) as options, native.Flight():
+        checked.SetIntraOpNumThreads(options, 1)
+        checked.SetSessionLogSeverityLevel(options, OrtLoggingLevel.ORT_LOGGING_LEVEL_FATAL)
+        added = routes.add_provider(env, options, provider)
+        try:
+            session = checked.CreateSessionFromArray(env.pointer, model, len(model), options)
+        except Error as error:
+            raise routes.failed_to_start(provider, error) from None
+        return Handle(api, session, "session"), added
+
+
+def working(env: Environment, providers: Sequence[Provider]) -> list[Provider]:
+    """Those that start. Raises for one that does not, unless it is optional."""
+    kept = []
+    for provider in providers:
+        try:
+            start(env, provider)[0].close()
+            kept.append(provider)
+        except ProviderError as error:
+            if not provider.optional:
+                raise
+            logger.info("Leaving out an optional provider. %s", error)
+    return kept
+
+
+def accelerators(env: Environment, asked: Sequence[Provider] | Literal["auto"]) -> list[Provider]:
+    """The providers to add, in order. The CPU is always there, last, without being added."""
+    if isinstance(asked, str):
+        return _best(env)
+    names = [provider.name for provider in asked]
+    if len(set(names)) < len(names):
+        raise OptionError("providers names a provider twice.")
+    if catalogue.CPU.official in names[:-1]:
+        raise OptionError("'cpu' takes every node, so it must come last in providers.")
+    if any(each.name == catalogue.CPU.official and each.options for each in asked):
+        raise OptionError("The provider 'cpu' has no options. See arena= and threads=.")
+    others = [each for each in asked if each.name != catalogue.CPU.official]
+    return [each for each in others if not each.optional or working(env, [each])]
+
+
+def _best(env: Environment) -> list[Provider]:
+    devices.register_all_packages(env)
+    # A plug-in that emulates its device on the processor is slower than the CPU provider.
+    real = {
+        each.provider: each for each in reversed(devices.engine_devices(env)) if each.type != "cpu"
+    }
+    for name in (catalogue.look_up(short).official for short in catalogue.AUTO_ORDER):
+        choice = name if name in env.built_in_providers() else real.get(name)
+        if choice and (started := working(env, [Provider(choice, optional=True)])):
+            return started
+    return []
+
+
+def set_policy(env: Environment, options: CData, policy: Policy) -> None:
+    env.api.require(24, "device_policy")  # before that, a session cannot say what was chosen
+    devices.register_all_packages(env)
+    number = OrtExecutionProviderDevicePolicy[f"OrtExecutionProviderDevicePolicy_{policy.upper()}"]
+    env.api.checked.SessionOptionsSetEpSelectionPolicy(options, number)

@@ -1,0 +1,114 @@
+"""The memory of one device: allocating in it, and copying to and from it."""
+
+from __future__ import annotations
+
+import re
+from contextlib import AbstractContextManager
+
+from ortkit import lifecycle
+from ortkit._native import native
+from ortkit.capi.cdata import NULL, CData, address, encode
+from ortkit.capi.generated.enums import OrtAllocatorType, OrtMemType
+from ortkit.errors import ProviderError
+from ortkit.handle import Handle
+from ortkit.providers import catalogue, choosing, routes
+from ortkit.providers.provider import Provider
+from ortkit.runtime import Environment, devices
+from ortkit.types import Element
+
+HOST = "cpu"
+
+
+class DeviceMemory:
+    """Lives as long as the Env, with a tiny session that keeps the device open.
+
+    That session comes first: it fails with a status where the device is absent, whereas WebGPU's
+    allocator aborts the process.
+    """
+
+    def __init__(self, env: Environment, kind: str, index: int) -> None:
+        self.env, self._generation = env, lifecycle.generation()
+        self._provider = Provider(kind, device_id=index)
+        self._session, added = choosing.start(env, self._provider)
+        if added.device is None:
+            raise ProviderError(f"{kind!r} computes in host memory: use the device 'cpu'.")
+        self.name, self.kind, self.index = added.device, added.device.partition(":")[0], index
+        self.info: CData = added.memory or env.api.checked.CreateMemoryInfo(
+            encode(catalogue.look_up(kind).memory),
+            OrtAllocatorType.OrtDeviceAllocator,
+            index,
+            OrtMemType.OrtMemTypeDefault,
+        )
+        checked = env.api.checked
+        shared = checked.GetSharedAllocator(env.pointer, self.info) if added.memory else NULL
+        self._copies_directly = bool(shared)
+        self.allocator: CData = shared or checked.CreateAllocator(self._session.pointer, self.info)
+        self._copiers: dict[Element, Handle] = {}
+
+    def refuse_if_inherited(self) -> None:
+        if self._generation != lifecycle.generation():
+            raise ProviderError(
+                f"The device {self.name!r} was opened before this process forked, and its driver "
+                "does not survive that. Start workers with the 'spawn' method."
+            )
+
+    def in_use(self) -> AbstractContextManager[None]:
+        self.refuse_if_inherited()
+        return native.Flight(address(self._session.pointer))
+
+    def allocate(self, element: Element, shape: tuple[int, ...]) -> Handle:
+        """A tensor whose content is undefined."""
+        api, number = self.env.api, self.env.creation_number(element)
+        with self.in_use():
+            value = api.checked.CreateTensorAsOrtValue(self.allocator, shape, len(shape), number)
+            return Handle(api, value, "tensor")
+
+    def copy(self, source: CData, target: CData, element: Element) -> None:
+        """Between two tensors of one type and shape, here or on the host. It waits for the end."""
+        with self.in_use():
+            if self._copies_directly:
+                self.env.api.checked.CopyTensors(self.env.pointer, [source], [target], NULL, 1)
+            else:
+                self.copy_by_running(source, target, element)
+
+    def synchronize(self) -> None:
+        """Wait for other libraries' work too: the provider's streams do not."""
+        api, session = self.env.api, self._session.pointer
+        with self.in_use(), api.owning(api.checked.CreateIoBinding(session)) as io:
+            api.checked.SynchronizeBoundInputs(io)
+
+    def copy_by_running(self, source: CData, target: CData, element: Element) -> None:
+        """Only plug-ins offer `CopyTensors`. Any provider copies what is bound to a session."""
+        api, checked = self.env.api, self.env.api.checked
+        if element not in self._copiers:
+            self._copiers[element] = choosing.start(self.env, self._provider, element.onnx_number)[
+                0
+            ]
+        with self._copiers[element] as session, api.owning(checked.CreateIoBinding(session)) as io:
+            checked.BindInput(io, b"x", source)
+            checked.BindOutput(io, b"y", target)
+            checked.SynchronizeBoundInputs(io)
+            checked.RunWithBinding(session, NULL, io)
+            checked.SynchronizeBoundOutputs(io)
+
+
+_open: dict[tuple[Environment, str], DeviceMemory] = {}
+
+
+def device_memory(env: Environment, device: object) -> DeviceMemory | None:
+    """From "webgpu", "cuda:1" or a Device. None for the host."""
+    if isinstance(device, devices.Device):
+        device = f"{device.provider}:{device.index}"
+    found = re.fullmatch(r"(\w+)(?::(\d{1,4}))?", device) if isinstance(device, str) else None
+    if not found:
+        raise ProviderError(
+            f"A device is a name such as 'cpu', 'webgpu' or 'cuda:1'; got {device!r}."
+        )
+    entry, index = catalogue.look_up(found[1]), int(found[2] or 0)
+    if entry is catalogue.CPU:
+        return None
+    key = (env, routes.device_name(entry.device or entry.short, index))
+    if key not in _open:
+        with devices.lock:
+            _open[key] = _open.get(key) or DeviceMemory(env, entry.device or entry.short, index)
+    return _open[key]

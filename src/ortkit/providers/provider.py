@@ -1,0 +1,75 @@
+"""`Provider`."""
+
+from __future__ import annotations
+
+import functools
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ortkit._files import PathLike, absolute
+from ortkit._frozen import FrozenMap
+from ortkit.errors import OptionError
+from ortkit.providers import catalogue
+from ortkit.runtime.devices import Device
+
+
+@dataclass(frozen=True, init=False, repr=False)
+class Provider:
+    """An execution provider, by short or official name or by one of `runtime.devices`.
+
+    The other keywords are the provider's own options. An `optional` one is left out if it is
+    missing or does not start. `library` is the path of a plug-in provider.
+    """
+
+    name: str
+    """The official name."""
+    options: Mapping[str, str]
+    optional: bool
+    library: Path | None
+    device: Device | None
+
+    def __init__(
+        self,
+        name: str | Device,
+        /,
+        *,
+        optional: bool = False,
+        library: PathLike | None = None,
+        **options: str | int | float | PathLike,
+    ) -> None:
+        if not isinstance(name, str | Device) or not name:
+            raise OptionError(f"A provider is a name, a Provider or a Device; got {name!r}.")
+        self.__dict__.update(
+            name=name.provider if isinstance(name, Device) else catalogue.look_up(name).official,
+            options=FrozenMap((key, _text(key, value)) for key, value in options.items()),
+            optional=bool(optional),
+            library=None if library is None else absolute(library),
+            device=name if isinstance(name, Device) else None,
+        )
+
+    def __reduce__(self) -> tuple[object, ...]:
+        keywords: dict[str, Any] = {"optional": self.optional, "library": self.library}
+        keywords |= self.options
+        return functools.partial(Provider, **keywords), (self.device or self.name,)
+
+    def __repr__(self) -> str:
+        settings = {"optional": self.optional, "library": self.library and str(self.library)}
+        shown = {key: value for key, value in settings.items() if value} | dict(self.options)
+        keywords = "".join(f", {key}={value!r}" for key, value in shown.items())
+        return f"Provider({self.device or catalogue.look_up(self.name).short!r}{keywords})"
+
+
+def _text(key: str, value: object) -> str:
+    if not isinstance(value, str | int | float | os.PathLike):
+        raise OptionError(f"The provider option {key} must be text or a number; got {value!r}.")
+    return str(int(value) if isinstance(value, bool) else value)
+
+
+def as_provider(value: Any) -> Provider:
+    """Also from a (name, options) pair."""
+    if isinstance(value, tuple) and len(value) == 2 and isinstance(value[1], Mapping):
+        return Provider(value[0], **value[1])
+    return value if isinstance(value, Provider) else Provider(value)

@@ -1,0 +1,137 @@
+"""Add one provider to an `OrtSessionOptions`, by the route that its documentation prescribes."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from ortkit.capi import Api
+from ortkit.capi.cdata import CData, c_pairs, encode, ffi
+from ortkit.capi.generated.enums import ExecutionMode
+from ortkit.errors import Error, OptionError, ProviderError, listing, suggestion
+from ortkit.providers import catalogue, nvidia
+from ortkit.providers.catalogue import Entry
+from ortkit.providers.provider import Provider
+from ortkit.runtime import Environment, devices
+
+# Slots of OrtDmlApi, whose header needs the Windows SDK.
+_DML_APPEND, DML_ALLOCATION_FROM_RESOURCE, DML_FREE_ALLOCATION = 0, 2, 3
+
+
+class Added(NamedTuple):
+    name: str
+    device: str | None
+    """Where its tensors live, if not on the host: "webgpu", "cuda:1"."""
+    memory: CData | None
+    """A plug-in's own `OrtMemoryInfo` for that device."""
+
+
+def device_name(kind: str, index: int) -> str:
+    return f"{kind}:{index}" if index else kind
+
+
+def add_provider(env: Environment, options: CData, provider: Provider) -> Added:
+    entry = catalogue.look_up(provider.name)
+    try:
+        if entry.device == "cuda":
+            nvidia.load_libraries(tensorrt=entry.short == "tensorrt")
+        if provider.device or provider.library or entry.official not in env.built_in_providers():
+            return _add_device(env, options, provider, entry)
+        _add_built_in(env.api, options, entry, provider.options)
+    except (ProviderError, OptionError):
+        raise
+    except Error as error:
+        raise failed_to_start(provider, error) from None
+    index = _device_id(provider.options)
+    return Added(entry.official, device_name(entry.device, index) if entry.device else None, None)
+
+
+def failed_to_start(provider: Provider, error: Error) -> ProviderError:
+    entry, reason = catalogue.look_up(provider.name), str(error).rstrip(". ")
+    message = f"The provider {entry.short!r} did not start: {reason}. It needs {entry.install}."
+    return ProviderError(message).caused_by(error)
+
+
+def _device_id(options: Mapping[str, str]) -> int:
+    text = options.get("device_id", "0")
+    if not text.isdecimal() or int(text) >= 2**15:
+        raise OptionError(f"device_id must be a small number, 0 or more; got {text!r}.")
+    return int(text)
+
+
+def _add_built_in(api: Api, options: CData, entry: Entry, settings: Mapping[str, str]) -> None:
+    checked, key = api.checked, entry.key or entry.stem
+    if entry.route == "options_object":
+        append = f"SessionOptionsAppendExecutionProvider_{key}"
+        append += "_V2" if entry.device == "cuda" else ""
+        with api.owning(getattr(checked, f"Create{key}ProviderOptions")()) as own:
+            getattr(checked, f"Update{key}ProviderOptions")(own, *c_pairs(settings))
+            getattr(checked, append)(options, own)
+    elif entry.route == "openvino":
+        checked.SessionOptionsAppendExecutionProvider_OpenVINO_V2(options, *c_pairs(settings))
+    elif entry.route == "directml":
+        checked.DisableMemPattern(options)
+        checked.SetSessionExecutionMode(options, ExecutionMode.ORT_SEQUENTIAL)
+        if settings.keys() <= {"device_id"}:
+            append_dml = dml_function(api, _DML_APPEND, "OrtStatus*(*)(OrtSessionOptions*, int)")
+            api.check(append_dml(options, _device_id(settings)))
+        else:
+            checked.SessionOptionsAppendExecutionProvider(options, b"DML", *c_pairs(settings))
+    else:
+        checked.SessionOptionsAppendExecutionProvider(options, encode(key), *c_pairs(settings))
+
+
+def dml_function(api: Api, slot: int, signature: str) -> CData:
+    table = api.checked.GetExecutionProviderApi(b"DML", api.version)
+    return ffi.cast(signature, ffi.cast("void**", table)[slot])
+
+
+def _add_device(env: Environment, options: CData, provider: Provider, entry: Entry) -> Added:
+    """Plug-ins have no route but this one."""
+    api, settings = env.api, dict(provider.options)
+    index = provider.device.index if provider.device else _device_id(settings)
+    settings.pop("device_id", None)
+    candidates = _devices_of(env, provider, entry)
+    if index >= len(candidates):
+        raise ProviderError(
+            f"The provider {entry.short!r} has no device {index}: it lists {len(candidates)}."
+        )
+    device, pointer = candidates[index]
+    api.checked.SessionOptionsAppendExecutionProvider_V2(
+        options, env.pointer, [pointer], 1, *c_pairs(settings)
+    )
+    memory = api.EpDevice_MemoryInfo(pointer, 0) if api.version >= 23 else None
+    if not memory or device.provider == catalogue.CPU.official:
+        return Added(device.provider, None, None)
+    return Added(device.provider, device_name(entry.device or entry.short, index), memory)
+
+
+def _devices_of(
+    env: Environment, provider: Provider, entry: Entry
+) -> list[tuple[devices.Device, CData]]:
+    def listed() -> list[tuple[devices.Device, CData]]:
+        found = devices.engine_devices(env).items()
+        return [pair for pair in found if catalogue.look_up(pair[0].provider).short == entry.short]
+
+    library: object = provider.library
+    if provider.library:
+        devices.register_plugin(env, provider.library)
+    elif not listed() and (library := (packages := devices.plugin_packages()).get(entry.short)):
+        devices.register_package(env, packages[entry.short])
+    if found := listed():
+        return found
+    if library:
+        raise ProviderError(
+            f"The plug-in {library} is loaded, but lists no device for {entry.short!r}: "
+            "this machine lacks the hardware or its driver."
+        )
+    known = entry.short in catalogue.SHORT_NAMES
+    raise ProviderError(
+        f"The provider {entry.short!r} is not in ONNX Runtime {env.api.release} at "
+        f"{env.api.library_path}, which has {listing(env.built_in_providers())}."
+        + (
+            f" Install {entry.install}."
+            if known
+            else suggestion(entry.short, catalogue.SHORT_NAMES)
+        )
+    )

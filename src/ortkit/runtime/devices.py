@@ -1,0 +1,141 @@
+"""The devices that a library can select, and the plug-in providers that bring more."""
+
+from __future__ import annotations
+
+import collections
+import importlib
+import os
+import pkgutil
+import sys
+import threading
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, TypeAlias
+
+from ortkit._files import PathLike, absolute
+from ortkit._frozen import FrozenMap
+from ortkit._native import native
+from ortkit.capi import Api
+from ortkit.capi.cdata import CData, c_path, decode, encode
+from ortkit.capi.search import trusted_folders
+from ortkit.errors import Error, ProviderError
+from ortkit.runtime.environment import Environment
+from ortkit.runtime.logs import logger
+
+DeviceType: TypeAlias = Literal["cpu", "gpu", "npu"]
+
+_DEVICE_TYPES: tuple[DeviceType, ...] = ("cpu", "gpu", "npu")
+_PACKAGE_PREFIX = "onnxruntime_ep_"
+# Registering appends to the engine's list of devices, which has no lock of its own.
+lock = threading.RLock()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Device:
+    """A piece of hardware as one provider sees it. Put it in a session's `providers` to use it."""
+
+    provider: str
+    index: int
+    """Among that provider's devices."""
+    type: DeviceType
+    vendor: str
+    vendor_id: int
+    hardware_id: int
+    metadata: Mapping[str, str]
+
+
+def read_pairs(api: Api, pairs: CData) -> dict[str, str]:
+    """A copy of a borrowed `OrtKeyValuePairs`."""
+    keys, values, count = api.checked.GetKeyValuePairs(pairs) if pairs else ((), (), 0)
+    return {decode(keys[index]): decode(values[index]) for index in range(count)}
+
+
+def engine_devices(env: Environment) -> dict[Device, CData]:
+    """Each device with its `OrtEpDevice`, which lives as long as the Env. None before API 22."""
+    api, found = env.api, {}
+    counts: collections.Counter[str] = collections.Counter()
+    with lock:
+        array, count = api.checked.GetEpDevices(env.pointer) if api.version >= 22 else ((), 0)
+        pointers = [array[index] for index in range(count)]
+    for pointer in pointers:
+        provider, hardware = decode(api.EpDevice_EpName(pointer)), api.EpDevice_Device(pointer)
+        metadata = read_pairs(api, api.HardwareDevice_Metadata(hardware))
+        device = Device(
+            provider=provider,
+            index=counts[provider],
+            type=_DEVICE_TYPES[api.HardwareDevice_Type(hardware)],
+            vendor=decode(api.HardwareDevice_Vendor(hardware)),
+            vendor_id=api.HardwareDevice_VendorId(hardware),
+            hardware_id=api.HardwareDevice_DeviceId(hardware),
+            metadata=FrozenMap(metadata | read_pairs(api, api.EpDevice_EpMetadata(pointer))),
+        )
+        counts[provider] += 1
+        found[device] = pointer
+    return found
+
+
+def register_plugin(
+    env: Environment, library: PathLike, name: str | None = None
+) -> tuple[str, ...]:
+    """Load a plug-in provider, once and for good. Returns the providers that list a device."""
+    env.api.require(23, "A plug-in provider")
+    path = absolute(library)
+    with lock:
+        if path.resolve() not in env.plugins:
+            before = engine_devices(env)
+            _register(env, path, name or f"{path.name.partition('.')[0]}_{len(env.plugins)}")
+            added = [device.provider for device in engine_devices(env) if device not in before]
+            env.plugins[path.resolve()] = tuple(dict.fromkeys(added))
+        return env.plugins[path.resolve()]
+
+
+def _register(env: Environment, path: Path, name: str) -> None:
+    """A plug-in may take the name that it is registered under as its provider's."""
+    if not path.is_file():
+        raise ProviderError(f"The plug-in provider {str(path)!r} does not exist.")
+    try:
+        with native.Flight():
+            env.api.checked.RegisterExecutionProviderLibrary(
+                env.pointer, encode(name), c_path(path)
+            )
+    except Error as error:
+        message = f"The plug-in provider {str(path)!r} did not load: {error}"
+        raise ProviderError(message).caused_by(error) from None
+
+
+def plugin_packages() -> dict[str, str]:
+    """The installed plug-in packages: short name -> module. None is imported."""
+    folders = trusted_folders([Path(entry) for entry in sys.path if isinstance(entry, str)])
+    modules = (module.name for module in pkgutil.iter_modules(map(str, folders)) if module.ispkg)
+    return {
+        name.removeprefix(_PACKAGE_PREFIX).removeprefix("onnxruntime_"): name
+        for name in modules
+        if name.startswith(_PACKAGE_PREFIX) or name == "onnxruntime_qnn"
+    }
+
+
+def register_package(env: Environment, module: str) -> tuple[str, ...]:
+    try:
+        package = importlib.import_module(module)
+        path, name = absolute(package.get_library_path()), package.get_ep_name()
+    except Exception as error:
+        raise ProviderError(f"The plug-in package {module} is broken: {error!r}") from error
+    return register_plugin(env, path, name)
+
+
+def register_all_packages(env: Environment) -> None:
+    for module in plugin_packages().values() if env.api.version >= 23 else ():
+        try:
+            register_package(env, module)
+        except ProviderError as error:
+            logger.warning("%s", error)
+
+
+def _replace_lock() -> None:
+    global lock
+    lock = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_replace_lock)

@@ -1,0 +1,262 @@
+"""`Binding`: inputs and outputs that stay where they are between runs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from typing import Any, NamedTuple, Self
+
+from ortkit._native import native
+from ortkit.capi.cdata import CData, address, encode, ffi
+from ortkit.errors import ClosedError, Error, InputError
+from ortkit.handle import Handle
+from ortkit.options import RunOptions
+from ortkit.providers.device_memory import HOST, DeviceMemory, device_memory
+from ortkit.runtime import runtime_of
+from ortkit.runtime.devices import Device
+from ortkit.session import feeding
+from ortkit.session.control import CancelToken, controlled
+from ortkit.session.loaded import Loaded
+from ortkit.session.plan import chosen_names, explain_failed_run, feedable, refuse_missing
+from ortkit.types import TensorType, elements
+from ortkit.values import convert, dense, policy
+from ortkit.values.tensor import Tensor, on_device
+
+
+class _Input(NamedTuple):
+    value: Handle | None
+    """None for an absent optional."""
+    memory: Any
+    """What a buffer could overlap."""
+
+
+class _Output(NamedTuple):
+    device: DeviceMemory | None
+    buffer: feeding.Buffer | None = None
+    given: Tensor | None = None
+
+
+class Binding:
+    """Get one from `Session.bind`. It holds what is bound, even if you close or drop that.
+
+    An array or tensor that fits is not copied, so each run sees what it holds by then.
+    """
+
+    def __init__(self, loaded: Loaded) -> None:
+        loaded.refuse_if_closed()
+        self._loaded, self._env = loaded, loaded.env
+        self._inputs: dict[str, _Input] = {}
+        self._outputs: dict[str, _Output] = {}
+        # An engine binding that no run is using, empty, with the session that it was made for.
+        self._idle: list[tuple[Handle, Handle]] = []
+        self._closed = False
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        """The names that are bound."""
+        return tuple(self._inputs)
+
+    @property
+    def outputs(self) -> tuple[str, ...]:
+        return tuple(self._outputs)
+
+    @property
+    def closed(self) -> bool:
+        return self._closed or self._loaded.closed
+
+    def bind(
+        self, inputs: Mapping[str, Any] | None = None, outputs: Mapping[str, Any] | None = None
+    ) -> Self:
+        """Add or replace bindings. An output goes to a device, or into an array or a Tensor.
+
+        If any is refused, none changes.
+        """
+        self._refuse_if_closed()
+        if not all(isinstance(given, Mapping | None) for given in (inputs, outputs)):
+            raise InputError("inputs and outputs must be dictionaries by name.")
+        inputs, outputs, types = inputs or {}, outputs or {}, feedable(self._loaded)
+        bound_inputs, bound_outputs = dict(self._inputs), dict(self._outputs)
+        for name in chosen_names(list(inputs), types, "input"):
+            bound_inputs[name] = self._input(name, inputs[name])
+        for name in chosen_names(list(outputs), self._loaded.description.outputs, "output"):
+            others = [each.buffer for other, each in bound_outputs.items() if other != name]
+            bound_outputs[name] = self._output(name, outputs[name], others)
+        self._inputs, self._outputs = bound_inputs, bound_outputs
+        return self
+
+    def clear_inputs(self) -> None:
+        self._inputs = {}
+
+    def clear_outputs(self) -> None:
+        self._outputs = {}
+
+    def synchronize(self) -> None:
+        """Wait until the session's devices have done all the work given to them."""
+        with self._engine_binding() as (session, io), native.Flight(address(session.pointer)):
+            self._env.api.checked.SynchronizeBoundInputs(io)
+            self._env.api.checked.SynchronizeBoundOutputs(io)
+
+    def run(
+        self,
+        *,
+        timeout: float | None = None,
+        cancel: CancelToken | None = None,
+        options: RunOptions | None = None,
+    ) -> dict[str, Any]:
+        """Run with what is bound, and return the bound outputs; tensors come as `Tensor`.
+
+        With none bound, all outputs go to the session's first device.
+        """
+        loaded, inputs = self._loaded, self._inputs
+        outputs = self._outputs or {
+            name: self._output(name, None, []) for name in loaded.description.outputs
+        }
+        with self._engine_binding() as (session, io), ExitStack() as held:
+            refuse_missing(loaded, inputs)
+            stop = self._env.api.address("RunOptionsSetTerminate")
+            try:
+                with (
+                    controlled(self._env, options, timeout, cancel) as run_options,
+                    native.Flight(address(session.pointer), stop, run_options),
+                ):
+                    written = self._bind_all(io, inputs, outputs, held)
+                    pointer = ffi.cast("OrtRunOptions*", run_options)
+                    self._env.api.checked.RunWithBinding(session.pointer, pointer, io)
+            except Error as error:
+                raise explain_failed_run(error, list(outputs)) from None
+            values = self._take_outputs(session, io)
+        return {
+            name: self._result(name, output, values[name], name in written)
+            for name, output in outputs.items()
+        }
+
+    def close(self) -> None:
+        """Let go of everything that is bound. Results stay valid."""
+        self._closed = True
+        self._inputs, self._outputs, self._idle = {}, {}, []
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<ortkit.Binding {self.inputs} -> {self.outputs}{', closed' * self.closed}>"
+
+    def _refuse_if_closed(self) -> None:
+        self._loaded.refuse_if_closed()
+        if self._closed:
+            raise ClosedError("This binding is closed.")
+
+    def _input(self, name: str, value: Any) -> _Input:
+        resident = on_device(self._env, value)
+        value = value if resident is None else resident
+        fed = feeding.to_feed(self._loaded, name, feedable(self._loaded)[name], value)
+        if isinstance(fed, Handle):
+            return _Input(fed.share(), fed if resident is None else resident._share())
+        with policy.naming(f"Input {name!r}"):
+            return _Input(None if fed is None else dense.tensor_from_array(self._env, fed), fed)
+
+    def _output(self, name: str, where: Any, others: list[Any]) -> _Output:
+        loaded = self._loaded
+        if not isinstance(where, str | Device | None):
+            buffer = feeding.checked_buffer(loaded, name, where, others)
+            given = where if isinstance(where, Tensor) else None
+            if isinstance(buffer, Tensor):
+                return _Output(buffer._device, buffer._share(), given)
+            return _Output(None, buffer.view(), given)  # a view stops the array being resized
+        declared = loaded.description.outputs[name]
+        movable = isinstance(declared, TensorType) and elements.matching(declared.dtype).bits > 0
+        if where is None:
+            where = next(iter(loaded.created.devices), HOST) if movable else HOST
+        device = device_memory(self._env, where)
+        if device and device.name not in loaded.created.devices:
+            raise InputError(f"Output {name!r}: this session does not use {device.name!r}.")
+        if device and not movable:
+            raise InputError(f"Output {name!r} is {declared}, which only the host can hold.")
+        return _Output(device)
+
+    @contextmanager
+    def _engine_binding(self) -> Iterator[tuple[Handle, CData]]:
+        """It is filled anew for each run: a used one would overwrite its last outputs, refuse a
+        new shape, and miss changes to inputs that it has copied to a device."""
+        self._refuse_if_closed()
+        api, handle = self._env.api, self._loaded.current()
+        session = handle.share()  # stays open if another thread closes the session meanwhile
+        try:
+            owner, io = self._idle.pop()
+        except IndexError:
+            owner = None
+        if owner is not handle:
+            io = Handle(api, api.checked.CreateIoBinding(session.pointer), "binding")
+        try:
+            yield session, io.pointer
+        finally:
+            api.ClearBoundInputs(io.pointer)
+            api.ClearBoundOutputs(io.pointer)
+            self._idle = [(handle, io)]
+            session.close()
+
+    def _bind_all(
+        self, io: CData, inputs: dict[str, _Input], outputs: dict[str, _Output], held: ExitStack
+    ) -> set[str]:
+        """Returns the outputs that the engine will write into their buffers."""
+        env, checked, written = self._env, self._env.api.checked, set()
+        for name, (value, _) in inputs.items():
+            if value is not None:
+                checked.BindInput(io, encode(name), held.enter_context(value))
+        checked.SynchronizeBoundInputs(io)
+        memories = [each.memory for each in inputs.values()]
+        for name, (device, buffer, _) in outputs.items():
+            if buffer is not None and feeding.engine_writes(self._loaded, name, buffer, memories):
+                target = (
+                    buffer._handle
+                    if isinstance(buffer, Tensor)
+                    else dense.tensor_from_array(env, buffer)
+                )
+                checked.BindOutput(io, encode(name), held.enter_context(target))
+                written.add(name)
+            else:
+                where = device.info if device else env.cpu_memory
+                checked.BindOutputToDevice(io, encode(name), where)
+        return written
+
+    def _take_outputs(self, session: Handle, io: CData) -> dict[str, Handle]:
+        env, checked = self._env, self._env.api.checked
+        array, count = checked.GetBoundOutputValues(io, env.allocator)
+        pointers = [array[index] for index in range(count)]
+        # A device's allocator may be part of the session, so its values keep that alive.
+        parents = [session] if self._loaded.created.devices else []
+        values = [Handle(env.api, each, "tensor", parents=parents) for each in pointers]
+        env.free(array)
+        text, lengths, count = checked.GetBoundOutputNames(io, env.allocator)
+        names, start = [], 0
+        for length in lengths[0:count]:
+            names.append(ffi.unpack(text + start, length).decode("utf-8", "surrogateescape"))
+            start += length
+        env.free(text)
+        env.free(lengths)
+        return dict(zip(names, values, strict=True))
+
+    def _result(self, name: str, output: _Output, value: Handle, written: bool) -> Any:
+        loaded, runtime = self._loaded, runtime_of(self._env)
+        if written:
+            result = None
+        elif not isinstance(loaded.description.outputs[name], TensorType):
+            return convert.to_python(self._env, value.pointer)
+        else:
+            result = Tensor._adopt(self._env, value, output.device)
+        if output.buffer is not None:
+            if result is not None:
+                feeding.copy_into(name, output.buffer, result)
+            if output.given is not None and not output.given.closed:
+                return output.given
+            buffer = output.buffer
+            return (
+                buffer._share() if isinstance(buffer, Tensor) else Tensor(buffer, runtime=runtime)
+            )
+        assert result is not None
+        where = output.device.name if output.device else HOST
+        borrowed = name in feedable(loaded) or not (output.device or loaded.created.lends_outputs)
+        return result.to(where, copy=borrowed)
