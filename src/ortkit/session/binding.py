@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self
 
 from ortkit._native import native
 from ortkit.capi.cdata import CData, address, encode, ffi
-from ortkit.errors import ClosedError, Error, InputError
+from ortkit.errors import ClosedError, InputError
 from ortkit.handle import Handle
 from ortkit.options import RunOptions
 from ortkit.providers.device_memory import HOST, DeviceMemory, device_memory
@@ -114,16 +114,14 @@ class Binding:
         with self._engine_binding() as (session, io), ExitStack() as held:
             refuse_missing(loaded, inputs)
             stop = self._env.api.address("RunOptionsSetTerminate")
-            try:
-                with (
-                    controlled(self._env, options, timeout, cancel) as run_options,
-                    native.Flight(address(session.pointer), stop, run_options),
-                ):
-                    written = self._bind_all(io, inputs, outputs, held)
-                    pointer = ffi.cast("OrtRunOptions*", run_options)
-                    self._env.api.checked.RunWithBinding(session.pointer, pointer, io)
-            except Error as error:
-                raise explain_failed_run(error, list(outputs)) from None
+            with (
+                controlled(self._env, options, timeout, cancel) as run_options,
+                native.Flight(address(session.pointer), stop, run_options),
+            ):
+                written = self._bind_all(io, inputs, outputs, held)
+                pointer = ffi.cast("OrtRunOptions*", run_options)
+                if status := self._env.api.RunWithBinding(session.pointer, pointer, io):
+                    raise explain_failed_run(loaded, self._env.api.error(status), list(outputs))
             values = self._take_outputs(session, io)
         return {
             name: self._result(name, output, values[name], name in written)
