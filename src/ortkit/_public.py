@@ -32,6 +32,7 @@ from ortkit.memory import Allocator, Arena, MemoryInfo
 from ortkit.model.compiling import compile_model
 from ortkit.model.graph import Graph
 from ortkit.model.node import Node
+from ortkit.ops import NativeOp, Op, OpContext, op
 from ortkit.options import LoraAdapter, PrepackedWeights, RunOptions, SessionOptions
 from ortkit.providers import Provider
 from ortkit.runtime import Runtime, ThreadPool, load_runtime
@@ -75,10 +76,13 @@ __all__ = [
     "Metadata",
     "MissingExtraError",
     "ModelLoadedError",
+    "NativeOp",
     "NoModelError",
     "NoSuchFileError",
     "Node",
     "NotFoundError",
+    "Op",
+    "OpContext",
     "OpError",
     "OpaqueType",
     "OpaqueValue",
@@ -110,4 +114,5 @@ __all__ = [
     "compile_model",
     "find_libraries",
     "load_runtime",
+    "op",
 ]

@@ -149,10 +149,6 @@ def _sigint_raises() -> bool:
     return signal.getsignal(signal.SIGINT) is signal.default_int_handler
 
 
-python_in_engine: set[object] = set()
-"""One entry for each call from the engine into Python code that is under way."""
-
-
 def skip_static_destructors() -> bool:
     """Have the process end, with its status and its output flushed, before any C++ global is
     destroyed. False where that cannot be done: only glibc's `on_exit` passes the status on."""
@@ -179,8 +175,9 @@ def _stop_other_threads() -> None:
 
     while not _wait_until(landed, _EXIT_WAITS_FOR_RUN):
         # The twin's logger is Python code, which a run that is left behind must not enter.
-        may_leave = python_in_engine or (COMPILED and _no_foreign_load())
-        if may_leave and (skip_static_destructors() or python_in_engine):
+        in_python = native.python_ops_running()  # which may block for ever
+        may_leave = in_python or (COMPILED and _no_foreign_load())
+        if may_leave and (skip_static_destructors() or in_python):
             if COMPILED:  # the twin's flights do not lie on a thread's stack
                 native.forget_other_threads()  # type: ignore[attr-defined]
             return

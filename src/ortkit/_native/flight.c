@@ -1,6 +1,6 @@
 /* The calls now inside the engine. Fork and exit must know them, wait for them and stop them;
  * lifecycle.py decides how. */
-#include "native.h"
+#include "plan.h"
 
 static Flight *newest;
 static PyObject *gate; /* while set, each call passes through it first */
@@ -95,10 +95,7 @@ static PyObject *list_flights(PyObject *module, PyObject *unused) {
 }
 
 /* Stop a thread's innermost call, and have it raise `error`. False if the thread is in none. */
-static PyObject *fail_flight(PyObject *module, PyObject *args) {
-    unsigned long thread;
-    PyObject *error;
-    if (!PyArg_ParseTuple(args, "kO", &thread, &error)) return NULL;
+bool flight_fail(unsigned long thread, PyObject *error) {
     LOCK();
     Flight *flight = newest;
     while (flight && flight->thread != thread) flight = flight->next;
@@ -107,7 +104,27 @@ static PyObject *fail_flight(PyObject *module, PyObject *args) {
         flight_stop(flight);
     }
     UNLOCK();
-    return PyBool_FromLong(flight != NULL);
+    return flight != NULL;
+}
+
+static PyObject *fail_flight(PyObject *module, PyObject *args) {
+    unsigned long thread;
+    PyObject *error;
+    if (!PyArg_ParseTuple(args, "kO", &thread, &error)) return NULL;
+    return PyBool_FromLong(flight_fail(thread, error));
+}
+
+/* The array, fed to this thread's run, that is exactly this memory. A new reference, or NULL. */
+PyObject *flight_find_array(const void *data, size_t bytes) {
+    LOCK();
+    Flight *flight = newest;
+    while (flight && flight->thread != PyThread_get_thread_ident()) flight = flight->next;
+    UNLOCK();
+    for (Py_ssize_t index = 0; flight && index < flight->fed_count; index++) {
+        const Slot *slot = &flight->fed[index];
+        if (slot->data == data && slot->borrowed_bytes == bytes) return Py_XNewRef(slot->held);
+    }
+    return NULL;
 }
 
 /* A flight may lie on its thread's stack, which goes when a fork or the exit ends that thread. */

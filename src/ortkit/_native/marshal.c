@@ -165,8 +165,7 @@ PyObject *unmarshal_output(Plan *plan, Lane *lane, Py_ssize_t index) {
         return PyObject_CallMethod((PyObject *)plan, "_unpack", "N",
                                    PyLong_FromVoidPtr(slot->owned));
 
-    size_t bytes = PyDataType_ELSIZE(dtype);
-    for (int axis = 0; axis < layout.rank; axis++) bytes *= layout.dims[axis];
+    size_t bytes = layout_bytes(&layout, dtype);
     if (bytes > COPIED_BYTES && port->traits & PORT_LENDABLE) {
         void *data;
         if (engine_check(engine, engine->GetTensorMutableData(slot->owned, &data)) < 0) return NULL;

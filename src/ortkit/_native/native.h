@@ -76,6 +76,7 @@ enum { ELEMENT_STRING = 8, ELEMENT_BOOL = 9 };
     X(OrtStatus *, KernelContext_GetInputCount, void *, size_t *)                                  \
     X(OrtStatus *, KernelContext_GetInput, void *, size_t, OrtValue **)                            \
     X(OrtStatus *, KernelContext_GetOutput, void *, size_t, const npy_intp *, size_t, OrtValue **) \
+    X(OrtStatus *, CreateStatus, int, const char *)                                                \
     X(void, ReleaseStatus, OrtStatus *)                                                            \
     X(void, ReleaseValue, OrtValue *)                                                              \
     X(void, ReleaseRunOptions, void *)                                                             \
@@ -128,6 +129,8 @@ typedef struct Flight {
     StopFunction stop;
     void *stop_argument;
     unsigned long thread;
+    struct Slot *fed; /* the inputs of a run on the hot path */
+    Py_ssize_t fed_count;
     PyObject *error; /* to raise in place of the call's own outcome */
     volatile bool stopped, interrupted;
     bool on_main_thread;
@@ -140,6 +143,8 @@ extern PyMethodDef flight_functions[];
 int flight_begin(Flight *flight);
 int flight_end(Flight *flight);
 void flight_stop(Flight *flight);
+bool flight_fail(unsigned long thread, PyObject *error);
+PyObject *flight_find_array(const void *data, size_t bytes);
 
 /* ---- interrupt.c: Ctrl-C ---- */
 
@@ -173,7 +178,8 @@ typedef struct {
 int declared_parse(Declared *declared, PyObject *dtype, int element, PyObject *dims);
 void declared_clear(Declared *declared);
 bool array_fits(PyObject *object, const Declared *declared);
-int layout_read(Engine *engine, OrtValue *value, Layout *layout);
+OrtStatus *layout_query(Engine *engine, OrtValue *value, Layout *layout);
+size_t layout_bytes(const Layout *layout, PyArray_Descr *dtype);
 PyObject *array_copied(PyArray_Descr *dtype, int rank, const npy_intp *dims, const void *data);
 PyObject *array_over(PyArray_Descr *dtype, const Layout *layout, void *data, int flags,
                      PyObject *base);
@@ -184,6 +190,10 @@ extern PyMethodDef string_methods[];
 int strings_fill(Engine *engine, OrtValue *value, PyArrayObject *array, Py_ssize_t *refused);
 PyObject *strings_read(Engine *engine, OrtValue *value, const Layout *layout);
 
+static inline int layout_read(Engine *engine, OrtValue *value, Layout *layout) {
+    return engine_check(engine, layout_query(engine, value, layout));
+}
+
 static inline size_t array_bytes(PyArrayObject *array) {
     size_t bytes = (size_t)PyArray_ITEMSIZE(array);
     for (int axis = 0; axis < PyArray_NDIM(array); axis++) bytes *= PyArray_DIM(array, axis);
@@ -193,3 +203,7 @@ static inline size_t array_bytes(PyArrayObject *array) {
 /* ---- plan.c, with lane.c and marshal.c (see plan.h) ---- */
 
 extern PyType_Spec plan_spec;
+
+/* ---- kernel.c: the trampoline of custom ops ---- */
+
+int kernel_add_to(PyObject *module);

@@ -70,6 +70,8 @@ static int run_engine(Plan *plan, Lane *lane, void *session, void *options) {
         .session = session,
         .stop = (StopFunction)engine->RunOptionsSetTerminate,
         .stop_argument = options ? options : lane->run_options,
+        .fed = lane->input_slots,
+        .fed_count = plan->input_count,
     };
     if (flight_begin(&flight) < 0) return -1;
     const Port *moved = lane_find_moved(plan, lane); /* no Python code runs from here to Run */

@@ -20,7 +20,7 @@ typedef struct {
 } Port;
 
 /* One input or output of a call. */
-typedef struct {
+typedef struct Slot {
     /* Kept between calls. A tensor only points at its memory, so it serves again whenever the
      * address and the shape are the same. */
     OrtValue *tensor;

@@ -50,36 +50,42 @@ bool array_fits(PyObject *object, const Declared *declared) {
 }
 
 /* Before API 24 the shape comes in an object of its own. */
-static int layout_read_copied(Engine *engine, OrtValue *value, Layout *layout, size_t *rank) {
+static OrtStatus *layout_query_copied(Engine *engine, OrtValue *value, Layout *layout, size_t *rank) {
     void *info;
-    if (engine_check(engine, engine->GetTensorTypeAndShape(value, &info)) < 0) return -1;
-    OrtStatus *status = engine->GetTensorElementType(info, &layout->element);
+    OrtStatus *status = engine->GetTensorTypeAndShape(value, &info);
+    if (status) return status;
+    status = engine->GetTensorElementType(info, &layout->element);
     if (!status) status = engine->GetDimensionsCount(info, rank);
     if (!status && *rank <= NPY_MAXDIMS)
         status = engine->GetDimensions(info, layout->own_dims, *rank);
     engine->ReleaseTensorTypeAndShapeInfo(info);
     layout->dims = layout->own_dims;
-    return engine_check(engine, status);
+    return status;
 }
 
-int layout_read(Engine *engine, OrtValue *value, Layout *layout) {
+/* Needs no GIL. */
+OrtStatus *layout_query(Engine *engine, OrtValue *value, Layout *layout) {
     int present = 0, dense = 0;
     size_t rank = 0;
     layout->element = 0;
     /* An empty optional says that it is a tensor, and crashes every other query. */
-    if (engine_check(engine, engine->HasValue(value, &present)) < 0) return -1;
-    if (present && engine_check(engine, engine->IsTensor(value, &dense)) < 0) return -1;
-    if (!dense) return 0;
-    if (engine->GetTensorElementTypeAndShapeDataReference) {
-        OrtStatus *status = engine->GetTensorElementTypeAndShapeDataReference(
-            value, &layout->element, &layout->dims, &rank);
-        if (engine_check(engine, status) < 0) return -1;
-    } else if (layout_read_copied(engine, value, layout, &rank) < 0) {
-        return -1;
-    }
+    OrtStatus *status = engine->HasValue(value, &present);
+    if (!status && present) status = engine->IsTensor(value, &dense);
+    if (status || !dense) return status;
+    if (engine->GetTensorElementTypeAndShapeDataReference)
+        status = engine->GetTensorElementTypeAndShapeDataReference(value, &layout->element,
+                                                                   &layout->dims, &rank);
+    else
+        status = layout_query_copied(engine, value, layout, &rank);
     if (rank > NPY_MAXDIMS) layout->element = 0;
     layout->rank = (int)rank;
-    return 0;
+    return status;
+}
+
+size_t layout_bytes(const Layout *layout, PyArray_Descr *dtype) {
+    size_t bytes = PyDataType_ELSIZE(dtype);
+    for (int axis = 0; axis < layout->rank; axis++) bytes *= layout->dims[axis];
+    return bytes;
 }
 
 PyObject *array_copied(PyArray_Descr *dtype, int rank, const npy_intp *dims, const void *data) {

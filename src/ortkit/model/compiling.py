@@ -13,8 +13,8 @@ from ortkit._native import native
 from ortkit.capi.cdata import CData, c_path, ffi
 from ortkit.errors import Error, FailError, OptionError, UnsupportedError, listing
 from ortkit.model import diagnosis, outline
+from ortkit.model.attaching import attach_all
 from ortkit.model.editor import GraphSource
-from ortkit.model.external import attach_external_data, attach_initializers
 from ortkit.model.source import BytesSource, FileSource, Source, open_source
 from ortkit.options import SessionKeywords, SessionOptions, checks
 from ortkit.options.applying import EngineOptions, optimization_level, refuse_unknown_dims
@@ -99,8 +99,7 @@ def _compilation(env: Environment, source: Source, options: SessionOptions) -> I
     api, checked, engine = env.api, env.api.checked, EngineOptions(env, options)
     with ExitStack() as held:
         held.callback(engine.handle.close)
-        source = attach_initializers(engine, source)
-        attach_external_data(engine, source)
+        source = attach_all(engine, source)
         pointer = engine.finish()
         for parent in engine.parents:
             held.enter_context(parent)

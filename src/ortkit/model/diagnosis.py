@@ -89,4 +89,12 @@ def _too_new(data: Data, detail: str, api: Api) -> str | None:
 
 def _unknown_op(detail: str) -> str | None:
     found = _UNKNOWN_OP.search(detail)
-    return f"it uses the operator {found[1]!r}, which the runtime lacks." if found else None
+    if not found:
+        return None
+    contrib = found[1].startswith(("ai.onnx.contrib:", "com.microsoft.extensions:"))
+    return (
+        f"it uses the operator {found[1]!r}, which the runtime lacks at this opset. Declare it "
+        "with @ortkit.op and pass ops=[...], or pass op_libraries=[path] for a compiled one."
+        + " Most of this domain is in the library of onnxruntime-extensions."
+        * contrib
+    )

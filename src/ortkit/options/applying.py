@@ -9,6 +9,7 @@ from ortkit.capi.cdata import CData, c_path, encode
 from ortkit.capi.generated.enums import ExecutionMode, GraphOptimizationLevel
 from ortkit.errors import OptionError, listing, suggestion
 from ortkit.handle import Handle
+from ortkit.ops.kernel import Failures
 from ortkit.options.session_options import Optimize, SessionOptions
 from ortkit.providers import choosing, routes
 from ortkit.providers.routes import Added
@@ -40,6 +41,7 @@ class EngineOptions:
         self.pointer: CData = self.handle.pointer
         self.parents: list[Handle] = []
         self.keep: list[object] = []
+        self.failures = Failures()
         self.config: dict[str, str] = {}
         self.shares_threads = bool(env.pool_threads) and not (
             options.threads or options.inter_op_threads
@@ -63,9 +65,10 @@ class EngineOptions:
 
     def _set_threads(self) -> None:
         checked, options = self.api.checked, self.options
-        if options.parallel:
+        # Before API 16 an op has no status to fail with, so it must run on the caller's thread.
+        if options.parallel and not (options.ops and self.api.version < 16):
             checked.SetSessionExecutionMode(self.pointer, ExecutionMode.ORT_PARALLEL)
-        elif (options.inter_op_threads or 1) > 1:
+        if not options.parallel and (options.inter_op_threads or 1) > 1:
             raise OptionError("inter_op_threads has no effect without parallel=True.")
         if self.shares_threads:
             checked.DisablePerSessionThreads(self.pointer)

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, TypeAlias, TypedDict, Unpack, get_args
 
 from ortkit._files import PathLike
+from ortkit.ops import NativeOp, Op, registration
 from ortkit.options import checks, weights
 from ortkit.options.base import Options, option
 from ortkit.options.weights import PrepackedWeights
@@ -42,6 +43,8 @@ class SessionKeywords(TypedDict, total=False):
     providers: str | Provider | Device | Sequence[str | Provider | Device] | None
     device_policy: Policy | None
     cpu_fallback: bool
+    ops: Iterable[Op | NativeOp | Iterable[Op | NativeOp]] | Op | NativeOp | None
+    op_libraries: Iterable[PathLike] | PathLike | None
     threads: int | None
     inter_op_threads: int | None
     parallel: bool
@@ -75,6 +78,11 @@ class SessionOptions(Options):
     """Let the engine choose among `runtime.devices` instead."""
     cpu_fallback: bool = option(True, checks.flag)
     """Whether nodes that no other provider takes may run on the CPU."""
+
+    ops: tuple[Op | NativeOp, ...] = option(None, registration.flattened)
+    """Custom operators, for this session only."""
+    op_libraries: tuple[Path, ...] = option(None, checks.tuple_of(checks.path))
+    """Shared libraries that export `RegisterCustomOps`."""
 
     threads: int | None = option(None, _thread_count)
     """Inside one operator. None follows the affinity mask and the cgroup quota, or takes the

@@ -13,8 +13,10 @@ from ortkit.capi import Api
 from ortkit.capi.cdata import CData, address, c_path
 from ortkit.errors import Error, ProviderError
 from ortkit.handle import Handle
-from ortkit.model import diagnosis, external, hazards
+from ortkit.model import diagnosis, hazards
+from ortkit.model.attaching import attach_all
 from ortkit.model.source import Source
+from ortkit.ops.kernel import Failures
 from ortkit.options import SessionOptions
 from ortkit.options.applying import EngineOptions, check_folder
 from ortkit.providers import choosing
@@ -27,6 +29,7 @@ class Created(NamedTuple):
     providers: tuple[str, ...]
     devices: tuple[str, ...]
     """Those whose memory the session can read."""
+    failures: Failures
     lends_outputs: bool
     """An output in an arena is copied: it would pin the whole arena for as long as it is kept."""
     shares_allocator: bool
@@ -39,8 +42,7 @@ def create_session(env: Environment, source: Source, options: SessionOptions) ->
         hazards.refuse_folding_none(env.api, source)
     engine = EngineOptions(env, options)
     try:
-        completed = external.attach_initializers(engine, source)
-        external.attach_external_data(engine, completed)
+        completed = attach_all(engine, source)
         flushes = options.config.get("session.set_denormal_as_zero") == "1"
         with _saving(engine):
             handle = (_load_apart if flushes else _load)(engine, completed)
@@ -62,6 +64,7 @@ def create_session(env: Environment, source: Source, options: SessionOptions) ->
         engine.threads,
         providers=tuple(each.name for each in engine.added),
         devices=tuple(dict.fromkeys(each.device for each in engine.added if each.device)),
+        failures=engine.failures,
         lends_outputs=not (engine.uses_arena or accelerated),
         shares_allocator=env.shares_allocators,
         outlives_fork=not (options.parallel or engine.shares_threads or accelerated),

@@ -124,11 +124,13 @@ class Plan(native.Plan):
     def _fail(self, status: int) -> NoReturn:
         # An error in a local would form a cycle with its traceback, and hold the session.
         outputs = [port[0] for port in self._output_ports]
-        raise explain_failed_run(self._loaded.env.api.error(status), outputs)
+        raise explain_failed_run(self._loaded, self._loaded.env.api.error(status), outputs)
 
 
-def explain_failed_run(error: Error, outputs: Sequence[str]) -> Error:
-    """Only the engine knows an output's shape, so only it can find a buffer of the wrong one."""
+def explain_failed_run(loaded: Loaded, error: Error, outputs: Sequence[str]) -> BaseException:
+    """A Python op's own exception, or a buffer of the wrong shape, which only the engine finds."""
+    if (raised := loaded.created.failures.claim(error)) is not None:
+        return raised
     found = _WRONG_BUFFER.search(error.detail or "")
     if not found:
         return error

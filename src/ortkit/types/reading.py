@@ -45,7 +45,7 @@ def read_type(api: Api, info: CData, in_file: ValueType | None = None) -> ValueT
     if kind in (ONNXType.ONNX_TYPE_TENSOR, ONNXType.ONNX_TYPE_SPARSETENSOR):
         shaped = TensorType if kind == ONNXType.ONNX_TYPE_TENSOR else SparseTensorType
         if tensor := checked.CastTypeInfoToTensorInfo(info):
-            element, shape = _read_shape(api, tensor, in_file)
+            element, shape = read_shape(api, tensor, in_file)
             meanings = getattr(in_file, "dim_denotations", ())
             return shaped(element.name, shape, denotation=denotation, dim_denotations=meanings)
     elif kind == ONNXType.ONNX_TYPE_SEQUENCE:
@@ -62,7 +62,7 @@ def read_type(api: Api, info: CData, in_file: ValueType | None = None) -> ValueT
     return in_file or OpaqueType(denotation=denotation)
 
 
-def _read_shape(
+def read_shape(
     api: Api, tensor: CData, in_file: ValueType | None
 ) -> tuple[Element, list[Dimension] | None]:
     element, dims = read_layout(api, tensor)

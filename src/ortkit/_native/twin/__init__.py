@@ -14,16 +14,21 @@ from ortkit._native.twin.flight import (
     set_gate,
     watch_interrupts,
 )
+from ortkit._native.twin.kernel import KERNEL_COMPUTE, KERNEL_DESTROY, Kernel, python_ops_running
 from ortkit._native.twin.plan import Plan
 
 __all__ = [
+    "KERNEL_COMPUTE",
+    "KERNEL_DESTROY",
     "Counter",
     "Engine",
     "Flight",
+    "Kernel",
     "Plan",
     "fail_flight",
     "list_flights",
     "open_log_queue",
+    "python_ops_running",
     "reset_after_fork",
     "set_gate",
     "watch_interrupts",

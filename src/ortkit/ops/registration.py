@@ -1,0 +1,135 @@
+"""Give a session its custom ops."""
+
+from __future__ import annotations
+
+import collections
+import os
+import sys
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ortkit.capi.cdata import CData, c_path, encode
+from ortkit.errors import Error, NoSuchFileError, OpError, OptionError, UnsupportedError
+from ortkit.handle import Handle
+from ortkit.ops.declaration import Op
+from ortkit.ops.kernel import Failures
+from ortkit.ops.native_op import NativeOp
+from ortkit.ops.signature import Signature
+from ortkit.runtime import Environment
+from ortkit.types import Element, elements
+
+
+class Needs(NamedTuple):
+    """What a model's file says that it uses."""
+
+    ops: frozenset[tuple[str, str]]
+    opsets: Mapping[str, int]
+
+
+def flattened(name: str, given: Any) -> tuple[Op | NativeOp, ...]:
+    """The `ops` option: ops, or collections of them such as `ortkit.contrib.OPS`."""
+    if isinstance(given, Op | NativeOp):
+        return (given,)
+    if not isinstance(given, Iterable | None) or isinstance(given, str | bytes):
+        raise OptionError(f"{name} takes what @ortkit.op declares, and NativeOp; got {given!r}.")
+    return tuple(dict.fromkeys(each for item in given or () for each in flattened(name, item)))
+
+
+def add_ops(
+    env: Environment,
+    options: CData,
+    ops: Sequence[Op | NativeOp],
+    needs: Needs | None,
+    failures: Failures,
+) -> list[Handle]:
+    """Returns the domains, which must outlive the session."""
+    from ortkit.ops.structs import OpStruct  # making its callbacks takes a while
+
+    api, structs = env.api, collections.defaultdict(list)
+    for (domain, _), group in _groups(ops, needs).items():
+        for op, signature in _signatures(env, group):
+            opsets = op._opsets if needs is None and isinstance(op, Op) else None
+            struct = signature and OpStruct(env, op, signature, opsets, failures)
+            structs[domain].append((struct.pointer, struct) if struct else (op._struct, op))  # type: ignore[union-attr]
+    domains = []
+    for domain, members in structs.items():
+        pointer = api.checked.CreateCustomOpDomain(encode(domain))
+        domains.append(Handle(api, pointer, "op domain", keep=members))
+        for member, _ in members:
+            api.checked.CustomOpDomain_Add(pointer, member)
+        api.checked.AddCustomOpDomain(options, pointer)
+    return domains
+
+
+def _declarations(ops: Iterable[Op | NativeOp]) -> Iterator[Op | NativeOp]:
+    for op in ops:
+        yield op
+        if isinstance(op, Op) and op._inner:
+            yield from _declarations([op._inner])
+
+
+def _groups(
+    ops: Sequence[Op | NativeOp], needs: Needs | None
+) -> dict[tuple[str, str], list[Op | NativeOp]]:
+    """Only what the model uses, at its opset: the engine wants one arity for all of a name."""
+    groups = collections.defaultdict(list)
+    for op in dict.fromkeys(_declarations(ops)):
+        version = needs.opsets.get(op.domain or "ai.onnx") if needs else None
+        serves = version is None or isinstance(op, NativeOp) or version in op._opsets
+        if serves and (needs is None or (op.domain, op.name) in needs.ops):
+            groups[op.domain, op.name].append(op)
+    return {
+        key: [op for op in group if isinstance(op, NativeOp) or not op._settings["replaceable"]]
+        or group
+        for key, group in groups.items()
+    }
+
+
+def _signatures(
+    env: Environment, group: list[Op | NativeOp]
+) -> list[tuple[Op | NativeOp, Signature | None]]:
+    """None for an op that brings its own struct."""
+    available, name = _available(env), f"{group[0].domain}:{group[0].name}"
+    found: list[tuple[Op | NativeOp, Signature | None]] = []
+    seen = set()
+    for op in group:
+        if op._signature is None:
+            found.append((op, None))
+            continue
+        for signature in op._signature.variants(available, overloaded=len(group) > 1):
+            key = (tuple(each.element for each in signature.inputs), getattr(op, "_opsets", None))
+            if key in seen:  # the engine would silently take the first
+                raise OpError(f"Two ops named {name} take the same inputs: {signature}.")
+            seen.add(key)
+            found.append((op, signature))
+    if len({(len(each.inputs), len(each.outputs)) for _, each in found if each}) > 1:
+        raise OpError(f"The overloads of {name} must have as many inputs, and as many outputs.")
+    if len(found) > 1:
+        env.api.require(16, f"An op with overloads, or a type shared by several inputs ({name}),")
+    return found
+
+
+def _available(env: Environment) -> list[Element]:
+    def usable(element: Element) -> bool:
+        try:
+            return bool(env.creation_number(element)) and not element.packed and element.since <= 16
+        except UnsupportedError:
+            return False
+
+    return list(filter(usable, elements.ELEMENTS))
+
+
+def add_libraries(env: Environment, options: CData, libraries: Iterable[Path]) -> None:
+    """Each once: a second time would fail the load over a duplicate domain."""
+    for path in {path.resolve(): path for path in libraries}.values():
+        if not path.is_file():
+            raise NoSuchFileError(f"The op library {str(path)!r} does not exist.")
+        try:
+            if sys.platform == "win32":  # only this one takes a wide path
+                env.api.checked.RegisterCustomOpsLibrary_V2(options, c_path(path))
+            else:  # only this one never unloads the library, which few survive
+                env.api.checked.RegisterCustomOpsLibrary(options, os.fsencode(path))
+        except Error as error:
+            message = f"The op library {str(path)!r} did not register: {error}"
+            raise OpError(message).caused_by(error) from None
