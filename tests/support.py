@@ -1,6 +1,7 @@
 """What tests in several folders share."""
 
 import contextlib
+import functools
 import importlib
 import os
 import shutil
@@ -40,6 +41,20 @@ def library(version):
 
 def headers():
     return ASSETS / "headers" if (ASSETS / "headers").is_dir() else missing("the C header")
+
+
+@functools.cache
+def _why_no_webgpu():
+    try:
+        ortkit.Tensor(np.zeros(1, np.float32), device="webgpu").close()
+    except ortkit.Error as error:
+        return str(error)
+    return None
+
+
+def need_webgpu():
+    if reason := _why_no_webgpu():
+        missing(f"WebGPU ({reason})")
 
 
 def minor_version():

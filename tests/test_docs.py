@@ -10,6 +10,7 @@ import numpy as np
 import onnx
 import pytest
 from onnx.reference import ReferenceEvaluator
+from support import need_webgpu
 
 ROOT = Path(__file__).parents[1]
 EXAMPLES = ROOT / "examples"
@@ -62,6 +63,8 @@ def test_page_runs(page, tmp_path):
     text = page.read_text("utf-8")
     for line, code, _ in python_blocks(text):  # a block that is not run must still be Python
         compile("\n" * line + code, page, "exec")
+    if "webgpu" in program_of(text).casefold():
+        need_webgpu()
     shutil.copytree(EXAMPLES, tmp_path / "examples")
     done = python("-c", RUN_PAGE, page, cwd=tmp_path, stdin=program_of(text))
     assert done.returncode == 0, done.stderr
