@@ -10,6 +10,7 @@ from ortkit.types.reading import parse_type
 
 _IR_VERSION, _GRAPH, _OPSET_IMPORT = 1, 7, 8
 _GRAPH_INPUT, _GRAPH_OUTPUT = 11, 12
+_PLAIN_LISTS = (7, 8, 9)  # an attribute's floats, ints and strings
 
 # For each message on the way down to a tensor: field number -> the message that it holds.
 _CONTAINS = {
@@ -54,9 +55,14 @@ def walk(data: Data) -> Iterator[tuple[str, Message]]:
     while pending:
         kind, message = pending.pop()
         yield kind, message
-        if inside := _CONTAINS.get(kind):
-            fields = message.fields(*inside)
-            pending += [(inside[n], child) for n, child in fields if isinstance(child, Message)]
+        inside = _CONTAINS.get(kind, {})
+        # An attribute holds one kind of thing, and a tree ensemble's lists run to millions.
+        last = _PLAIN_LISTS if kind == "attribute" else ()
+        for number, child in message.fields(*inside, *last) if inside else ():
+            if number in last:
+                break
+            if isinstance(child, Message):
+                pending.append((inside[number], child))
 
 
 def external_files(data: Data) -> dict[str, str]:
