@@ -2,16 +2,16 @@ import os
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
+import pytest
+from hypothesis import HealthCheck, settings
+
+import ortkit
+
 # Chromium's software Vulkan driver gives WebGPU a device. Name another driver to test on a GPU.
 SWIFTSHADER = "/usr/lib/chromium/vk_swiftshader_icd.json"
 if os.path.exists(SWIFTSHADER):
     os.environ.setdefault("VK_ICD_FILENAMES", SWIFTSHADER)
     os.environ.setdefault("ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER", "1")
-
-import pytest
-from hypothesis import HealthCheck, settings
-
-import ortkit
 
 settings.register_profile(
     "seeded",

@@ -3,12 +3,14 @@
 They go to $ORTKIT_TEST_ASSETS, by default ~/.cache/ortkit-tests:
 
     runtimes/<major.minor>/libonnxruntime.so.*
+    runtimes/gpu/libonnxruntime*    (the CUDA build, without CUDA: for how a provider fails)
     headers/onnxruntime_c_api.h
 
 Needs pip, npm and micromamba. What is already there is kept, and a folder appears only when whole.
 """
 
 import argparse
+import functools
 import os
 import platform
 import shutil
@@ -38,10 +40,10 @@ def run(*command: str | Path, cwd: Path, **env: str) -> None:
         raise FetchError(f"{command[0]} failed:\n{done.stdout}{done.stderr}")
 
 
-def library_from_pypi(version: str, scratch: Path, target: Path) -> None:
+def library_from_pypi(version: str, scratch: Path, target: Path, name: str = "onnxruntime") -> None:
     pip = [sys.executable, "-m", "pip", "download", "--no-deps", "--only-binary=:all:"]
     # The library is the same in every wheel of a release, but not every Python has a wheel.
-    run(*pip, "--python-version=3.11", f"onnxruntime=={version}", cwd=scratch)
+    run(*pip, "--python-version=3.11", f"{name}=={version}", cwd=scratch)
     with zipfile.ZipFile(next(scratch.glob("*.whl"))) as wheel:
         for path in map(PurePosixPath, wheel.namelist()):
             if path.name.startswith(LIBRARY_PREFIX):
@@ -80,6 +82,7 @@ ASSETS: dict[str, tuple[Callable[[str, Path, Path], None], str]] = {
     "runtimes/1.23": (library_from_pypi, "1.23.2"),
     "runtimes/1.24": (library_from_pypi, "1.24.4"),
     "runtimes/1.26": (library_from_pypi, "1.26.0"),
+    "runtimes/gpu": (functools.partial(library_from_pypi, name="onnxruntime-gpu"), "1.32.0"),
 }
 
 

@@ -32,11 +32,14 @@ class Installation:
     api_version: int
     build_info: str | None
     providers: tuple[str, ...]
+    devices: tuple[ortkit.Device, ...] | None
+    """None where the library is too old to list them."""
     libraries: tuple[Library, ...]
     """What the search finds, in its order."""
 
 
 def describe_installation(runtime: ortkit.Runtime) -> Installation:
+    devices = _devices(runtime)  # first, because it registers the plug-in providers
     return Installation(
         ortkit=ortkit.__version__,
         python=platform.python_version(),
@@ -47,11 +50,19 @@ def describe_installation(runtime: ortkit.Runtime) -> Installation:
         api_version=runtime.api_version,
         build_info=_build_info(runtime),
         providers=tuple(runtime.providers),
+        devices=devices,
         libraries=tuple(
             Library(str(found.path), found.version, found.origin)
             for found in ortkit.find_libraries()
         ),
     )
+
+
+def _devices(runtime: ortkit.Runtime) -> tuple[ortkit.Device, ...] | None:
+    try:
+        return runtime.devices
+    except ortkit.UnsupportedError:
+        return None
 
 
 def _build_info(runtime: ortkit.Runtime) -> str | None:

@@ -42,4 +42,6 @@ def _sections(found: "Installation") -> Iterator[Section]:
     libraries = [(each.version or "?", each.origin, each.path) for each in found.libraries]
     yield "ortkit", package.items()
     yield "Runtime", runtime.items()
+    if found.devices:
+        yield "Devices", [(d.provider, str(d.index), d.type, d.vendor) for d in found.devices]
     yield "Libraries, in search order", libraries

@@ -13,7 +13,7 @@ from ortkit.options import checks, weights
 from ortkit.options.base import Options, option
 from ortkit.options.weights import PrepackedWeights
 from ortkit.providers.choosing import Policy
-from ortkit.providers.provider import Provider, as_provider
+from ortkit.providers.provider import Provider, as_provider, is_pair
 from ortkit.runtime.devices import Device
 from ortkit.runtime.environment import MOST_THREADS
 from ortkit.runtime.logs import LEVELS, LogLevel
@@ -27,8 +27,10 @@ _sizes = checks.mapping_of(checks.integer(0, 2**63 - 1))
 
 
 def _providers(name: str, value: Any) -> tuple[Provider, ...] | Literal["auto"]:
-    given = checks.tuple_of(lambda _, each: each)(name, value)
-    return "auto" if given == ("auto",) else tuple(as_provider(each) for each in given)
+    given = checks.tuple_of(lambda _, each: each)(name, [value] if is_pair(value) else value)
+    if len(given) == 1 and isinstance(given[0], str) and given[0].casefold() == "auto":
+        return "auto"
+    return tuple(as_provider(each) for each in given)
 
 
 def _profile_prefix(name: str, value: Any) -> Path | None:

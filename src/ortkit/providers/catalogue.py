@@ -20,6 +20,8 @@ class Entry(NamedTuple):
     """The name of its tensors' device, if it has memory of its own."""
     memory: str = ""
     """The engine's name for that memory."""
+    since: int = 0
+    """The first version of the C API that adds it by name."""
 
     @property
     def official(self) -> str:
@@ -35,7 +37,14 @@ _ENTRIES = (
         "tensorrt", "Tensorrt", f"tensorrt, {_NVIDIA}", "options_object", "TensorRT", "cuda", "Cuda"
     ),
     Entry("rocm", "ROCM", "AMD's onnxruntime-rocm", "options_object", device="rocm", memory="Hip"),
-    Entry("migraphx", "MIGraphX", "AMD's onnxruntime-migraphx", device="migraphx", memory="Hip"),
+    Entry(
+        "migraphx",
+        "MIGraphX",
+        "AMD's onnxruntime-migraphx",
+        device="migraphx",
+        memory="Hip",
+        since=23,
+    ),
     Entry("openvino", "OpenVINO", "onnxruntime-ep-openvino or onnxruntime-openvino", "openvino"),
     Entry("directml", "Dml", "onnxruntime-directml", "directml", device="directml", memory="DML"),
     Entry("coreml", "CoreML", "onnxruntime on macOS"),
@@ -44,7 +53,7 @@ _ENTRIES = (
     Entry(
         "webgpu",
         "WebGpu",
-        "onnxruntime-ep-webgpu",
+        "onnxruntime-ep-webgpu, and a Vulkan, Direct3D 12 or Metal driver",
         key="WebGPU",
         device="webgpu",
         memory="WebGPU_Buf",

@@ -11,7 +11,7 @@ from ortkit.capi.cdata import CData
 from ortkit.capi.generated.enums import OrtExecutionProviderDevicePolicy, OrtLoggingLevel
 from ortkit.errors import Error, OptionError, ProviderError
 from ortkit.handle import Handle
-from ortkit.providers import catalogue, routes
+from ortkit.providers import catalogue, forking, routes
 from ortkit.providers.provider import Provider
 from ortkit.providers.routes import Added
 from ortkit.runtime import Environment, devices
@@ -46,6 +46,7 @@ def start(env: Environment, provider: Provider, onnx_type: int = 1) -> tuple[Han
             session = checked.CreateSessionFromArray(env.pointer, model, len(model), options)
         except Error as error:
             raise routes.failed_to_start(provider, error) from None
+        forking.note_started([added.name])
         return Handle(api, session, "session"), added
 
 
@@ -53,6 +54,8 @@ def working(env: Environment, providers: Sequence[Provider]) -> list[Provider]:
     """Those that start. Raises for one that does not, unless it is optional."""
     kept = []
     for provider in providers:
+        # Even if optional: an inherited session would move to the CPU in silence.
+        forking.refuse_inherited(provider.name)
         try:
             start(env, provider)[0].close()
             kept.append(provider)
@@ -72,7 +75,11 @@ def accelerators(env: Environment, asked: Sequence[Provider] | Literal["auto"]) 
         raise OptionError("providers names a provider twice.")
     if catalogue.CPU.official in names[:-1]:
         raise OptionError("'cpu' takes every node, so it must come last in providers.")
-    if any(each.name == catalogue.CPU.official and each.options for each in asked):
+    if any(catalogue.look_up(name).short == "auto" for name in names):
+        raise OptionError("'auto' stands alone: providers='auto'.")
+    if any(
+        each.name == catalogue.CPU.official and (each.options or each.library) for each in asked
+    ):
         raise OptionError("The provider 'cpu' has no options. See arena= and threads=.")
     others = [each for each in asked if each.name != catalogue.CPU.official]
     return [each for each in others if not each.optional or working(env, [each])]
@@ -93,6 +100,7 @@ def _best(env: Environment) -> list[Provider]:
 
 def set_policy(env: Environment, options: CData, policy: Policy) -> None:
     env.api.require(24, "device_policy")  # before that, a session cannot say what was chosen
+    forking.refuse_inherited()
     devices.register_all_packages(env)
     number = OrtExecutionProviderDevicePolicy[f"OrtExecutionProviderDevicePolicy_{policy.upper()}"]
     env.api.checked.SessionOptionsSetEpSelectionPolicy(options, number)

@@ -65,11 +65,19 @@ class Provider:
 def _text(key: str, value: object) -> str:
     if not isinstance(value, str | int | float | os.PathLike):
         raise OptionError(f"The provider option {key} must be text or a number; got {value!r}.")
+    if isinstance(value, os.PathLike):
+        return os.fsdecode(value)
     return str(int(value) if isinstance(value, bool) else value)
+
+
+def is_pair(value: object) -> bool:
+    return isinstance(value, tuple | list) and len(value) == 2 and isinstance(value[1], Mapping)
 
 
 def as_provider(value: Any) -> Provider:
     """Also from a (name, options) pair."""
-    if isinstance(value, tuple) and len(value) == 2 and isinstance(value[1], Mapping):
+    if is_pair(value):
+        if not all(isinstance(key, str) for key in value[1]):
+            raise OptionError(f"The names of a provider's options must be text; got {value!r}.")
         return Provider(value[0], **value[1])
     return value if isinstance(value, Provider) else Provider(value)

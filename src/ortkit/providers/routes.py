@@ -9,10 +9,11 @@ from ortkit.capi import Api
 from ortkit.capi.cdata import CData, c_pairs, encode, ffi
 from ortkit.capi.generated.enums import ExecutionMode
 from ortkit.errors import Error, OptionError, ProviderError, listing, suggestion
-from ortkit.providers import catalogue, nvidia
+from ortkit.providers import catalogue, forking, nvidia
 from ortkit.providers.catalogue import Entry
 from ortkit.providers.provider import Provider
 from ortkit.runtime import Environment, devices
+from ortkit.runtime.devices import Device
 
 # Slots of OrtDmlApi, whose header needs the Windows SDK.
 _DML_APPEND, DML_ALLOCATION_FROM_RESOURCE, DML_FREE_ALLOCATION = 0, 2, 3
@@ -32,6 +33,7 @@ def device_name(kind: str, index: int) -> str:
 
 def add_provider(env: Environment, options: CData, provider: Provider) -> Added:
     entry = catalogue.look_up(provider.name)
+    forking.refuse_inherited(provider.name)
     try:
         if entry.device == "cuda":
             nvidia.load_libraries(tensorrt=entry.short == "tensorrt")
@@ -42,13 +44,15 @@ def add_provider(env: Environment, options: CData, provider: Provider) -> Added:
         raise
     except Error as error:
         raise failed_to_start(provider, error) from None
-    index = _device_id(provider.options)
-    return Added(entry.official, device_name(entry.device, index) if entry.device else None, None)
+    device = device_name(entry.device, _device_id(provider.options)) if entry.device else None
+    return Added(entry.official, device, None)
 
 
 def failed_to_start(provider: Provider, error: Error) -> ProviderError:
     entry, reason = catalogue.look_up(provider.name), str(error).rstrip(". ")
     message = f"The provider {entry.short!r} did not start: {reason}. It needs {entry.install}."
+    if provider.options:
+        message += f" Its options were {dict(provider.options)}."
     return ProviderError(message).caused_by(error)
 
 
@@ -78,6 +82,7 @@ def _add_built_in(api: Api, options: CData, entry: Entry, settings: Mapping[str,
         else:
             checked.SessionOptionsAppendExecutionProvider(options, b"DML", *c_pairs(settings))
     else:
+        api.require(entry.since, f"The provider {entry.short!r}")
         checked.SessionOptionsAppendExecutionProvider(options, encode(key), *c_pairs(settings))
 
 
@@ -89,44 +94,72 @@ def dml_function(api: Api, slot: int, signature: str) -> CData:
 def _add_device(env: Environment, options: CData, provider: Provider, entry: Entry) -> Added:
     """Plug-ins have no route but this one."""
     api, settings = env.api, dict(provider.options)
-    index = provider.device.index if provider.device else _device_id(settings)
     settings.pop("device_id", None)
-    candidates = _devices_of(env, provider, entry)
-    if index >= len(candidates):
-        raise ProviderError(
-            f"The provider {entry.short!r} has no device {index}: it lists {len(candidates)}."
-        )
-    device, pointer = candidates[index]
+    listed = _devices_of(env, provider, entry)
+    device = _choose(list(listed), provider, entry)
+    pointer = listed[device]
     api.checked.SessionOptionsAppendExecutionProvider_V2(
         options, env.pointer, [pointer], 1, *c_pairs(settings)
     )
     memory = api.EpDevice_MemoryInfo(pointer, 0) if api.version >= 23 else None
     if not memory or device.provider == catalogue.CPU.official:
         return Added(device.provider, None, None)
-    return Added(device.provider, device_name(entry.device or entry.short, index), memory)
+    return Added(device.provider, device_name(entry.device or entry.short, device.index), memory)
 
 
-def _devices_of(
-    env: Environment, provider: Provider, entry: Entry
-) -> list[tuple[devices.Device, CData]]:
-    def listed() -> list[tuple[devices.Device, CData]]:
-        found = devices.engine_devices(env).items()
-        return [pair for pair in found if catalogue.look_up(pair[0].provider).short == entry.short]
+def _choose(listed: list[Device], provider: Provider, entry: Entry) -> Device:
+    if asked := provider.device:
+        # It may come from a pickle, made where that index meant other hardware.
+        for device in listed:
+            if _identity(device) == _identity(asked):
+                return device
+        raise ProviderError(f"{asked} is not among runtime.devices on this machine.")
+    index = _device_id(provider.options)
+    if index >= len(listed):
+        raise ProviderError(
+            f"The provider {entry.short!r} has no device {index}: it lists {len(listed)}."
+        )
+    return listed[index]
 
-    library: object = provider.library
-    if provider.library:
-        devices.register_plugin(env, provider.library)
-    elif not listed() and (library := (packages := devices.plugin_packages()).get(entry.short)):
-        devices.register_package(env, packages[entry.short])
+
+def _identity(device: Device) -> tuple[object, ...]:
+    return device.index, device.type, device.vendor_id, device.hardware_id
+
+
+def _devices_of(env: Environment, provider: Provider, entry: Entry) -> dict[Device, CData]:
+    def listed() -> dict[Device, CData]:
+        return {
+            device: pointer
+            for device, pointer in devices.engine_devices(env).items()
+            if catalogue.look_up(device.provider).short == entry.short
+        }
+
+    if provider.library:  # another plug-in may have devices under the same name
+        own = devices.register_plugin(env, provider.library)
+        if found := {device: pointer for device, pointer in listed().items() if device in own}:
+            return found
+        raise _no_device(str(provider.library), own, entry)
+    if not listed() and (package := devices.plugin_packages().get(entry.short)):
+        own = devices.register_package(env, package)
+        if not listed():
+            raise _no_device(package, own, entry)
     if found := listed():
         return found
-    if library:
-        raise ProviderError(
-            f"The plug-in {library} is loaded, but lists no device for {entry.short!r}: "
-            "this machine lacks the hardware or its driver."
-        )
+    raise _absent(env, entry)
+
+
+def _no_device(plugin: str, own: tuple[Device, ...], entry: Entry) -> ProviderError:
+    reason = "this machine lacks the hardware or its driver"
+    if own:
+        reason = f"it provides {listing(devices.provider_names(own))}"
+    return ProviderError(
+        f"The plug-in {plugin} is loaded, but lists no device for {entry.short!r}: {reason}."
+    )
+
+
+def _absent(env: Environment, entry: Entry) -> ProviderError:
     known = entry.short in catalogue.SHORT_NAMES
-    raise ProviderError(
+    return ProviderError(
         f"The provider {entry.short!r} is not in ONNX Runtime {env.api.release} at "
         f"{env.api.library_path}, which has {listing(env.built_in_providers())}."
         + (

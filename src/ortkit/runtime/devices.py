@@ -8,7 +8,7 @@ import os
 import pkgutil
 import sys
 import threading
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, TypeAlias
@@ -77,17 +77,20 @@ def engine_devices(env: Environment) -> dict[Device, CData]:
 
 def register_plugin(
     env: Environment, library: PathLike, name: str | None = None
-) -> tuple[str, ...]:
-    """Load a plug-in provider, once and for good. Returns the providers that list a device."""
+) -> tuple[Device, ...]:
+    """Load a plug-in provider, once and for good. Returns the devices that it brought."""
     env.api.require(23, "A plug-in provider")
     path = absolute(library)
     with lock:
         if path.resolve() not in env.plugins:
             before = engine_devices(env)
             _register(env, path, name or f"{path.name.partition('.')[0]}_{len(env.plugins)}")
-            added = [device.provider for device in engine_devices(env) if device not in before]
-            env.plugins[path.resolve()] = tuple(dict.fromkeys(added))
+            env.plugins[path.resolve()] = tuple(d for d in engine_devices(env) if d not in before)
         return env.plugins[path.resolve()]
+
+
+def provider_names(devices: Iterable[Device]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(device.provider for device in devices))
 
 
 def _register(env: Environment, path: Path, name: str) -> None:
@@ -115,7 +118,7 @@ def plugin_packages() -> dict[str, str]:
     }
 
 
-def register_package(env: Environment, module: str) -> tuple[str, ...]:
+def register_package(env: Environment, module: str) -> tuple[Device, ...]:
     try:
         package = importlib.import_module(module)
         path, name = absolute(package.get_library_path()), package.get_ep_name()

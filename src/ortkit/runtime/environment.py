@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from ortkit import lifecycle
 from ortkit._native import native
@@ -19,6 +20,9 @@ from ortkit.runtime.cpus import default_threads
 from ortkit.types import elements
 from ortkit.types.elements import Element
 from ortkit.types.reading import read_layout
+
+if TYPE_CHECKING:
+    from ortkit.runtime.devices import Device
 
 MOST_THREADS = 1024
 
@@ -65,7 +69,7 @@ class Environment:
         self.pool_threads = (pool.threads or default_threads()) if pool else 0
         self.has_workers = False  # a child never uses the shared pool, parked or not
         self.shares_allocators = False
-        self.plugins: dict[Path, tuple[str, ...]] = {}
+        self.plugins: dict[Path, tuple[Device, ...]] = {}
         self.arena: Arena | None = None  # registered, though a forked child may not use it
         checked = api.checked
         with native.Flight():

@@ -15,7 +15,13 @@ from ortkit.capi.search import ENVIRONMENT_VARIABLE
 from ortkit.errors import OptionError
 from ortkit.memory import Allocator, Arena, default_allocator
 from ortkit.runtime import logs
-from ortkit.runtime.devices import Device, engine_devices, register_all_packages, register_plugin
+from ortkit.runtime.devices import (
+    Device,
+    engine_devices,
+    provider_names,
+    register_all_packages,
+    register_plugin,
+)
 from ortkit.runtime.environment import Environment, ThreadPool
 from ortkit.runtime.logs import LogLevel
 
@@ -63,7 +69,7 @@ class Runtime:
     def providers(self) -> tuple[str, ...]:
         """The providers built into the library, and the plug-ins registered. Not all may start."""
         env = self._environment
-        plugins = (name for names in list(env.plugins.values()) for name in names)
+        plugins = (device.provider for own in list(env.plugins.values()) for device in own)
         return tuple(dict.fromkeys([*plugins, *env.built_in_providers()]))
 
     @property
@@ -75,7 +81,7 @@ class Runtime:
 
     def register_plugin(self, library: PathLike) -> tuple[str, ...]:
         """Load a plug-in provider from its path. Returns the names of the providers it brings."""
-        return register_plugin(self._environment, library)
+        return provider_names(register_plugin(self._environment, library))
 
     @property
     def thread_pool(self) -> ThreadPool | None:

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
+from ortkit import lifecycle
 from ortkit._files import replacing
 from ortkit._native import native
 from ortkit.capi import Api
@@ -19,8 +20,9 @@ from ortkit.model.source import Source
 from ortkit.ops.kernel import Failures
 from ortkit.options import SessionOptions
 from ortkit.options.applying import EngineOptions, check_folder
-from ortkit.providers import choosing
+from ortkit.providers import choosing, forking
 from ortkit.runtime import Environment
+from ortkit.session.description import read_placement
 
 
 class Created(NamedTuple):
@@ -58,6 +60,9 @@ def create_session(env: Environment, source: Source, options: SessionOptions) ->
         raise diagnosis.explain(error, source, env.api) from None
     finally:
         engine.handle.close()
+    forking.note_started(each.name for each in engine.added)
+    if options.device_policy:
+        forking.note_started({node.provider for node in read_placement(env, handle.pointer)})
     accelerated = bool(engine.added or options.device_policy)
     return Created(
         handle,
@@ -74,6 +79,8 @@ def create_session(env: Environment, source: Source, options: SessionOptions) ->
 def _load(engine: EngineOptions, source: Source) -> Handle:
     env, api, options = engine.env, engine.api, engine.finish()
     prepacked = engine.options.prepacked._container(env) if engine.options.prepacked else None
+    on_device = engine.added or engine.options.device_policy
+    generation = lifecycle.generation() if on_device else None
     with native.Flight(0, api.address("SessionOptionsSetLoadCancellationFlag"), address(options)):
         return Handle(
             api,
@@ -81,7 +88,7 @@ def _load(engine: EngineOptions, source: Source) -> Handle:
             "session",
             parents=engine.parents + ([prepacked] if prepacked else []),
             keep=(engine.keep, source),
-            release=functools.partial(_release, api),
+            release=functools.partial(_release, api, generation),
         )
 
 
@@ -105,7 +112,9 @@ def _saving(engine: EngineOptions) -> Iterator[None]:
         yield
 
 
-def _release(api: Api, session: CData) -> None:
+def _release(api: Api, device_generation: int | None, session: CData) -> None:
     """It joins the workers, so a fork or an exit waits for it as for a load."""
+    if device_generation not in (None, lifecycle.generation()) and forking.inherited():
+        return  # releasing would call the parent's driver
     with suppress(SystemExit), native.Flight():
         api.ReleaseSession(session)
