@@ -56,3 +56,15 @@ def test_bit_for_bit(rate, through, real_model, both_sessions, same_bits):
     same_bits(states, expected_states)
     assert scores[:14].max() < 0.2, "noise is not speech"
     assert scores[16:46].min() > 0.5, "the vowels are"
+
+
+@pytest.mark.parametrize("rate", FRAMING)
+def test_stateful_equals_state_passed_by_hand(rate, real_model, both_sessions, same_bits):
+    ours, _ = both_sessions(real_model("silero_vad"))
+    by_hand = stream(lambda x, h: ours.run({"input": x, "state": h, "sr": rate}).values(), rate)
+    vad = ours.stateful({"state": "stateN"}, {"state": np.zeros((2, 1, 128), np.float32)})
+    for _ in range(2):
+        scores = [vad.run({"input": frame, "sr": rate})["output"] for frame in frames(rate)]
+        same_bits(np.stack(scores), by_hand[0])
+        same_bits(vad.state["state"], by_hand[1][-1])
+        vad.reset()

@@ -2,21 +2,61 @@
 
 from __future__ import annotations
 
+import math
+import os
 import re
-from contextlib import AbstractContextManager
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 
 from ortkit import lifecycle
 from ortkit._native import native
-from ortkit.capi.cdata import NULL, CData, address, encode
+from ortkit.capi.cdata import NULL, CData, address, encode, ffi
 from ortkit.capi.generated.enums import OrtAllocatorType, OrtMemType
-from ortkit.errors import ProviderError
+from ortkit.errors import Error, InputError, ProviderError
 from ortkit.handle import Handle
 from ortkit.providers import catalogue, choosing, routes
 from ortkit.providers.provider import Provider
 from ortkit.runtime import Environment, devices
-from ortkit.types import Element
+from ortkit.types import Element, elements
 
 HOST = "cpu"
+# The least `maxBufferSize` that the WebGPU specification lets a device have.
+_WEBGPU_SURE_BYTES = 2**28
+
+# WebGPU's sessions, allocators and copies share a command encoder and buffer caches, unguarded.
+_webgpu_turn = threading.RLock()
+
+
+def _renew_turn() -> None:
+    global _webgpu_turn
+    _webgpu_turn = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_renew_turn)
+
+
+def takes_turns(device_names: Iterable[str]) -> bool:
+    """Whether only one thread at a time may use these devices."""
+    return any(name.startswith("webgpu") for name in device_names)
+
+
+def turn_on(device_names: Iterable[str]) -> AbstractContextManager[object]:
+    """Hold it around any use of these devices. Take it before a Flight, which a fork waits for."""
+    return _webgpu_turn if takes_turns(device_names) else nullcontext()
+
+
+def in_turn(
+    device_names: Iterable[str], release: Callable[[CData], None]
+) -> Callable[[CData], None]:
+    """`release`, for a Handle: the last reference can go on any thread."""
+
+    def release_in_turn(pointer: CData) -> None:
+        with turn_on(device_names):
+            release(pointer)
+
+    return release_in_turn
 
 
 class DeviceMemory:
@@ -52,16 +92,42 @@ class DeviceMemory:
                 "does not survive that. Start workers with the 'spawn' method."
             )
 
-    def in_use(self) -> AbstractContextManager[None]:
+    @contextmanager
+    def in_use(self) -> Iterator[None]:
         self.refuse_if_inherited()
-        return native.Flight(address(self._session.pointer))
+        with turn_on([self.name]), native.Flight(address(self._session.pointer)):
+            yield
 
     def allocate(self, element: Element, shape: tuple[int, ...]) -> Handle:
         """A tensor whose content is undefined."""
         api, number = self.env.api, self.env.creation_number(element)
         with self.in_use():
             value = api.checked.CreateTensorAsOrtValue(self.allocator, shape, len(shape), number)
-            return Handle(api, value, "tensor")
+            handle = Handle(api, value, "tensor", release=in_turn([self.name], api.ReleaseValue))
+        size = element.bytes_for(math.prod(shape))
+        if self.kind == "webgpu" and size > _WEBGPU_SURE_BYTES and not self._holds_data(value):
+            handle.close()
+            raise InputError(f"{size:,} bytes are more than {self.name!r} can hold in one tensor.")
+        return handle
+
+    def _holds_data(self, value: CData) -> bool:
+        """Past its limit, WebGPU hands out a buffer that drops what is written, without a word."""
+        api, host, byte = self.env.api, self.env.cpu_memory, elements.element_of("uint8")
+        sent, received = ffi.new("char[]", b"is anyone there"), ffi.new("char[16]")
+
+        def wrapped(info: CData, data: CData) -> AbstractContextManager[CData]:
+            create = api.checked.CreateTensorWithDataAsOrtValue
+            return api.owning(create(info, data, 16, [16], 1, byte.number))
+
+        with (
+            wrapped(host, sent) as source,
+            wrapped(self.info, api.checked.GetTensorMutableData(value)) as start,
+            wrapped(host, received) as target,
+            suppress(Error),
+        ):
+            self.copy(source, start, byte)
+            self.copy(start, target, byte)
+        return bool(ffi.string(received) == ffi.string(sent))
 
     def copy(self, source: CData, target: CData, element: Element) -> None:
         """Between two tensors of one type and shape, here or on the host. It waits for the end."""
@@ -81,15 +147,19 @@ class DeviceMemory:
         """Only plug-ins offer `CopyTensors`. Any provider copies what is bound to a session."""
         api, checked = self.env.api, self.env.api.checked
         if element not in self._copiers:
-            self._copiers[element] = choosing.start(self.env, self._provider, element.onnx_number)[
-                0
-            ]
+            self._copiers[element] = self._start_copier(element)
         with self._copiers[element] as session, api.owning(checked.CreateIoBinding(session)) as io:
             checked.BindInput(io, b"x", source)
             checked.BindOutput(io, b"y", target)
             checked.SynchronizeBoundInputs(io)
             checked.RunWithBinding(session, NULL, io)
             checked.SynchronizeBoundOutputs(io)
+
+    def _start_copier(self, element: Element) -> Handle:
+        try:
+            return choosing.start(self.env, self._provider, element.onnx_number)[0]
+        except ProviderError as error:
+            raise ProviderError(f"Cannot copy {element.name} to or from {self.name!r}.") from error
 
 
 _open: dict[tuple[Environment, str], DeviceMemory] = {}
@@ -109,6 +179,6 @@ def device_memory(env: Environment, device: object) -> DeviceMemory | None:
         return None
     key = (env, routes.device_name(entry.device or entry.short, index))
     if key not in _open:
-        with devices.lock:
+        with turn_on([key[1]]), devices.lock:
             _open[key] = _open.get(key) or DeviceMemory(env, entry.device or entry.short, index)
     return _open[key]

@@ -11,7 +11,7 @@ from ortkit.capi.cdata import CData, address, encode, ffi
 from ortkit.errors import ClosedError, InputError
 from ortkit.handle import Handle
 from ortkit.options import RunOptions
-from ortkit.providers.device_memory import HOST, DeviceMemory, device_memory
+from ortkit.providers.device_memory import HOST, DeviceMemory, device_memory, in_turn, turn_on
 from ortkit.runtime import runtime_of
 from ortkit.runtime.devices import Device
 from ortkit.session import feeding
@@ -34,6 +34,12 @@ class _Output(NamedTuple):
     device: DeviceMemory | None
     buffer: feeding.Buffer | None = None
     given: Tensor | None = None
+
+
+def _refuse_inherited(inputs: dict[str, _Input], outputs: dict[str, _Output]) -> None:
+    sources = [each.memory._device for each in inputs.values() if isinstance(each.memory, Tensor)]
+    for device in filter(None, [*sources, *(each.device for each in outputs.values())]):
+        device.refuse_if_inherited()
 
 
 class Binding:
@@ -111,6 +117,7 @@ class Binding:
         outputs = self._outputs or {
             name: self._output(name, None, []) for name in loaded.description.outputs
         }
+        _refuse_inherited(inputs, outputs)
         with self._engine_binding() as (session, io), ExitStack() as held:
             refuse_missing(loaded, inputs)
             stop = self._env.api.address("RunOptionsSetTerminate")
@@ -188,13 +195,14 @@ class Binding:
             owner = None
         if owner is not handle:
             io = Handle(api, api.checked.CreateIoBinding(session.pointer), "binding")
-        try:
-            yield session, io.pointer
-        finally:
-            api.ClearBoundInputs(io.pointer)
-            api.ClearBoundOutputs(io.pointer)
-            self._idle = [(handle, io)]
-            session.close()
+        with turn_on(self._loaded.created.devices):
+            try:
+                yield session, io.pointer
+            finally:
+                api.ClearBoundInputs(io.pointer)
+                api.ClearBoundOutputs(io.pointer)
+                self._idle = [] if self._closed else [(handle, io)]
+                session.close()
 
     def _bind_all(
         self, io: CData, inputs: dict[str, _Input], outputs: dict[str, _Output], held: ExitStack
@@ -225,8 +233,9 @@ class Binding:
         array, count = checked.GetBoundOutputValues(io, env.allocator)
         pointers = [array[index] for index in range(count)]
         # A device's allocator may be part of the session, so its values keep that alive.
-        parents = [session] if self._loaded.created.devices else []
-        values = [Handle(env.api, each, "tensor", parents=parents) for each in pointers]
+        devices = self._loaded.created.devices
+        parents, release = [session] if devices else [], in_turn(devices, env.api.ReleaseValue)
+        values = [Handle(env.api, p, "tensor", parents=parents, release=release) for p in pointers]
         env.free(array)
         text, lengths, count = checked.GetBoundOutputNames(io, env.allocator)
         names, start = [], 0

@@ -8,6 +8,7 @@ from typing import Any
 from ortkit.errors import InputError, listing
 from ortkit.handle import Handle
 from ortkit.options.run_options import RunOptions
+from ortkit.providers.device_memory import takes_turns, turn_on
 from ortkit.session import feeding, storing
 from ortkit.session.control import CancelToken, controlled
 from ortkit.session.loaded import Loaded
@@ -30,6 +31,8 @@ class Function(Plan):
         self._outputs = chosen_outputs(loaded, outputs)
         refuse_missing(loaded, self._inputs)
         super().__init__(loaded, self._inputs, len(self._inputs), self._outputs)
+        if takes_turns(loaded.created.devices):
+            self.__class__ = _FunctionInTurn
 
     @property
     def inputs(self) -> tuple[str, ...]:
@@ -101,3 +104,11 @@ class Function(Plan):
             return resident, resident
         fed = self._convert(index, value)
         return value if isinstance(fed, Handle) else fed, fed
+
+
+class _FunctionInTurn(Function):
+    """For a device that serves one thread at a time. A subclass, so that others pay nothing."""
+
+    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+        with turn_on(self._loaded.created.devices):
+            return super().__call__(*arguments, **keywords)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ortkit.errors import InputError, listing
+from ortkit.errors import InputError
 from ortkit.options import RunOptions
 from ortkit.runtime import runtime_of
 from ortkit.session import feeding
@@ -46,6 +46,8 @@ class Stateful:
         self._state = self._initial
         self._shown = tuple(name for name in results if name not in self._sources)
         self._plans: dict[tuple[str, ...], Plan] = {}
+        self._integers: dict[str, tuple[int, Any]] = {}
+        self._on_device = bool(loaded.created.devices)
 
     @property
     def state(self) -> dict[str, Any]:
@@ -66,31 +68,46 @@ class Stateful:
         options: RunOptions | None = None,
     ) -> dict[str, Any]:
         """One step. The outputs that are state are returned only if `outputs` names them."""
-        loaded = self._loaded
+        loaded, state = self._loaded, self._state
         shown = self._shown if outputs is None else chosen_outputs(loaded, outputs)
         plan = self._plans.get(shown) or self._new_plan(shown)
         given = inputs if type(inputs) is dict else {} if inputs is None else plan._as_dict(inputs)
-        feed = given | self._state
-        if len(feed) < len(given) + len(self._state):
-            both = listing(name for name in given if name in self._state)
-            raise InputError(f"{both} is state, which comes from the last step, or from initial=.")
-        if loaded.created.devices:
+        feed = state.copy()
+        for name, value in given.items():
+            if name in state:
+                raise InputError(f"{name!r} is state: it comes from the last step, or initial=.")
+            if type(value) is int:
+                last = self._integers.get(name)
+                feed[name] = last[1] if last and last[0] == value else self._integer(name, value)
+            else:
+                feed[name] = value
+        if self._on_device:
             results = self._step_on_device(feed, shown, timeout, cancel, options)
         elif timeout is None and cancel is None and options is None:
             results = plan._run(feed)
         else:
             with controlled(loaded.env, options, timeout, cancel) as run_options:
                 results = plan._run(feed, run_options)
-        self._state = {name: results[source] for name, source in self._feedback.items()}
+        state = {}
+        for name, source in self._feedback.items():
+            state[name] = results[source]
         for source in self._sources:
             if source in shown:
                 results[source] = _on_host(results[source])
             else:
                 del results[source]
+        self._state = state
         return results
 
     def __repr__(self) -> str:
         return f"<ortkit.Stateful {self._feedback}>"
+
+    def _integer(self, name: str, value: int) -> Any:
+        """A setting such as a sample rate comes at every step, and is converted only once."""
+        declared = feedable(self._loaded).get(name)
+        fed = declared and feeding.to_feed(self._loaded, name, declared, value)
+        self._integers[name] = value, fed if isinstance(fed, np.ndarray) else value
+        return self._integers[name][1]
 
     def _new_plan(self, shown: tuple[str, ...]) -> Plan:
         plan = Plan.by_name(self._loaded, list(dict.fromkeys([*shown, *self._sources])))

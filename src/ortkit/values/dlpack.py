@@ -20,6 +20,9 @@ CPU = (1, 0)
 HOST_DEVICE_TYPES = frozenset((1, 3, 11))
 """The CPU, and the pinned host memory of CUDA and ROCm."""
 
+WEBGPU = 15
+"""The device type whose address is a buffer's handle, to which nothing can be added."""
+
 _UNSIGNED = 1
 _CODES = {
     "bfloat16": 4,
@@ -43,6 +46,9 @@ class _TensorHead(ctypes.Structure):
         ("code", ctypes.c_uint8),
         ("bits", ctypes.c_uint8),
         ("lanes", ctypes.c_uint16),
+        ("shape", ctypes.c_void_p),
+        ("strides", ctypes.c_void_p),
+        ("byte_offset", ctypes.c_uint64),
     )
 
 
@@ -109,6 +115,8 @@ class _Relabelled:
     def __dlpack__(self, **keywords: Any) -> Any:
         self._capsule = self._producer.__dlpack__(**keywords)
         tensor = self._tensor = _heads(self._capsule)[0]
+        if tensor.device[0] == WEBGPU and tensor.byte_offset:
+            raise BufferError("a WebGPU buffer can be shared only from its start.")
         self._labels = tensor.code, tensor.device[:]
         self.type_name = _NAMES.get((tensor.code, tensor.bits))
         if self.type_name:
@@ -122,18 +130,20 @@ class _Relabelled:
         self._tensor.code, self._tensor.device[:] = self._labels
 
 
-class Unreadable:
-    """Keeps an array over device memory alive, and out of reach of any `repr`."""
+class DeviceLayout(np.ndarray[Any, np.dtype[Any]]):
+    """An array over device memory. A traceback that shows its locals must not read it."""
 
-    def __init__(self, array: Array) -> None:
-        self._hold = lambda: array
+    def __repr__(self) -> str:
+        return f"<device memory, {self.dtype} {self.shape}>"
+
+    __str__ = __repr__
 
 
 def to_array(producer: Any, *, on_device: bool = False) -> Array:
     """As `numpy.from_dlpack`, with bfloat16 and the float8 types."""
     relabelled = _Relabelled(producer, on_device)
     # After a failure the struct may be freed already, so it is restored only on success.
-    array = np.from_dlpack(relabelled)
+    array = np.from_dlpack(relabelled).view(DeviceLayout if on_device else np.ndarray)
     relabelled.restore()
     name = relabelled.type_name
     return array.view(elements.element_of(name).dtype) if name else array

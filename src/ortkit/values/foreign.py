@@ -19,7 +19,7 @@ from ortkit.types import Array, Element, elements
 from ortkit.values import allocating, dlpack
 from ortkit.values.sources import brief
 
-DLPACK_TYPES = {"cuda": 2, "rocm": 10, "migraphx": 10, "webgpu": 15}
+DLPACK_TYPES = {"cuda": 2, "rocm": 10, "migraphx": 10, "webgpu": dlpack.WEBGPU}
 
 
 class Memory(NamedTuple):
@@ -62,7 +62,7 @@ def _from_dlpack(env: Environment, value: Any) -> Memory:
         raise ProviderError(f"No provider takes memory of DLPack device type {number}.")
     kind = kinds[-1] if "MIGraphXExecutionProvider" in env.built_in_providers() else kinds[0]
     layout = dlpack.to_array(value, on_device=True)
-    return _described(routes.device_name(kind, index), layout, dlpack.Unreadable(layout))
+    return _described(routes.device_name(kind, index), layout, layout)
 
 
 def _from_cuda_interface(value: Any) -> Memory:
@@ -72,7 +72,7 @@ def _from_cuda_interface(value: Any) -> Memory:
         raise InputError("it is masked.")
     kept = ("shape", "typestr", "data", "strides")
     view = _View({"version": 3} | {key: interface[key] for key in kept if key in interface})
-    return _described("cuda", np.asarray(view), value)
+    return _described("cuda", np.asarray(view).view(dlpack.DeviceLayout), value)
 
 
 class _View:
@@ -109,7 +109,11 @@ def wrap(
         raise InputError("strings cannot be wrapped: the engine keeps them as C++ objects.")
     if size and not memory.address:
         raise InputError("the address is NULL.")
-    info, data = device.info if device else env.cpu_memory, ffi.cast("void*", memory.address)
+    if device is None and memory.address % max(element.bits // 8, 1):
+        raise InputError(f"the address is not aligned for {element.name}.")
+    info = device.info if device else env.cpu_memory
+    # Producers give any address for an empty tensor, and a device may take it for a handle.
+    data = ffi.cast("void*", memory.address if size or not device else 0)
     value = env.api.checked.CreateTensorWithDataAsOrtValue(
         info, data, size, shape, len(shape), number
     )
