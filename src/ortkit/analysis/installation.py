@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 import ortkit
+from ortkit import Device
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,7 @@ class Installation:
     api_version: int
     build_info: str | None
     providers: tuple[str, ...]
-    devices: tuple[ortkit.Device, ...] | None
+    devices: tuple[Device, ...] | None
     """None where the library is too old to list them."""
     libraries: tuple[Library, ...]
     """What the search finds, in its order."""
@@ -58,7 +59,7 @@ def describe_installation(runtime: ortkit.Runtime) -> Installation:
     )
 
 
-def _devices(runtime: ortkit.Runtime) -> tuple[ortkit.Device, ...] | None:
+def _devices(runtime: ortkit.Runtime) -> tuple[Device, ...] | None:
     try:
         return runtime.devices
     except ortkit.UnsupportedError:
