@@ -39,6 +39,7 @@ def test_two_sessions_chain_with_no_download(copies):
     binding = second.bind({"x": between}, {"y": "webgpu"})
     result = binding.run()["y"]
     assert (between.memory_info.on_host, result.device, copies) == (False, "webgpu", [])
+    binding.synchronize()
     assert_same(result.numpy(), -Y)
     assert len(copies) == 1
     between.copy_from(X)  # the second session reads that very buffer
@@ -47,7 +48,8 @@ def test_two_sessions_chain_with_no_download(copies):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"], ids=["device node", "CPU node"])
-@pytest.mark.parametrize(("source", "target"), itertools.product(["cpu", "webgpu"], repeat=2))
+@pytest.mark.parametrize("source", ["cpu", "webgpu"])
+@pytest.mark.parametrize("target", ["cpu", "webgpu"])
 def test_any_input_with_any_buffer(dtype, source, target):
     session, x = on_gpu(models.unary("Neg", dtype)), X.astype(dtype)
     given = Tensor(x, device=source)

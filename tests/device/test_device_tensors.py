@@ -129,6 +129,9 @@ def test_the_cuda_interface_is_understood_and_never_read():
     assert not hasattr(upload(X), "__cuda_array_interface__")
     with pytest.raises(InputError, match="contiguous") as raised:
         Tensor(Cuda(strides=(4, 8)))
+    assert "Tensor" in str(raised.traceback[1].locals)
+    with pytest.raises(InputError, match="contiguous") as raised:
+        foreign.describe(None, Cuda(strides=(4, 8)))
     shown = traceback.TracebackException.from_exception(raised.value, capture_locals=True)
     assert "<device memory" in "".join(shown.format())
 

@@ -99,8 +99,9 @@ class Binding:
     def synchronize(self) -> None:
         """Wait until the session's devices have done all the work given to them."""
         with self._engine_binding() as (session, io), native.Flight(address(session.pointer)):
-            self._env.api.checked.SynchronizeBoundInputs(io)
-            self._env.api.checked.SynchronizeBoundOutputs(io)
+            if self._loaded.created.providers:  # the CPU has nothing to wait for
+                self._env.api.checked.SynchronizeBoundInputs(io)
+                self._env.api.checked.SynchronizeBoundOutputs(io)
 
     def run(
         self,
@@ -212,7 +213,8 @@ class Binding:
         for name, (value, _) in inputs.items():
             if value is not None:
                 checked.BindInput(io, encode(name), held.enter_context(value))
-        checked.SynchronizeBoundInputs(io)
+        if self._loaded.created.providers:  # 1.10 crashes here on an input that no node reads
+            checked.SynchronizeBoundInputs(io)
         memories = [each.memory for each in inputs.values()]
         for name, (device, buffer, _) in outputs.items():
             if buffer is not None and feeding.engine_writes(self._loaded, name, buffer, memories):
