@@ -69,6 +69,8 @@ def test_in_place_a_new_shape_and_unfit_outputs():
     assert shapes == [(2, 4), (0, 4), (5, 4)]
     with pytest.raises(InputError, match=r"has shape \[1, 4\]"):
         binding.bind(outputs={"y": x}).run()
+    with pytest.raises(InputError, match=r"has shape \[1, 4\]"):
+        binding.bind(outputs={"y": X.copy()}).run()
     with pytest.raises(InputError, match="does not use"):
         Session(models.relu()).bind(outputs={"y": "webgpu"})
 
@@ -131,6 +133,8 @@ def test_threads_a_fork_and_an_exit_with_live_tensors():
         jobs = [
             lambda: upload().to("webgpu", copy=True).numpy(),
             lambda: function(x),
+            lambda: b.run({"x": x})["y"],
+            lambda: ortkit.Session(models.relu(), providers=["webgpu"]).run({"x": x})["y"],
             lambda: binding.run()["y"].numpy(),
             lambda: c.stateful({"x": "y"}, {"x": x}).run({}, ["y"])["y"],
         ]

@@ -21,6 +21,7 @@ from ortkit.ops.kernel import Failures
 from ortkit.options import SessionOptions
 from ortkit.options.applying import EngineOptions, check_folder
 from ortkit.providers import choosing, forking
+from ortkit.providers.device_memory import in_turn, turn_on
 from ortkit.runtime import Environment
 from ortkit.session.description import read_placement
 
@@ -81,14 +82,16 @@ def _load(engine: EngineOptions, source: Source) -> Handle:
     prepacked = engine.options.prepacked._container(env) if engine.options.prepacked else None
     on_device = engine.added or engine.options.device_policy
     generation = lifecycle.generation() if on_device else None
-    with native.Flight(0, api.address("SessionOptionsSetLoadCancellationFlag"), address(options)):
+    devices = [each.device for each in engine.added if each.device]
+    cancel = api.address("SessionOptionsSetLoadCancellationFlag")
+    with turn_on(devices), native.Flight(0, cancel, address(options)):
         return Handle(
             api,
             source.create(env, options, prepacked.pointer if prepacked else None),
             "session",
             parents=engine.parents + ([prepacked] if prepacked else []),
             keep=(engine.keep, source),
-            release=functools.partial(_release, api, generation),
+            release=in_turn(devices, functools.partial(_release, api, generation)),
         )
 
 

@@ -10,6 +10,7 @@ from ortkit._native import native
 from ortkit.capi.cdata import encode, ffi
 from ortkit.errors import Error, InputError, listing, suggestion
 from ortkit.handle import Handle
+from ortkit.providers.device_memory import takes_turns, turn_on
 from ortkit.session import feeding
 from ortkit.session.loaded import Loaded
 from ortkit.types import Array, OptionalType, TensorType, ValueType, elements
@@ -21,7 +22,8 @@ MOST_PLANS = 64
 """How many lists of outputs a session or a stream keeps plans for."""
 
 _WRONG_BUFFER = re.compile(
-    r"(?:shape verification failed|OrtValue provided for output).*?\{([\d,]*)\}.*?\{([\d,]*)\}"
+    r"(?:shape verification failed|OrtValue provided for output|pre-allocated output shape)"
+    r".*?\{([\d,]*)\}.*?\{([\d,]*)\}"
 )
 
 
@@ -89,7 +91,8 @@ class Plan(native.Plan):
     @classmethod
     def by_name(cls, loaded: Loaded, outputs: Sequence[str]) -> Plan:
         required = required_inputs(loaded)
-        return cls(
+        kind = _PlanInTurn if takes_turns(loaded.created.devices) else cls
+        return kind(
             loaded, list(dict.fromkeys([*required, *feedable(loaded)])), len(required), outputs
         )
 
@@ -125,6 +128,14 @@ class Plan(native.Plan):
         # An error in a local would form a cycle with its traceback, and hold the session.
         outputs = [port[0] for port in self._output_ports]
         raise explain_failed_run(self._loaded, self._loaded.env.api.error(status), outputs)
+
+
+class _PlanInTurn(Plan):
+    """For a device that serves one thread at a time. A subclass, so that others pay nothing."""
+
+    def _run(self, *arguments: Any) -> dict[str, Any]:
+        with turn_on(self._loaded.created.devices):
+            return super()._run(*arguments)
 
 
 def explain_failed_run(loaded: Loaded, error: Error, outputs: Sequence[str]) -> BaseException:
