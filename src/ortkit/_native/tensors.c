@@ -50,7 +50,8 @@ bool array_fits(PyObject *object, const Declared *declared) {
 }
 
 /* Before API 24 the shape comes in an object of its own. */
-static OrtStatus *layout_query_copied(Engine *engine, OrtValue *value, Layout *layout, size_t *rank) {
+static OrtStatus *layout_query_copied(Engine *engine, OrtValue *value, Layout *layout,
+                                      size_t *rank) {
     void *info;
     OrtStatus *status = engine->GetTensorTypeAndShape(value, &info);
     if (status) return status;

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from typing import Any
+from typing import Any, NamedTuple
 
 from ortkit.capi.cdata import CData, c_strings
 from ortkit.errors import OpError
@@ -11,40 +11,72 @@ from ortkit.ops import attributes
 from ortkit.ops.declaration import Op
 from ortkit.ops.kernel import annotate
 from ortkit.ops.parameters import read_parameters
-from ortkit.ops.signature import Signature, formal_at
+from ortkit.ops.signature import ANY, Signature, formal_at
 from ortkit.runtime import Environment
 from ortkit.types import Element, TensorType
+from ortkit.types.descriptions import Dimension
 from ortkit.types.reading import read_shape
 
 _unknowns = itertools.count()
 
 
-def infer(env: Environment, op: Op, signature: Signature, context: CData) -> None:
-    checked, function = env.api.checked, op._settings["shapes"]
-    inputs = [
-        read_shape(env.api, checked.ShapeInferContext_GetInputTypeShape(context, index), None)
-        for index in range(checked.ShapeInferContext_GetInputCount(context))
-    ]
-    shapes = [None if shape is None else tuple(shape) for _, shape in inputs]
-    try:
-        read = attributes.inference_reader(env, context)
-        keywords = attributes.read_attributes(read_parameters(function).attributes, read)
-        # An unknown rank goes no further: few shape functions would expect it.
-        result = None if None in shapes else function(*shapes, **keywords)
-        results = _one_for_each(result, signature)
-    except BaseException as error:
-        annotate(error, f"the shape function of the op {op.domain}:{op.name}")
-        raise
-    variables = {formal_at(op._signature.inputs, i).variable: e for i, (e, _) in enumerate(inputs)}
-    for index, (formal, shape) in enumerate(zip(op._signature.outputs, results, strict=True)):
-        if shape is not None and (element := formal.element or variables.get(formal.variable)):
+Input = tuple[Element, list[Dimension] | None]
+
+
+class Inferring(NamedTuple):
+    """The engine asks one struct for the shapes of all overloads."""
+
+    overloads: list[tuple[Op, Signature]]
+    outputs: int
+    """How many every node has. The engine does not say, and some abort if one more is set."""
+
+
+def infer(env: Environment, inferring: Inferring, context: CData) -> None:
+    count = env.api.checked.ShapeInferContext_GetInputCount(context)
+    inputs = {i: found for i in range(count) if (found := _input(env, context, i))}
+    op = next((op for op, signature in inferring.overloads if _takes(signature, inputs)), None)
+    # The engine shows an unknown rank as a scalar. A guess could fold a wrong shape into the model.
+    if not op or not op._settings["shapes"] or not all(s for _, s in inputs.values()):
+        return
+    declared = op._signature
+    shapes: list[Any] = [None] * max(count, sum(not each.variadic for each in declared.inputs))
+    for index, (_, sizes) in inputs.items():
+        shapes[index] = tuple(sizes or ())
+    variables = {formal_at(declared.inputs, i).variable: e for i, (e, _) in inputs.items()}
+    for index, shape in enumerate(_call(env, op, shapes, context)[: inferring.outputs]):
+        formal = formal_at(declared.outputs, index)
+        element = formal.element or variables.get(formal.variable)
+        if shape is not None and element and formal.variable != ANY:
             _set_output(env, context, index, element, shape)
 
 
+def _input(env: Environment, context: CData, index: int) -> Input | None:
+    """None for one that the node skips."""
+    checked = env.api.checked
+    info = checked.ShapeInferContext_GetInputTypeShape(context, index)
+    return read_shape(env.api, info, None) if info and checked.GetTensorElementType(info) else None
+
+
+def _takes(signature: Signature, inputs: dict[int, Input]) -> bool:
+    return all(formal_at(signature.inputs, i).element in (None, e) for i, (e, _) in inputs.items())
+
+
+def _call(env: Environment, op: Op, shapes: list[Any], context: CData) -> list[Any]:
+    function, read = op._settings["shapes"], attributes.inference_reader(env, context)
+    try:
+        keywords = attributes.read_attributes(read_parameters(function).attributes, read)
+        return _one_for_each(function(*shapes, **keywords), op._signature)
+    except BaseException as error:
+        annotate(error, f"the shape function of the op {op.domain}:{op.name}")
+        raise
+
+
 def _one_for_each(result: Any, signature: Signature) -> list[Any]:
-    count = len(signature.outputs)
-    results = [result] * count if count == 1 or result is None else list(result)
-    if len(results) != count:
+    count, variadic = len(signature.outputs), signature.outputs[-1].variadic
+    if result is None:
+        return []
+    results = [result] if count == 1 and not variadic else list(result)
+    if len(results) != count and not variadic:
         raise OpError(f"Expected {count} shapes, got {len(results)}.")
     try:
         return [TensorType("float32", shape).shape for shape in results]

@@ -1,10 +1,9 @@
-"""One node of a Python op: the half that kernel.c calls on for anything but an exact fit."""
+"""One node of a Python op: the half that the C code calls on for all but an exact fit."""
 
 from __future__ import annotations
 
 import functools
 import itertools
-import math
 import re
 import threading
 from collections.abc import Callable
@@ -153,7 +152,10 @@ class Kernel(native.Kernel):
             if value := self._allocate(call, index, shape if array is None else array.shape):
                 if array is None:  # only the engine knows a generic output's type
                     array = policy.to_array(result, dense.layout_of(self._env, value)[0])
-                allocating.overwrite(self._env, value, array)
+                if array.dtype.kind != "O":
+                    allocating.overwrite(self._env, value, array)
+                elif (refused := self._env.engine.fill_strings(address(value), array)) >= 0:
+                    policy.refuse_string(self._env.api, array, refused)
         except InputError as error:
             raise OpError(
                 f"The op's result for {self._output(index)} does not fit: {error}"
@@ -174,18 +176,10 @@ class Kernel(native.Kernel):
         message = f"{type(error).__name__} in a Python op"
         if not native.fail_flight(threading.get_ident(), error):
             message += f" {self._failures.deposit(error)}"
-        if api.version >= 16:
-            return address(api.CreateStatus(FailError.code, message.encode()))
-        # There is no status to return. The run is told to stop, but a Loop or an If reads its
-        # body's outputs before it looks.
-        pointer = ffi.cast("OrtKernelContext*", call)
-        for index in range(api.checked.KernelContext_GetOutputCount(pointer)):
-            with suppress(Error):
-                if value := self._allocate(pointer, index, (1,)):
-                    element, shape = dense.layout_of(self._env, value)
-                    if size := element.bytes_for(math.prod(shape)):
-                        ffi.buffer(api.checked.GetTensorMutableData(value), size)[:] = bytes(size)
-        return 0
+        # Before API 16 the engine ignores a status, but the failed flight has told it to stop.
+        if api.version < 16:
+            return 0
+        return address(api.CreateStatus(FailError.code, message.encode()))
 
 
 def _with_checked_types(

@@ -12,7 +12,7 @@ from ortkit.ops.declaration import check_names
 from ortkit.ops.signature import Signature
 
 MOST_PORTS = 64
-"""kernel.c keeps a native kernel's arguments on the stack."""
+"""kernel_native.c keeps a native kernel's arguments on the stack."""
 
 
 class NativeOp:

@@ -13,18 +13,27 @@ from ortkit.capi.cdata import CData, c_path, encode
 from ortkit.errors import Error, NoSuchFileError, OpError, OptionError, UnsupportedError
 from ortkit.handle import Handle
 from ortkit.ops.declaration import Op
+from ortkit.ops.inference import Inferring
 from ortkit.ops.kernel import Failures
 from ortkit.ops.native_op import NativeOp
 from ortkit.ops.signature import Signature
 from ortkit.runtime import Environment
 from ortkit.types import Element, elements
 
+Key = tuple[str, str]
+"""A domain and a name."""
+
 
 class Needs(NamedTuple):
-    """What a model's file says that it uses."""
+    """What a model says that it uses."""
 
-    ops: frozenset[tuple[str, str]]
+    ops: Mapping[Key, int]
+    """For each, the fewest outputs that any of its nodes has."""
     opsets: Mapping[str, int]
+    skipping: frozenset[Key]
+    """The ops of which some node gives an empty name for an input."""
+    not_numbers: frozenset[tuple[Key, str]]
+    """The attributes that hold a tensor, a graph or a list of strings."""
 
 
 def flattened(name: str, given: Any) -> tuple[Op | NativeOp, ...]:
@@ -47,11 +56,16 @@ def add_ops(
     from ortkit.ops.structs import OpStruct  # making its callbacks takes a while
 
     api, structs = env.api, collections.defaultdict(list)
-    for (domain, _), group in _groups(ops, needs).items():
-        for op, signature in _signatures(env, group):
+    for key, group in _groups(ops, needs).items():
+        signatures = _signatures(env, group)
+        overloads = [(op, each) for op, each in signatures if each and isinstance(op, Op)]
+        inferring = _inferring(env, key, overloads, needs)
+        for op, signature in signatures:
+            if isinstance(op, Op) and needs:
+                _refuse_mistyped_lists(op, needs)
             opsets = op._opsets if needs is None and isinstance(op, Op) else None
-            struct = signature and OpStruct(env, op, signature, opsets, failures)
-            structs[domain].append((struct.pointer, struct) if struct else (op._struct, op))  # type: ignore[union-attr]
+            struct = signature and OpStruct(env, op, signature, opsets, inferring, failures)
+            structs[key[0]].append((struct.pointer, struct) if struct else (op._struct, op))  # type: ignore[union-attr]
     domains = []
     for domain, members in structs.items():
         pointer = api.checked.CreateCustomOpDomain(encode(domain))
@@ -62,6 +76,29 @@ def add_ops(
     return domains
 
 
+def _inferring(
+    env: Environment, key: Key, overloads: list[tuple[Op, Signature]], needs: Needs | None
+) -> Inferring | None:
+    if not any(op._settings["shapes"] for op, _ in overloads):
+        return None
+    env.api.require(17, f"The shape function of {key[1]}")
+    # An ORT-format model is not inferred. Older engines crash on a skipped input before they ask.
+    if needs is None or (env.api.version < 26 and key in needs.skipping):
+        return None
+    return Inferring(overloads, needs.ops[key])
+
+
+def _refuse_mistyped_lists(op: Op, needs: Needs) -> None:
+    """Asked for numbers, the engine would answer with an empty list."""
+    for each in (*op._parameters.attributes, *getattr(op._constructor, "attributes", ())):
+        numbers = each.container and each.item in (bool, int, float)
+        if numbers and ((op.domain, op.name), each.name) in needs.not_numbers:
+            raise OpError(
+                f"Cannot make the op {op.domain}:{op.name}: its attribute {each.name!r} must be "
+                f"{each}, but the model gives it another type."
+            )
+
+
 def _declarations(ops: Iterable[Op | NativeOp]) -> Iterator[Op | NativeOp]:
     for op in ops:
         yield op
@@ -69,9 +106,7 @@ def _declarations(ops: Iterable[Op | NativeOp]) -> Iterator[Op | NativeOp]:
             yield from _declarations([op._inner])
 
 
-def _groups(
-    ops: Sequence[Op | NativeOp], needs: Needs | None
-) -> dict[tuple[str, str], list[Op | NativeOp]]:
+def _groups(ops: Sequence[Op | NativeOp], needs: Needs | None) -> dict[Key, list[Op | NativeOp]]:
     """Only what the model uses, at its opset: the engine wants one arity for all of a name."""
     groups = collections.defaultdict(list)
     for op in dict.fromkeys(_declarations(ops)):

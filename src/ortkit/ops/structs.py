@@ -34,10 +34,11 @@ class OpStruct:
         op: Op | NativeOp,
         signature: Signature,
         opsets: range | None,
+        inferring: inference.Inferring | None,
         failures: Failures,
     ) -> None:
         self.env, self.op, self.signature, self.failures = env, op, signature, failures
-        self.opsets = opsets or _ALL_OPSETS
+        self.opsets, self.inferring = opsets or _ALL_OPSETS, inferring
         self.name = ffi.new("char[]", encode(op.name))
         self.input_types, self.output_types = (
             [env.creation_number(each.element) if each.element else 0 for each in side]
@@ -46,18 +47,18 @@ class OpStruct:
         self.kernels: list[native.Kernel] = []
         if any(each.variadic for each in (*signature.inputs, *signature.outputs)):
             env.api.require(14, f"The variadic op {op.name}")
+        if any(each.variable == ANY and not each.variadic for each in signature.outputs):
+            env.api.require(16, f"The output of type 'any' of {op.name}")
         if self.opsets != _ALL_OPSETS:
-            env.api.require(17, f"An opset range for {op.name}, in a model that is not ONNX bytes,")
+            env.api.require(17, f"An opset range for {op.name}, in an ORT-format model,")
         fields = dict(_CALLBACKS, version=env.api.version)
         if isinstance(op, NativeOp):
             env.api.require(16, "A native kernel")
-        elif op._settings["shapes"]:
-            env.api.require(17, f"The shape function of {op.name}")
+        if inferring:
             fields["InferOutputShapeFn"] = _INFER
-        if env.api.version >= 16:
-            fields["KernelComputeV2"] = ffi.cast(
-                _FIELDS["KernelComputeV2"].type, native.KERNEL_COMPUTE
-            )
+        # Only one of the two: given both, 1.16 calls the one whose status it ignores.
+        compute = "KernelComputeV2" if env.api.version >= 16 else "KernelCompute"
+        fields[compute] = ffi.cast(_FIELDS[compute].type, native.KERNEL_COMPUTE)
         self.pointer = ffi.new("OrtCustomOp*", fields)
         _by_address[address(self.pointer)] = self
 
@@ -89,14 +90,22 @@ def _callback(field: str, answer: Callable[..., Any], **fallback: Any) -> CData:
     return ffi.callback(_FIELDS[field].type, call, onerror=_fail_the_load, **fallback)
 
 
-def _characteristic(formal: Formal, *, output: bool = False) -> int:
+def _characteristic(formal: Formal) -> int:
     if formal.variadic:
         return Characteristic.INPUT_OUTPUT_VARIADIC
-    # The engine insists on deriving a required output's type, which "any" leaves to the model.
-    optional = formal.optional or (output and formal.variable == ANY)
-    return (
-        Characteristic.INPUT_OUTPUT_OPTIONAL if optional else Characteristic.INPUT_OUTPUT_REQUIRED
-    )
+    if formal.optional:
+        return Characteristic.INPUT_OUTPUT_OPTIONAL
+    return Characteristic.INPUT_OUTPUT_REQUIRED
+
+
+def _output_characteristic(struct: OpStruct, index: int) -> int:
+    """The model says what an "any" output is. The engine insists on deriving the type of a required
+    output, and gives an optional one that of a generic input, but leaves a variadic one alone."""
+    formal = struct.signature.outputs[index]
+    if formal.variable == ANY:
+        last = index == len(struct.output_types) - 1
+        formal = formal._replace(optional=True, variadic=last)
+    return _characteristic(formal)
 
 
 def _create_kernel(struct: OpStruct, api: CData, info: CData, kernel: CData) -> CData:
@@ -107,8 +116,8 @@ def _create_kernel(struct: OpStruct, api: CData, info: CData, kernel: CData) -> 
 
 
 def _infer(struct: OpStruct, context: CData) -> CData:
-    assert isinstance(struct.op, Op)
-    inference.infer(struct.env, struct.op, struct.signature, context)
+    assert struct.inferring
+    inference.infer(struct.env, struct.inferring, context)
     return NULL
 
 
@@ -119,9 +128,7 @@ _ANSWERS: dict[str, Callable[..., Any]] = {
     "GetInputType": lambda struct, index: struct.input_types[index],
     "GetOutputType": lambda struct, index: struct.output_types[index],
     "GetInputCharacteristic": lambda struct, i: _characteristic(struct.signature.inputs[i]),
-    "GetOutputCharacteristic": lambda struct, i: _characteristic(
-        struct.signature.outputs[i], output=True
-    ),
+    "GetOutputCharacteristic": _output_characteristic,
     "GetInputMemoryType": lambda struct, index: 0,
     "GetVariadicInputMinArity": lambda struct: int(len(struct.input_types) == 1),
     "GetVariadicOutputMinArity": lambda struct: int(len(struct.output_types) == 1),
@@ -135,7 +142,5 @@ _ANSWERS: dict[str, Callable[..., Any]] = {
 _INFER = _callback("InferOutputShapeFn", _infer)
 _CALLBACKS = {field: _callback(field, answer) for field, answer in _ANSWERS.items()} | {
     "GetName": _callback("GetName", lambda struct: struct.name, error=_NO_NAME),
-    # Before API 16 the engine calls the same function, and ignores what it returns.
-    "KernelCompute": ffi.cast(_FIELDS["KernelCompute"].type, native.KERNEL_COMPUTE),
     "KernelDestroy": ffi.cast(_FIELDS["KernelDestroy"].type, native.KERNEL_DESTROY),
 }
