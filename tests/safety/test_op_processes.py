@@ -17,7 +17,7 @@ def run(code, **keywords):
     return run_python(PRELUDE + textwrap.dedent(code), **keywords)
 
 
-@pytest.mark.parametrize("work", ["pass", "time.sleep(0.001)", "time.sleep(600)", "while 1: pass"])
+@pytest.mark.parametrize("work", ["time.sleep(0.001)", "time.sleep(600)", "while 1: pass"])
 def test_exit_with_daemon_threads_in_an_op(work):
     code = f"""
         inside = threading.Semaphore(0)

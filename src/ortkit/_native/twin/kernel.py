@@ -1,8 +1,10 @@
-"""The twin of kernel.c. It copies every input, and holds the GIL around a native kernel's call."""
+"""The twin of kernel.c. It copies every input, and takes the GIL to set up a native kernel."""
 
 from __future__ import annotations
 
 import math
+import threading
+import time
 from collections.abc import Callable
 from typing import Any
 from weakref import WeakValueDictionary
@@ -12,7 +14,8 @@ from ortkit._native.twin.flight import raise_after_call
 from ortkit.capi.cdata import NULL, CData, address, ffi
 
 _by_address: WeakValueDictionary[int, Kernel] = WeakValueDictionary()
-_running: list[None] = []
+_running: list[int] = []
+_EXIT_WAITS_FOR_OP = 0.5
 
 
 class Kernel:
@@ -77,15 +80,26 @@ class Kernel:
 
 
 def python_ops_running() -> int:
+    """Asked at exit. An op that took the GIL during finalization would abort the process, and only
+    C can park it. So those that can be ended are, and the count is of those that are blocked."""
+    import ctypes
+
+    for thread in set(_running) - {threading.get_ident()}:
+        ctypes.pythonapi.PyThreadState_SetAsyncExc(
+            ctypes.c_ulong(thread), ctypes.py_object(SystemExit)
+        )
+    deadline = time.monotonic() + _EXIT_WAITS_FOR_OP
+    while _running and time.monotonic() < deadline:
+        time.sleep(0.001)
     return len(_running)
 
 
 def _compute(kernel: CData, call: CData) -> CData:
-    _running.append(None)
+    _running.append(thread := threading.get_ident())
     try:
         return _by_address[address(kernel)].compute(call)
     finally:
-        _running.pop()
+        _running.remove(thread)
 
 
 _CALLBACKS = (
