@@ -5,16 +5,14 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from ortkit._protobuf import MalformedError, Message
-from ortkit.capi.cdata import CData, ffi
 from ortkit.model import external, outline
-from ortkit.model.editor import GraphSource, finalizing, opsets_of
+from ortkit.model.editor import GraphSource, opsets_of
 from ortkit.model.joining import JoinedSource
 from ortkit.model.node import Node
 from ortkit.model.source import Source
 from ortkit.ops import registration
 from ortkit.ops.registration import Key, Needs
 from ortkit.options.applying import EngineOptions
-from ortkit.runtime import Environment
 
 _READABLE = (None, 1, 2, 3, 6, 7)  # of AttributeProto's types: scalars, and lists of numbers
 
@@ -28,19 +26,6 @@ class _Use(NamedTuple):
     not_numbers: list[str]
 
 
-class _GraphWithOps(GraphSource):
-    """`CreateSessionFromModel` ignores custom ops, so the graph is applied to an empty model."""
-
-    def create(self, env: Environment, options: CData, prepacked: CData | None) -> CData:
-        checked = env.api.checked
-        with self.built(env) as model, self.view() as empty:
-            data = (ffi.from_buffer(empty), len(empty))
-            session = checked.CreateModelEditorSessionFromArray(env.pointer, *data, options)
-            with finalizing(env.api, session, options, prepacked):
-                checked.ApplyModelToModelEditorSession(session, model)
-        return session
-
-
 def attach_all(engine: EngineOptions, source: Source) -> Source:
     """Returns the source to load."""
     env, options = engine.env, engine.options
@@ -51,7 +36,7 @@ def attach_all(engine: EngineOptions, source: Source) -> Source:
         )
     registration.add_libraries(env, engine.pointer, options.op_libraries)
     if isinstance(source, GraphSource) and (options.ops or options.op_libraries):
-        source = _GraphWithOps(source.graph)
+        source = GraphSource(source.graph, custom_ops=True)
     source = external.attach_initializers(engine, source)
     external.attach_external_data(engine, source)
     return source

@@ -31,6 +31,7 @@ _IR_VERSION = 10
 @dataclass(frozen=True)
 class GraphSource:
     graph: Graph
+    custom_ops: bool = False
     folder = None
 
     @property
@@ -54,9 +55,9 @@ class GraphSource:
     def create(self, env: Environment, options: CData, prepacked: CData | None) -> CData:
         checked = env.api.checked
         with self.built(env) as model, self.view() as empty:
-            if prepacked is None and env.api.version >= 24:
+            if prepacked is None and not self.custom_ops and env.api.version >= 24:
                 return checked.CreateSessionFromModel(env.pointer, model, options)
-            # That call takes no container, and before 1.24 it saves a model without its opsets.
+            # That call takes no container, ignores custom ops, and before 1.24 saves no opsets.
             data = (ffi.from_buffer(empty), len(empty))
             session = checked.CreateModelEditorSessionFromArray(env.pointer, *data, options)
             with finalizing(env.api, session, options, prepacked):

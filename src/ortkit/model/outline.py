@@ -85,8 +85,3 @@ def refers_to_files(data: Data) -> bool:
         return False
     nodes = (node for graph in Message.of(data).children(_GRAPH) for node in graph.children(1))
     return bool(external_files(data)) or any(node.text(4) == "EPContext" for node in nodes)
-
-
-def operators(data: Data) -> frozenset[tuple[str, str]]:
-    """The domain and name of every operator that a node uses."""
-    return frozenset((node.text(7), node.text(4)) for kind, node in walk(data) if kind == "node")
