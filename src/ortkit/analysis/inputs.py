@@ -1,98 +1,174 @@
-"""Inputs for a model that came without any: read from files, or made up."""
+"""A whole feed from a partial one: the other inputs are made up, at sizes the model accepts."""
 
 import math
-import os
-import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 import ortkit
+from ortkit.analysis.filling import bytes_needed, filled, require_room
+from ortkit.errors import listing
+
+Shapes = Mapping[str, tuple[int, ...]]
+Attempt = Callable[[dict[str, Any]], object]
+
+USUAL_SIZES = (32, 48, 64, 224, 256, 512)
+_MOST_ELEMENTS_TO_TRY = 2**22
+_REFUSALS = (ortkit.FailError, ortkit.InvalidArgumentError, ortkit.RuntimeExceptionError)
 
 
-def load_array(path: str | os.PathLike[str]) -> NDArray[Any]:
-    """Read a ``.npy`` file. Nothing is ever unpickled."""
-    name = os.fspath(path)
-    try:
-        with open(path, "rb") as file:
-            if not file.peek().startswith(np.lib.format.MAGIC_PREFIX):
-                raise ValueError("it is not a .npy file, such as numpy.save writes")
-            array: NDArray[Any] = np.lib.format.read_array(file, allow_pickle=False)
-    except OSError as error:
-        raise ortkit.InputError(f"cannot read {name!r}: {error.strerror or error}") from error
-    except (ValueError, MemoryError) as error:
-        raise ortkit.InputError(f"cannot read {name!r}: {error}") from error
-    return array
+@dataclass(frozen=True)
+class Feed:
+    values: dict[str, Any]
+    """What `Session.run` takes."""
+    generated: tuple[str, ...]
+    """The names of the inputs that were made up."""
+    free_size: int = 1
+    """The size of free dimensions that the model accepted."""
 
 
 def complete_inputs(
-    session: ortkit.Session, given: Mapping[str, Any] | None = None, *, seed: int = 0
-) -> dict[str, Any]:
-    """A whole feed: the values given, and made-up ones for every other required input.
+    session: ortkit.Session,
+    given: Mapping[str, Any] | None = None,
+    *,
+    shapes: Shapes | None = None,
+    fill: str = "auto",
+    seed: int = 0,
+    attempt: Attempt | None = None,
+) -> Feed:
+    """The values given, and made-up ones for every other required input.
 
-    Floats are uniform between 0 and 1. Integers are 1, which is valid as a token, a mask, a
-    length and a divisor. A named dimension takes the size that a given value has there, and
-    any other free dimension is 1.
+    Where sizes are free, the model is run until it accepts some. `attempt` stands in for
+    `session.run`, and is called even if there is nothing to find out.
     """
-    given = given or {}
-    sizes = _named_sizes(session, given)
-    random = np.random.default_rng(seed)
-    feed = {}
-    for name, declared in session.inputs.items():
-        if name in given:
-            feed[name] = given[name]
-        elif isinstance(declared, ortkit.TensorType):
-            shape = _concrete_shape(declared, sizes)
-            _require_room(name, shape, declared.dtype)
-            feed[name] = _fill(shape, declared.dtype, random)
-        elif not isinstance(declared, ortkit.OptionalType):
-            raise ortkit.InputError(f"cannot make up a value for input {name!r}, a {declared}")
-    # What is left overrides an initializer, or is a mistake that the run will name.
-    return feed | dict(given)
+    given, shapes = given or {}, shapes or {}
+    wanted = _wanted(session, given, shapes)
+    candidates = list(_candidates(session, wanted, given, shapes))
+    if attempt is None and len(candidates) > 1:
+        attempt = session.run
+    refusals = []
+    for size, chosen in candidates:
+        made = _made_up(wanted, chosen, fill, seed)
+        # What is left of `given` overrides an initializer, or is a mistake that the run will name.
+        values = {**made, **given}
+        values = {name: values[name] for name in session.inputs if name in values} | values
+        try:
+            if attempt:
+                attempt(values)
+            return Feed(values, tuple(made), size)
+        except _REFUSALS as error:
+            refusals.append(error)
+    if wanted:
+        refusals[0].add_note(_advice(session, candidates))
+    raise refusals[0]
 
 
-def _named_sizes(session: ortkit.Session, given: Mapping[str, Any]) -> dict[str, int]:
+def _wanted(session: ortkit.Session, given: Mapping[str, Any], shapes: Shapes) -> dict[str, Any]:
+    """The type of each input to make up. An optional one is left out unless it has a shape."""
+    declared = {**session.inputs, **session.initializers}
+    for name, shape in shapes.items():
+        if name not in declared:
+            known = listing(session.inputs)
+            raise ortkit.InputError(f"a shape is given for {name!r}, but the inputs are {known}")
+        tensor = _tensor_in(name, declared[name])
+        if not tensor.accepts_shape(shape):
+            raise ortkit.InputError(f"input {name!r} is {tensor}, which {list(shape)} does not fit")
+    required = [n for n, t in session.inputs.items() if not isinstance(t, ortkit.OptionalType)]
+    return {name: declared[name] for name in [*required, *shapes] if name not in given}
+
+
+def _tensor_in(name: str, declared: Any) -> ortkit.TensorType:
+    inner = declared
+    while isinstance(inner, ortkit.SequenceType | ortkit.OptionalType | ortkit.MapType):
+        inner = inner.value if isinstance(inner, ortkit.MapType) else inner.element
+    if not isinstance(inner, ortkit.TensorType):
+        raise ortkit.InputError(f"cannot make up a value for input {name!r}, a {declared}")
+    return inner
+
+
+def _candidates(
+    session: ortkit.Session, wanted: dict[str, Any], given: Mapping[str, Any], shapes: Shapes
+) -> Iterator[tuple[int, Shapes]]:
+    """Shapes to try. A first dimension is usually the batch, so it is the last to grow."""
+    known = _named_sizes(session, {**shapes, **_shapes_of(given)})
+    declared = {name: shapes.get(name, _tensor_in(name, t).shape) for name, t in wanted.items()}
+    free = {
+        name: [known.get(d, d) if isinstance(d, str) else d for d in ([None] if s is None else s)]
+        for name, s in declared.items()
+    }
+    batches = {shape[0] for shape in free.values() if shape} - {None, "?"}
+
+    def size_of(axis: int, dimension: Any, size: int, batch: int) -> int:
+        if isinstance(dimension, int):
+            return dimension
+        return batch if axis == 0 or dimension in batches else size
+
+    seen: list[Shapes] = []
+    for size, batch in [(1, 1), *((n, 1) for n in USUAL_SIZES), *((n, n) for n in USUAL_SIZES)]:
+        chosen = {
+            name: tuple(size_of(axis, each, size, batch) for axis, each in enumerate(shape))
+            for name, shape in free.items()
+        }
+        growth = sum(math.prod(s) - math.prod(seen[0][n]) for n, s in chosen.items()) if seen else 0
+        if chosen not in seen and growth <= _MOST_ELEMENTS_TO_TRY:
+            seen.append(chosen)
+            yield size, chosen
+
+
+def _shapes_of(given: Mapping[str, Any]) -> Shapes:
+    return {
+        name: tuple(v.shape) if hasattr(v, "shape") else np.array(v, object).shape
+        for name, v in given.items()
+        if not (isinstance(v, list) and any(hasattr(item, "shape") for item in v))
+    }
+
+
+def _named_sizes(session: ortkit.Session, shapes: Shapes) -> dict[str, int]:
     sizes: dict[str, int] = {}
-    for name, value in given.items():
+    for name, shape in shapes.items():
         declared = session.inputs.get(name)
         if isinstance(declared, ortkit.TensorType) and declared.shape:
-            for dimension, size in zip(declared.shape, np.shape(value), strict=False):
-                if isinstance(dimension, str):
+            for dimension, size in zip(declared.shape, shape, strict=False):
+                if isinstance(dimension, str) and dimension != "?":  # Paddle's name for any size
                     sizes.setdefault(dimension, size)
     return sizes
 
 
-def _concrete_shape(declared: ortkit.TensorType, sizes: Mapping[str, int]) -> tuple[int, ...]:
-    if declared.shape is None:
-        return (1,)
-    return tuple(
-        dimension if isinstance(dimension, int) else sizes.get(dimension or "", 1)
-        for dimension in declared.shape
-    )
+def _made_up(wanted: dict[str, Any], shapes: Shapes, fill: str, seed: int) -> dict[str, Any]:
+    needed = 0
+    for name, declared in wanted.items():
+        needed += bytes_needed(shapes[name], _tensor_in(name, declared).dtype)
+        require_room(f"with {name!r} of shape {list(shapes[name])}, the inputs", needed)
+    random = np.random.default_rng(seed)
+
+    def make(declared: Any, shape: tuple[int, ...]) -> Any:
+        if isinstance(declared, ortkit.TensorType):
+            return filled(shape, declared.dtype, fill, random)
+        if isinstance(declared, ortkit.MapType):
+            return {filled((), declared.key, fill, random).item(): make(declared.value, ()).item()}
+        item = make(declared.element, shape)
+        return [item] if isinstance(declared, ortkit.SequenceType) else item
+
+    return {name: make(declared, shapes[name]) for name, declared in wanted.items()}
 
 
-def _require_room(name: str, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
-    needed, memory = math.prod(shape) * dtype.itemsize, _physical_memory()
-    if needed > memory:
-        raise ortkit.InputError(
-            f"input {name!r} of shape {list(shape)} would take {needed // 2**20:,} MB, "
-            f"and this machine has {memory // 2**20:,} MB"
-        )
+def _advice(session: ortkit.Session, candidates: list[tuple[int, Shapes]]) -> str:
+    first, last = candidates[0][1], candidates[-1][1]
+    shown = ", ".join(f"{name!r} {list(shape)}" for name, shape in first.items())
+    lines = [f"These inputs were made up, and may not suit the model: {shown}."]
+    if len(candidates) > 1:
+        sizes = ", ".join(map(str, sorted({size for size, _ in candidates})))
+        flags = [
+            f"--shape {name}={','.join(_placeholders(session.inputs[name], name))}"
+            for name in first
+            if first[name] != last[name]
+        ]
+        lines.append(f"It refused free sizes of {sizes}. Give the right ones: {' '.join(flags)}")
+    return "\n".join([*lines, "Give values with -i NAME=FILE_OR_LITERAL, or try another --fill."])
 
 
-def _physical_memory() -> int:
-    if sys.platform == "win32":
-        return sys.maxsize  # Windows does not overcommit, so the allocation itself fails cleanly
-    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-
-
-def _fill(
-    shape: tuple[int, ...], dtype: np.dtype[Any], random: np.random.Generator
-) -> NDArray[Any]:
-    if dtype.kind == "O":
-        return np.full(shape, "text", dtype)
-    if "float" in dtype.name:  # the kind would miss bfloat16 and most 8-bit floats
-        return random.random(shape, np.float32).astype(dtype, copy=False)
-    return np.ones(shape, dtype)
+def _placeholders(declared: Any, name: str) -> list[str]:
+    shape = _tensor_in(name, declared).shape or [None]
+    return [str(size) if isinstance(size, int) else "N" for size in shape]

@@ -1,6 +1,6 @@
 """A value of any size, in a few numbers."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -16,6 +16,7 @@ class Ranked:
     index: tuple[int | str, ...]
     """In a sequence it starts with the item's position; in a map it is the key."""
     value: float
+    label: str | None = None
 
 
 @dataclass(frozen=True)
@@ -31,8 +32,27 @@ class Summary:
     nan_count: int
 
 
-def summarize(value: Any, *, first: int = 5, top: int = 5) -> Summary:
-    """Of anything that a run returns. A sparse tensor's stored values stand for it."""
+def summarize(value: Any, *, first: int = 5, top: int = 5, labels: Sequence[str] = ()) -> Summary:
+    """Of anything that a run returns. A sparse tensor's stored values stand for it.
+
+    `labels` name the places along the last axis that has as many, or the integer keys of maps.
+    """
+    summary = _of_value(value, first, top)
+    axis = _class_axis(value, len(labels)) if labels else None
+    if axis is None:
+        return summary
+    named = (replace(each, label=labels[int(each.index[axis])]) for each in summary.top)
+    return replace(summary, top=tuple(named))
+
+
+def _class_axis(value: Any, classes: int) -> int | None:
+    if isinstance(value, np.ndarray):
+        return max((axis for axis, n in enumerate(value.shape) if n == classes), default=None)
+    maps, keys = value if isinstance(value, list) else [value], set(range(classes))
+    return -1 if all(isinstance(each, Mapping) and set(each) == keys for each in maps) else None
+
+
+def _of_value(value: Any, first: int, top: int) -> Summary:
     if value is None:
         return Summary("none", (), (None,)[:first], (), 0)
     if isinstance(value, ortkit.OpaqueValue):
@@ -78,7 +98,7 @@ def _of_sparse(entries: ortkit.SparseTensor, first: int, top: int) -> Summary:
 
 
 def _of_array(array: NDArray[Any], first: int, top: int) -> Summary:
-    flat = _with_builtin_dtype(array.reshape(-1))
+    flat = with_builtin_dtype(array.reshape(-1))
     nan_count = int(np.count_nonzero(np.isnan(flat))) if flat.dtype.kind == "f" else 0
     positions = _largest(flat, top, nan_count) if flat.dtype.kind in "fiu" else []
     return Summary(
@@ -93,7 +113,7 @@ def _of_array(array: NDArray[Any], first: int, top: int) -> Summary:
     )
 
 
-def _with_builtin_dtype(array: NDArray[Any]) -> NDArray[Any]:
+def with_builtin_dtype(array: NDArray[Any]) -> NDArray[Any]:
     """Widen the types of ml_dtypes, exactly, to ones that numpy can sort."""
     if array.dtype.type.__module__ != "ml_dtypes":
         return array

@@ -1,17 +1,15 @@
 """One run of a model, from loading the library to the outputs."""
 
-import os
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
-
 import ortkit
-from ortkit.analysis.inputs import complete_inputs
+from ortkit.analysis.feed_spec import FeedSpec
 from ortkit.analysis.installation import Library
+from ortkit.analysis.model_spec import ModelSpec
 from ortkit.analysis.summary import Summary, summarize
 
 
@@ -19,50 +17,99 @@ from ortkit.analysis.summary import Summary, summarize
 class Trial:
     runtime: Library
     providers: tuple[str, ...]
+    device: str
+    """Where the inputs and outputs lay."""
     generated: tuple[str, ...]
     """The names of the inputs that were made up."""
+    free_size: int
+    """The size of free dimensions that the model accepted."""
     inputs: dict[str, Summary]
     outputs: dict[str, Summary]
     seconds: dict[str, float]
     """The time of each phase, in order."""
+    values: dict[str, Any] = field(repr=False)
+    """The outputs themselves."""
 
 
 def try_model(
-    model: str | os.PathLike[str] | bytes,
-    given: Mapping[str, Any] | None = None,
-    *,
-    top: int = 5,
-    runtime: str | os.PathLike[str] | None = None,
-    **options: Any,
+    model: ModelSpec, inputs: FeedSpec | None = None, *, top: int = 5, labels: Sequence[str] = ()
 ) -> Trial:
-    """Run a model once, making up the inputs not given. `options` are those of `Session`."""
-    given = given or {}
+    """Run a model once, making up the inputs not given."""
     seconds: dict[str, float] = {}
+    outputs: dict[str, Any] = {}
+    model.path()  # a download is no part of creating the session
     with _timed(seconds, "load_runtime"):
-        loaded = ortkit.load_runtime(runtime)
+        runtime = ortkit.load_runtime(model.runtime)
     with _timed(seconds, "create_session"):
-        session = ortkit.Session(model, runtime=loaded, **options)
+        session = model.open(runtime=runtime)
     with session:
-        feed = complete_inputs(session, given)
-        generated = {name: value for name, value in feed.items() if name not in given}
-        with _naming_generated(generated), _timed(seconds, "run"):
-            outputs = session.run(feed)
+        device = _device(session)
+
+        def attempt(feed: dict[str, Any]) -> None:
+            outputs.update(_run(session, feed, device, seconds))
+
+        feed = (inputs or FeedSpec()).make(session, attempt)
         return Trial(
-            runtime=Library.of(loaded),
-            providers=tuple(session.providers),
-            generated=tuple(generated),
-            inputs={
-                name: _of_input(value, session.inputs.get(name)) for name, value in feed.items()
-            },
-            outputs={name: summarize(value, top=top) for name, value in outputs.items()},
+            runtime=Library.of(runtime),
+            providers=session.providers,
+            device=device,
+            generated=feed.generated,
+            free_size=feed.free_size,
+            inputs={name: _of_input(session, name, value) for name, value in feed.values.items()},
+            outputs={n: summarize(value, top=top, labels=labels) for n, value in outputs.items()},
             seconds=seconds,
+            values=outputs,
         )
 
 
-def _of_input(value: Any, declared: ortkit.ValueType | None) -> Summary:
-    """A list is a sequence only where the model says so."""
-    is_tensor = declared is None or isinstance(declared, ortkit.TensorType)
-    return summarize(np.asarray(value) if is_tensor else value, top=0)
+def _device(session: ortkit.Session) -> str:
+    """The memory of the first provider that has its own."""
+    for provider in session.providers[:-1]:
+        try:
+            return ortkit.Tensor.zeros(1, device=provider, runtime=session.runtime).device
+        except (ortkit.ProviderError, ortkit.UnsupportedError, ortkit.InputError):
+            continue
+    return "cpu"
+
+
+def _run(
+    session: ortkit.Session, feed: dict[str, Any], device: str, seconds: dict[str, float]
+) -> dict[str, Any]:
+    with _timed(seconds, "create_tensors"):
+        values = {name: _tensor(session, name, value) for name, value in feed.items()}
+    if device == "cpu":
+        with _timed(seconds, "run"):
+            return session.run(values)
+    with session.bind() as binding:
+        with _timed(seconds, "upload"):
+            binding.bind({n: v.to(device) if _movable(v) else v for n, v in values.items()})
+            binding.synchronize()
+        with _timed(seconds, "run"):
+            results = binding.run()
+        with _timed(seconds, "synchronize"):
+            binding.synchronize()
+        with _timed(seconds, "download"):
+            return {n: v.numpy() if isinstance(v, ortkit.Tensor) else v for n, v in results.items()}
+
+
+def _tensor(session: ortkit.Session, name: str, value: Any) -> Any:
+    declared = session.inputs.get(name) or session.initializers[name]
+    if not isinstance(declared, ortkit.TensorType):
+        return value
+    try:
+        return ortkit.Tensor(value, declared.dtype, runtime=session.runtime)
+    except ortkit.InputError as error:
+        raise ortkit.InputError(f"input {name!r}: {error}") from error
+
+
+def _movable(value: Any) -> bool:
+    return isinstance(value, ortkit.Tensor) and value.dtype.kind != "O"
+
+
+def _of_input(session: ortkit.Session, name: str, value: Any) -> Summary:
+    """As the model saw it."""
+    fed = _tensor(session, name, value)
+    return summarize(fed.numpy() if isinstance(fed, ortkit.Tensor) else fed, top=0)
 
 
 @contextmanager
@@ -70,15 +117,3 @@ def _timed(seconds: dict[str, float], phase: str) -> Iterator[None]:
     start = time.perf_counter()
     yield
     seconds[phase] = time.perf_counter() - start
-
-
-@contextmanager
-def _naming_generated(generated: Mapping[str, Any]) -> Iterator[None]:
-    """When the model refuses its inputs, say which of them were only guesses."""
-    try:
-        yield
-    except ortkit.Error as error:
-        if generated and not isinstance(error, ortkit.InputError | ortkit.UnsupportedError):
-            shapes = ", ".join(f"{name!r} {list(value.shape)}" for name, value in generated.items())
-            error.add_note(f"These inputs were made up, and may not suit the model: {shapes}.")
-        raise

@@ -1,42 +1,38 @@
 """``ortkit inspect``."""
 
+import warnings
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-import ortkit
 from ortkit.cli import options
-from ortkit.cli.failures import ending_on_interrupt, reporting
+from ortkit.cli.failures import ending_on_interrupt
 from ortkit.cli.output import Section, print_json, print_sections
 
 if TYPE_CHECKING:
-    from ortkit.analysis import ModelInterface
+    from ortkit.analysis import Inspection
+    from ortkit.analysis.contents import Contents
 
 _NO_VERSION = 2**63 - 1  # what the engine reports for a model that has none
+_LONGEST_VALUE = 500
 
 
-def inspect(
-    model: options.Model,
-    runtime: options.Runtime = None,
-    threads: options.Threads = None,
-    optimize: options.Optimize = None,
-    dims: options.Dims = None,
-    json: options.Json = False,
-    debug: options.Debug = False,
-) -> None:
-    """Show a model's inputs, outputs and metadata."""
-    settings = options.session_options(runtime, threads, optimize, dims)
-    with reporting(debug):
-        from ortkit.analysis import describe_model
+@options.command
+def inspect(model: options.Model, json: options.Json = False) -> None:
+    """Show a model's inputs, outputs, metadata, operators and weights."""
+    from ortkit.analysis import inspect_model
 
-        with ending_on_interrupt(), ortkit.Session(model, **settings) as session:
-            interface = describe_model(session)
-        if json:
-            print_json(interface)
-        else:
-            print_sections(_sections(interface))
+    model.path()  # a download has a partial file to clean up
+    with ending_on_interrupt():
+        found = inspect_model(model)
+    if found.load_error:
+        warnings.warn(f"the runtime cannot load this model: {found.load_error}", stacklevel=1)
+    if json:
+        print_json(found)
+    else:
+        print_sections(_sections(found))
 
 
-def _sections(interface: "ModelInterface") -> Iterator[Section]:
+def _sections(interface: "Inspection") -> Iterator[Section]:
     yield "Inputs", [(each.name, each.type) for each in interface.inputs]
     yield "Outputs", [(each.name, each.type) for each in interface.outputs]
     yield "Overridable initializers", [(each.name, each.type) for each in interface.initializers]
@@ -44,4 +40,23 @@ def _sections(interface: "ModelInterface") -> Iterator[Section]:
     custom = metadata.pop("custom")
     stated = {name: value for name, value in metadata.items() if value and value != _NO_VERSION}
     yield "Metadata", [(name.replace("_", " "), str(value)) for name, value in stated.items()]
-    yield "Custom metadata", custom.items()
+    yield "Custom metadata", [(name, _shortened(value)) for name, value in custom.items()]
+    if interface.contents:
+        yield from _contents(interface.contents)
+
+
+def _contents(contents: "Contents") -> Iterator[Section]:
+    graph = [
+        ("IR version", str(contents.ir_version)),
+        ("opsets", ", ".join(f"{name} {version}" for name, version in contents.opsets.items())),
+        ("nodes", f"{sum(contents.operators.values()):,}"),
+        ("weights", f"{contents.weight_count:,} values in {contents.weight_bytes:,} bytes"),
+    ]
+    yield "Graph", graph + [("external data", name) for name in contents.external_files]
+    yield "Operators", [(name, f"{count:,}") for name, count in contents.operators.items()]
+
+
+def _shortened(text: str) -> str:
+    if len(text) <= _LONGEST_VALUE:
+        return text
+    return f"{text[:_LONGEST_VALUE]}... ({len(text):,} characters; --json has all)"

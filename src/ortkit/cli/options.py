@@ -1,12 +1,35 @@
-"""The arguments that commands share."""
+"""The arguments that commands share.
 
+A command takes all the model options, or all the input options, as one parameter::
+
+    @options.command  # adds --debug, and reports failures
+    def count(model: options.Model, inputs: options.Inputs, json: options.Json = False) -> None:
+        with model.open(optimize="none") as session:  # an analysis.ModelSpec; keywords override
+            feed = inputs.make(session)  # an analysis.FeedSpec
+            print(len(session.run(feed.values)))
+
+A parameter of the command's own, such as a `threads` that takes a list, replaces the shared option
+of that name. Do not use ``from __future__ import annotations`` in a command's module.
+"""
+
+import math
+import os
+import re
 from enum import StrEnum
-from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+import ortkit
+from ortkit.cli.groups import Debug, Group, command
+
+if TYPE_CHECKING:
+    from ortkit.analysis import FeedSpec, ModelSpec
+
+__all__ = ["Debug", "Inputs", "Json", "Level", "Model", "Runtime", "command", "provider"]
+
 _LARGEST_DIMENSION = 2**63 - 1
+_MOST_DIMENSIONS = 64
 
 
 class Level(StrEnum):
@@ -17,37 +40,139 @@ class Level(StrEnum):
     all = "all"
 
 
-Model = Annotated[
-    Path, typer.Argument(metavar="MODEL", readable=False, help="An .onnx or .ort file.")
-]
-Runtime = Annotated[
-    str | None,
-    typer.Option(metavar="PATH|VERSION", help="The ONNX Runtime library to use."),
-]
-Threads = Annotated[
-    int | None,
-    typer.Option(min=1, metavar="N", help="Threads that share each operator's work."),
-]
-Optimize = Annotated[Level | None, typer.Option(help="How far to optimise the graph.")]
-Dims = Annotated[
-    list[str] | None,
-    typer.Option("--dim", metavar="NAME=N", help="Fix a named dimension. Repeatable."),
-]
+class Fill(StrEnum):
+    auto = "auto"
+    zeros = "zeros"
+    ones = "ones"
+    sequence = "sequence"
+    ramp = "ramp"
+    random = "random"
+
+
+def _option(metavar: str, text: str, *flags: str, **settings: Any) -> Any:
+    return typer.Option(*flags, metavar=metavar, help=text, **settings)
+
+
+def _complete_provider(incomplete: str) -> list[str]:
+    usual = ("auto", "cpu", "cuda", "tensorrt", "webgpu", "coreml", "directml", "openvino", "qnn")
+    return [name for name in usual if name.startswith(incomplete)]
+
+
+Repeated = list[str] | None
+Runtime = Annotated[str | None, _option("PATH|VERSION", "The ONNX Runtime library to use.")]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
-Debug = Annotated[bool, typer.Option("--debug", help="Show a failure's traceback.")]
 
 
-def session_options(
-    runtime: str | None, threads: int | None, optimize: Level | None, dims: list[str] | None
-) -> dict[str, Any]:
-    """Keywords for `Session`. Those not given are left out, so that its defaults apply."""
-    options = {
-        "runtime": runtime,
-        "threads": threads,
-        "optimize": optimize.value if optimize else None,
-        "dims": _sizes(dims) if dims else None,
-    }
-    return {name: value for name, value in options.items() if value is not None}
+def _model_spec(
+    model: Annotated[
+        str, typer.Argument(metavar="MODEL", help="An .onnx or .ort file, or hf://owner/repo/file.")
+    ],
+    providers: Annotated[
+        Repeated,
+        _option(
+            "NAME[:KEY=VALUE,...]",
+            "An execution provider, with its options. Repeatable, best first.",
+            "--provider",
+            autocompletion=_complete_provider,
+        ),
+    ] = None,
+    runtime: Runtime = None,
+    threads: Annotated[
+        int | None, _option("N", "Threads that share each operator's work.", min=1)
+    ] = None,
+    optimize: Annotated[Level | None, typer.Option(help="How far to optimise the graph.")] = None,
+    dims: Annotated[
+        Repeated, _option("NAME=N", "Fix a named dimension. Repeatable.", "--dim")
+    ] = None,
+    ops: Annotated[
+        Repeated, _option("MODULE[:NAME]", "A module or .py file of custom operators. Repeatable.")
+    ] = None,
+    op_libraries: Annotated[
+        Repeated, _option("PATH", "A library of custom operators. Repeatable.", "--op-library")
+    ] = None,
+) -> "ModelSpec":
+    from ortkit.analysis import ModelSpec
+
+    sizes = assignments(dims, "--dim", "NAME=N")
+    return ModelSpec(
+        model=model,
+        runtime=runtime,
+        providers=tuple(map(provider, providers or ())),
+        threads=threads,
+        optimize=optimize.value if optimize else None,
+        dims={name: _size(name, text, "--dim", least=1) for name, text in sizes.items()},
+        ops=tuple(ops or ()),
+        op_libraries=tuple(op_libraries or ()),
+    )
+
+
+def _feed_spec(
+    input_values: Annotated[
+        Repeated,
+        _option(
+            "NAME=FILE_OR_LITERAL",
+            "An input's value; without NAME=, an npz, safetensors or JSON of several. Repeatable.",
+            "--input",
+            "-i",
+        ),
+    ] = None,
+    test_data: Annotated[
+        str | None, _option("FOLDER", "An ONNX test-data folder, with input_0.pb and so on.")
+    ] = None,
+    shapes: Annotated[
+        Repeated, _option("NAME=N,N,...", "An input's shape. Repeatable.", "--shape")
+    ] = None,
+    fill: Annotated[Fill, typer.Option(help="The values of made-up inputs.")] = Fill.auto,
+    seed: Annotated[int, _option("N", "The seed of random values.", min=0)] = 0,
+    scale: Annotated[
+        str | None, _option("X", "Multiplies an image's pixels; 1/255 for floats unless given.")
+    ] = None,
+    mean: Annotated[str, _option("X[,X,X]", "Then subtracted from each channel.")] = "0",
+    std: Annotated[str, _option("X[,X,X]", "Then divides each channel.")] = "1",
+    bgr: Annotated[bool, typer.Option("--bgr", help="Put an image's blue channel first.")] = False,
+) -> "FeedSpec":
+    from ortkit.analysis import FeedSpec, ImageSpec
+    from ortkit.analysis.files import ARCHIVES
+
+    items = input_values or []
+    archives = [
+        item
+        for item in items
+        if item.lower().endswith(ARCHIVES) and ("=" not in item or os.path.isfile(item))
+    ]
+    named = [item for item in items if item not in archives]
+    sizes = assignments(shapes, "--shape", "NAME=N,N,...")
+    divisors = tuple(_real(each, "--std") for each in std.split(","))
+    if 0 in divisors:
+        raise typer.BadParameter("cannot be 0", param_hint="--std")
+    return FeedSpec(
+        values=assignments(named, "--input", "NAME=FILE_OR_LITERAL"),
+        archives=(*([test_data] if test_data else []), *archives),
+        shapes={name: _shape(name, text) for name, text in sizes.items()},
+        fill=fill.value,
+        seed=seed,
+        image=ImageSpec(
+            scale=None if scale is None else _real(scale, "--scale"),
+            mean=tuple(_real(each, "--mean") for each in mean.split(",")),
+            std=divisors,
+            bgr=bgr,
+        ),
+    )
+
+
+Model = Annotated["ModelSpec", Group(_model_spec)]
+Inputs = Annotated["FeedSpec", Group(_feed_spec)]
+
+
+def provider(text: str) -> "ortkit.Provider | str":
+    """Parse ``NAME`` or ``NAME:key=value,key=value``. A value may hold commas."""
+    name, _, rest = text.partition(":")
+    if not rest:
+        return name
+    items = re.split(r",(?=[\w.]+=)", rest)
+    settings: dict[str, Any] = assignments(items, "--provider", "NAME:KEY=VALUE")
+    optional = settings.pop("optional", "0").lower() not in ("0", "false")
+    return ortkit.Provider(name, optional=optional, **settings)
 
 
 def assignments(items: list[str] | None, flag: str, form: str) -> dict[str, str]:
@@ -63,15 +188,29 @@ def assignments(items: list[str] | None, flag: str, form: str) -> dict[str, str]
     return values
 
 
-def _sizes(dims: list[str]) -> dict[str, int]:
-    return {name: _size(name, text) for name, text in assignments(dims, "--dim", "NAME=N").items()}
+def _shape(name: str, text: str) -> tuple[int, ...]:
+    inner = text.strip("[]() ").removesuffix(",")
+    sizes = re.split("[,x]", inner) if inner else []
+    if len(sizes) > _MOST_DIMENSIONS:
+        raise typer.BadParameter(f"at most {_MOST_DIMENSIONS} dimensions", param_hint="--shape")
+    return tuple(_size(name, size, "--shape", least=0) for size in sizes)
 
 
-def _size(name: str, text: str) -> int:
+def _size(name: str, text: str, flag: str, least: int) -> int:
     try:
-        if 1 <= int(text) <= _LARGEST_DIMENSION:
+        if least <= int(text) <= _LARGEST_DIMENSION:
             return int(text)
     except ValueError:
         pass
-    message = f"the size of {name!r} must be a positive 64-bit integer, got {text!r}"
-    raise typer.BadParameter(message, param_hint="--dim")
+    message = f"a size of {name!r} must be a 64-bit integer of {least} or more, got {text!r}"
+    raise typer.BadParameter(message, param_hint=flag)
+
+
+def _real(text: str, flag: str) -> float:
+    top, slash, bottom = text.partition("/")
+    try:
+        if math.isfinite(number := float(top) / float(bottom if slash else 1)):
+            return number
+    except (ValueError, ZeroDivisionError):
+        pass
+    raise typer.BadParameter(f"expected a number or a fraction, got {text!r}", param_hint=flag)

@@ -1,55 +1,70 @@
 """``ortkit run``."""
 
 import math
+import os
+import warnings
 from collections.abc import Iterator
-from os.path import expanduser
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from ortkit.cli import options
-from ortkit.cli.failures import ending_on_interrupt, reporting
+from ortkit.cli.failures import ending_on_interrupt
 from ortkit.cli.output import Section, print_json, print_sections
 
 if TYPE_CHECKING:
     from ortkit.analysis import Summary, Trial
 
-_INPUT_FORM = "NAME=FILE.npy"
-
-Inputs = Annotated[
-    list[str] | None,
-    typer.Option("--input", "-i", metavar=_INPUT_FORM, help="An input's value. Repeatable."),
-]
 Top = Annotated[
     int, typer.Option(min=0, metavar="N", help="How many of each output's largest values to show.")
 ]
+Labels = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="Names of classes: one to a line, or JSON.")
+]
+Output = Annotated[
+    Path | None,
+    typer.Option("--output", "-o", metavar="FILE", help="Save as .npz, .safetensors or .json."),
+]
+
+_LONGEST_TEXT = 60
 
 
+@options.command
 def run(
     model: options.Model,
-    inputs: Inputs = None,
+    inputs: options.Inputs,
     top: Top = 5,
-    runtime: options.Runtime = None,
-    threads: options.Threads = None,
-    optimize: options.Optimize = None,
-    dims: options.Dims = None,
+    labels: Labels = None,
+    output: Output = None,
     json: options.Json = False,
-    debug: options.Debug = False,
 ) -> None:
     """Run a model once, making up the inputs not given."""
-    settings = options.session_options(runtime, threads, optimize, dims)
-    files = options.assignments(inputs, "--input", _INPUT_FORM)
-    with reporting(debug):
-        from ortkit.analysis import load_array, try_model
+    from ortkit.analysis import load_labels, save_values, try_model
+    from ortkit.analysis.saving import check_destination
 
-        # Not every shell expands a tilde that follows "NAME=".
-        given = {name: load_array(expanduser(file)) for name, file in files.items()}
-        with ending_on_interrupt():
-            trial = try_model(model, given, top=top, **settings)
-        if json:
-            print_json(trial)
-        else:
-            print_sections(_sections(trial))
+    if output:
+        check_destination(output)
+        sources = [model.model, str(labels or ""), *inputs.values.values(), *inputs.archives]
+        _refuse_overwriting(output, [os.path.expanduser(each) for each in sources])
+    names = load_labels(labels) if labels else []
+    model.path()  # a download has a partial file to clean up
+    with ending_on_interrupt():
+        trial = try_model(model, inputs, top=top, labels=names)
+    ranked = [each for summary in trial.outputs.values() for each in summary.top]
+    if names and top and all(each.label is None for each in ranked):
+        warnings.warn(f"no output has a dimension of {len(names)}, as the labels do", stacklevel=1)
+    if output:
+        save_values(output, trial.values)
+    if json:
+        print_json({name: value for name, value in vars(trial).items() if name != "values"})
+    else:
+        print_sections(_sections(trial))
+
+
+def _refuse_overwriting(output: Path, sources: list[str]) -> None:
+    if output.exists() and any(os.path.exists(each) and output.samefile(each) for each in sources):
+        raise typer.BadParameter(f"{str(output)!r} is one of the inputs", param_hint="--output")
 
 
 def _sections(trial: "Trial") -> Iterator[Section]:
@@ -60,6 +75,9 @@ def _sections(trial: "Trial") -> Iterator[Section]:
         for name, summary in trial.inputs.items()
     ]
     yield "Inputs", inputs
+    if trial.free_size != 1:
+        found = f"the model refused 1, and accepted {trial.free_size}; --shape sets others"
+        yield "Free dimensions", [("size", found)]
     for name, summary in trial.outputs.items():
         yield f"Output {name}", _output_rows(summary)
     phases = trial.seconds.items()
@@ -72,7 +90,8 @@ def _output_rows(summary: "Summary") -> Iterator[tuple[str, str]]:
     if summary.nan_count:
         yield "NaN", f"{summary.nan_count:,} of the values"
     for place, ranked in enumerate(summary.top, 1):
-        yield f"top {place}", f"{_element(ranked.value)} at {list(ranked.index)}"
+        label = "" if ranked.label is None else f": {ranked.label}"
+        yield f"top {place}", f"{_element(ranked.value)} at {list(ranked.index)}{label}"
 
 
 def _type(summary: "Summary") -> str:
@@ -85,4 +104,6 @@ def _first(summary: "Summary") -> str:
 
 
 def _element(value: object) -> str:
+    if isinstance(value, str) and len(value) > _LONGEST_TEXT:
+        return f"{value[:_LONGEST_TEXT]!r}..."
     return f"{value:.6g}" if isinstance(value, float) else repr(value)

@@ -1,0 +1,206 @@
+"""Values in files. Nothing is ever unpickled."""
+
+import codecs
+import json
+import math
+import os
+import zipfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+import ortkit
+from ortkit.analysis.filling import require_room
+from ortkit.errors import import_extra
+
+ARCHIVES = (".npz", ".safetensors", ".json")
+
+_SAFETENSORS_TYPES = {
+    "BOOL": "bool",
+    "BF16": "bfloat16",
+    "C64": "complex64",
+    "F8_E4M3": "float8_e4m3fn",
+    "F8_E5M2": "float8_e5m2",
+    "F8_E4M3FNUZ": "float8_e4m3fnuz",
+    "F8_E5M2FNUZ": "float8_e5m2fnuz",
+    "F8_E8M0": "float8_e8m0fnu",
+    **{f"F{bits}": f"float{bits}" for bits in (16, 32, 64)},
+    **{f"I{bits}": f"int{bits}" for bits in (8, 16, 32, 64)},
+    **{f"U{bits}": f"uint{bits}" for bits in (8, 16, 32, 64)},
+}
+
+
+@contextmanager
+def reading(path: str | os.PathLike[str]) -> Iterator[Path]:
+    """Name the file in whatever its reader raises: each library has exceptions of its own."""
+    try:
+        yield Path(path)
+    except ortkit.Error:
+        raise
+    except Exception as error:
+        cause = getattr(error, "strerror", None) or error
+        raise ortkit.InputError(f"cannot read {os.fspath(path)!r}: {cause}") from error
+
+
+def load_array(path: str | os.PathLike[str]) -> NDArray[Any]:
+    """Read a ``.npy`` file."""
+    with reading(path), open(path, "rb") as file:
+        return _read_npy(file)
+
+
+def load_values(
+    path: str | os.PathLike[str],
+    types: Mapping[str, ortkit.ValueType] | None = None,
+    *,
+    role: str = "input",
+) -> dict[str, Any]:
+    """Values by name, from npz, safetensors, JSON or an ONNX test-data folder.
+
+    A folder needs the `types` of the session's inputs, or of its outputs with ``role="output"``.
+    From JSON, tensors come as lists unless `types` declares them.
+    """
+    with reading(path) as file:
+        if file.is_dir():
+            return _read_test_data(file, types or {}, role)
+        suffix = file.suffix.lower()
+        if suffix == ".npz":
+            return _read_npz(file)
+        if suffix == ".safetensors":
+            return _read_safetensors(file)
+        values = parse_json(read_text(file)) if suffix == ".json" else None
+        if not isinstance(values, dict):
+            file.stat()
+            raise ValueError("expected npz, safetensors, a JSON object or a test-data folder")
+        return {name: from_json(value, (types or {}).get(name)) for name, value in values.items()}
+
+
+def read_text(path: Path) -> str:
+    data = path.read_bytes()
+    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        text = data.decode("utf-16" if wide else "utf-8-sig")
+        if "\0" not in text:
+            return text.replace("\r\n", "\n").replace("\r", "\n")
+    except UnicodeDecodeError:
+        pass
+    raise ValueError("it is not UTF-8 text, or UTF-16 with a byte-order mark; save it as UTF-8")
+
+
+def read_lines(path: Path) -> list[str]:
+    """Without the empty lines at the end."""
+    text = read_text(path).rstrip("\n")
+    return text.split("\n") if text else []
+
+
+def parse_json(text: str) -> Any:
+    def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        if len(found := dict(pairs)) < len(pairs):
+            raise ValueError("a JSON object has the same key twice")
+        return found
+
+    return json.loads(text, object_pairs_hook=unique)
+
+
+def from_json(value: Any, declared: ortkit.ValueType | None) -> Any:
+    """JSON has no arrays of a type, integer keys, NaN or difference between 1 and 1.0."""
+    if isinstance(declared, ortkit.OptionalType) and value is not None:
+        return from_json(value, declared.element)
+    if isinstance(declared, ortkit.SequenceType) and isinstance(value, list):
+        return [from_json(item, declared.element) for item in value]
+    if isinstance(declared, ortkit.MapType) and isinstance(value, dict):
+        key = str if declared.key.kind == "O" else int
+        return {key(name): from_json(item, declared.value).item() for name, item in value.items()}
+    if not isinstance(declared, ortkit.TensorType):
+        return value
+    items = np.array(value, object)
+    if any(isinstance(item, list) for item in items.flat):
+        raise ValueError("its rows differ in length")
+    if declared.dtype.kind == "O":
+        return items
+    numbers = [_number(item, "float" in declared.dtype.name) for item in items.flat]
+    exact = all(type(number) is int for number in numbers) and declared.dtype == np.uint64
+    return np.array(numbers, np.uint64 if exact else None).reshape(items.shape)
+
+
+def _number(item: Any, real: bool) -> Any:
+    if item in ("NaN", "Infinity", "-Infinity"):
+        return float(item)
+    if not isinstance(item, int | float):
+        raise ValueError(f"expected a number, got {json.dumps(item)[:40]}")
+    return int(item) if not real and isinstance(item, float) and item.is_integer() else item
+
+
+def read_proto_value(path: Path, declared: ortkit.ValueType | None) -> Any:
+    """A TensorProto, or the message that the ONNX tests use for the declared type."""
+    onnx = import_extra("onnx", extra="onnx", purpose="A .pb file")
+    data, helper = path.read_bytes(), onnx.numpy_helper
+    if isinstance(declared, ortkit.SequenceType):
+        return helper.to_list(onnx.SequenceProto.FromString(data))
+    if isinstance(declared, ortkit.OptionalType):
+        return helper.to_optional(onnx.OptionalProto.FromString(data))
+    if isinstance(declared, ortkit.MapType):
+        return helper.to_dict(onnx.MapProto.FromString(data))
+    tensor = onnx.TensorProto.FromString(data)
+    if not tensor.data_type:
+        raise ValueError("it is not a TensorProto")
+    return helper.to_array(tensor, os.fspath(path.parent))
+
+
+def _read_test_data(folder: Path, types: Mapping[str, Any], role: str) -> dict[str, Any]:
+    if (folder / "test_data_set_0").is_dir():
+        folder /= "test_data_set_0"
+    files = {int(file.stem.rpartition("_")[2]): file for file in folder.glob(f"{role}_[0-9]*.pb")}
+    if not files or max(files) >= len(types):
+        raise ValueError(f"it has {len(files)} {role}_N.pb files, for {len(types)} {role}s")
+    onnx = import_extra("onnx", extra="onnx", purpose="A test-data folder")
+    names, values = list(types), {}
+    for position, file in sorted(files.items()):
+        with reading(file):
+            name = names[position]
+            if isinstance(types[name], ortkit.TensorType):  # its own name wins over its position
+                stated = onnx.TensorProto.FromString(file.read_bytes()).name
+                name = stated if stated in types else name
+            if name in values:
+                raise ValueError(f"it is a second value for {name!r}")
+            values[name] = read_proto_value(file, types[name])
+    return values
+
+
+def _read_npy(file: IO[bytes]) -> NDArray[Any]:
+    npy = np.lib.format
+    if file.read(len(npy.MAGIC_PREFIX)) != npy.MAGIC_PREFIX:
+        raise ValueError("it is not a .npy file, such as numpy.save writes")
+    first_version = file.read(2) == b"\1\0"
+    shape, _, dtype = (npy.read_array_header_1_0 if first_version else npy.read_array_header_2_0)(
+        file
+    )
+    require_room(f"an array of shape {list(shape)}", math.prod(shape) * dtype.itemsize)
+    file.seek(0)
+    array: NDArray[Any] = npy.read_array(file, allow_pickle=False)
+    return array
+
+
+def _read_npz(path: Path) -> dict[str, Any]:
+    arrays = {}
+    with zipfile.ZipFile(path) as archive:
+        require_room(f"the arrays of {path.name!r}", sum(m.file_size for m in archive.infolist()))
+        for member in archive.namelist():
+            with archive.open(member) as file:
+                arrays[member.removesuffix(".npy")] = _read_npy(file)
+    return arrays
+
+
+def _read_safetensors(path: Path) -> dict[str, Any]:
+    library = import_extra("safetensors", extra="safetensors", purpose="A .safetensors file")
+    require_room(f"the arrays of {path.name!r}", 2 * path.stat().st_size)
+    arrays = {}
+    for name, entry in library.deserialize(path.read_bytes()):  # its numpy reader lacks bfloat16
+        if entry["dtype"] not in _SAFETENSORS_TYPES:
+            raise ValueError(f"{name!r} has the unsupported type {entry['dtype']}")
+        dtype = _SAFETENSORS_TYPES[entry["dtype"]]
+        arrays[name] = np.frombuffer(entry["data"], dtype).reshape(entry["shape"])
+    return arrays

@@ -1,0 +1,168 @@
+"""The inputs that someone gives as text: each is the name of a file, or a literal."""
+
+import math
+import os
+import re
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+import ortkit
+from ortkit.analysis import files, images
+from ortkit.analysis.inputs import Shapes
+from ortkit.errors import listing, suggestion
+
+_TEXT = (".txt", ".csv", ".tsv")
+_FILE_SUFFIXES = (".npy", ".pb", *_TEXT, *files.ARCHIVES, *images.SUFFIXES)
+_GROUPED_DIGITS = re.compile(r"[+-]?0\d+(\.\d*)?")
+
+
+def read_given(
+    session: ortkit.Session,
+    values: Mapping[str, str],
+    archives: Iterable[str],
+    shapes: Shapes,
+    image: images.ImageSpec,
+) -> dict[str, Any]:
+    types = {**session.inputs, **session.initializers}
+    given: dict[str, Any] = {}
+    for archive in archives:
+        given |= files.load_values(os.path.expanduser(archive), types)
+    for name in [*given, *values]:
+        if name not in types:
+            hint = suggestion(name, types)
+            raise ortkit.InputError(f"there is no input {name!r}, only {listing(types)}.{hint}")
+    for name, text in values.items():
+        declared = types[name]
+        if name in shapes and isinstance(declared, ortkit.TensorType):
+            declared = ortkit.TensorType(declared.dtype, shapes[name])
+        given[name] = _read(name, text, declared, image)
+    for name in shapes.keys() & given.keys():
+        given[name] = _reshaped(name, np.asarray(given[name]), shapes[name])
+    return given
+
+
+def _read(name: str, text: str, declared: ortkit.ValueType, image: images.ImageSpec) -> Any:
+    path = os.path.expanduser(text)  # not every shell expands a tilde that follows "NAME="
+    literal, is_number = None, False
+    try:
+        literal = _literal(text, declared)
+        is_number = not _holds_strings(declared)
+    except (ValueError, OverflowError, RecursionError) as error:
+        if not _names_a_file(path):
+            message = f"input {name!r}: {text[:60]!r} is neither a file nor a {declared}: {error}"
+            raise ortkit.InputError(message) from None
+    if is_number or not _names_a_file(path):
+        return literal
+    with files.reading(path) as file:
+        return _from_file(name, file, declared, image)
+
+
+def _names_a_file(path: str) -> bool:
+    """A misspelt file must not become a model's input text."""
+    return path.lower().endswith(_FILE_SUFFIXES) or (
+        os.path.exists(path) and not os.path.isdir(path)
+    )
+
+
+def _holds_strings(declared: ortkit.ValueType) -> bool:
+    return isinstance(declared, ortkit.TensorType) and declared.dtype.kind == "O"
+
+
+def _literal(text: str, declared: ortkit.ValueType) -> Any:
+    if isinstance(declared, ortkit.OptionalType) and text != "null":
+        return _literal(text, declared.element)
+    if not isinstance(declared, ortkit.TensorType):
+        return files.from_json(files.parse_json(text), declared)
+    if _holds_strings(declared):
+        quoted = re.match(r'[\[\s]*"', text)
+        value = files.parse_json(text) if quoted else text
+    else:
+        value = files.parse_json(text) if text.lstrip().startswith("[") else _row(text)
+    return _ranked(files.from_json(value, declared), declared)
+
+
+def _from_file(name: str, path: Path, declared: ortkit.ValueType, image: images.ImageSpec) -> Any:
+    suffix = path.suffix.lower()
+    if suffix == ".npy":
+        return files.load_array(path)
+    if suffix == ".pb":
+        return files.read_proto_value(path, declared)
+    if suffix in (".npz", ".safetensors"):
+        return _member(name, files.load_values(path))
+    if isinstance(declared, ortkit.OptionalType):
+        declared = declared.element
+    if suffix == ".json":
+        value = files.parse_json(files.read_text(path))
+        if isinstance(value, dict) and not isinstance(declared, ortkit.MapType):
+            value = _member(name, value)
+        return _ranked(files.from_json(value, declared), declared)
+    if not isinstance(declared, ortkit.TensorType):
+        raise ValueError(f"a {declared} needs a .json or .pb file")
+    if suffix in images.SUFFIXES:
+        return images.read_image(path, declared, image)
+    return _from_lines(files.read_lines(path), declared)
+
+
+def _member(name: str, values: dict[str, Any]) -> Any:
+    if name not in values and len(values) != 1:
+        raise ValueError(f"it has no {name!r}, only {listing(values)}")
+    return values[name] if name in values else next(iter(values.values()))
+
+
+def _from_lines(lines: list[str], declared: ortkit.TensorType) -> Any:
+    """A line is one string, or one row of numbers."""
+    if not lines:
+        raise ValueError("it is empty")
+    if _holds_strings(declared):
+        return _ranked(np.array(lines, object), declared)
+    rows: list[list[Any]] = []
+    for number, line in enumerate(lines, 1):
+        try:
+            rows += [_row(line)] if line.strip() else []
+            if rows and len(rows[-1]) != len(rows[0]):
+                raise ValueError(f"it has {len(rows[-1])} values, and the first has {len(rows[0])}")
+        except ValueError as error:
+            raise ValueError(f"line {number}: {error}") from None
+    table = files.from_json(rows, declared)
+    return _ranked(table.reshape(-1) if 1 in table.shape else table, declared)
+
+
+def _row(line: str) -> list[Any]:
+    """One kind of separator to a line, so that a decimal comma is refused and not split at."""
+    separator = next((each for each in ";\t," if each in line.strip()), None)
+    return [_number(cell.strip().strip('"')) for cell in line.strip().split(separator)]
+
+
+def _number(cell: str) -> Any:
+    if cell.lower() in ("true", "false"):
+        return cell.lower() == "true"
+    if not _GROUPED_DIGITS.fullmatch(cell):  # as the end of "1,000"
+        for kind in (int, float):
+            try:
+                return kind(cell)
+            except ValueError:
+                continue
+    raise ValueError(f"{cell[:40]!r} is not a plain number, such as 1234.5")
+
+
+def _ranked(value: Any, declared: ortkit.ValueType) -> Any:
+    """Text has no shape of its own: add or drop dimensions of 1 to fit the declared one."""
+    if not isinstance(declared, ortkit.TensorType):
+        return value
+    if declared.shape is None:
+        return value.reshape(()) if value.shape == (1,) else value
+    ones = (1,) * (len(declared.shape) - value.ndim)
+    options = [ones + value.shape, value.shape + ones, *([()] if value.size == 1 else [])]
+    return next((value.reshape(each) for each in options if declared.accepts_shape(each)), value)
+
+
+def _reshaped(name: str, value: NDArray[Any], shape: tuple[int, ...]) -> NDArray[Any]:
+    """Only a flat list is folded: reshaping anything else would pass for a transposition."""
+    sizes, wanted = ([size for size in each if size != 1] for each in (value.shape, shape))
+    if value.size != math.prod(shape) or (len(sizes) > 1 and sizes != wanted):
+        raise ortkit.InputError(f"input {name!r} has shape {list(value.shape)}, not {list(shape)}")
+    return value.reshape(shape)
