@@ -1,0 +1,121 @@
+"""The official exception classes, and which of them stands for each of ortkit's."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import ortkit
+
+
+class Fail(Exception):
+    """ORT_FAIL."""
+
+
+class InvalidArgument(Exception):
+    """ORT_INVALID_ARGUMENT."""
+
+
+class NoSuchFile(Exception):
+    """ORT_NO_SUCHFILE."""
+
+
+class NoModel(Exception):
+    """ORT_NO_MODEL."""
+
+
+class EngineError(Exception):
+    """ORT_ENGINE_ERROR."""
+
+
+class RuntimeException(Exception):
+    """ORT_RUNTIME_EXCEPTION."""
+
+
+class InvalidProtobuf(Exception):
+    """ORT_INVALID_PROTOBUF."""
+
+
+class ModelLoaded(Exception):
+    """ORT_MODEL_LOADED."""
+
+
+class NotImplemented(Exception):
+    """ORT_NOT_IMPLEMENTED."""
+
+
+class InvalidGraph(Exception):
+    """ORT_INVALID_GRAPH."""
+
+
+class EPFail(Exception):
+    """ORT_EP_FAIL."""
+
+
+class ModelLoadCanceled(Exception):
+    """ORT_MODEL_LOAD_CANCELED."""
+
+
+class ModelRequiresCompilation(Exception):
+    """ORT_MODEL_REQUIRES_COMPILATION."""
+
+
+class NotFound(Exception):
+    """ORT_NOT_FOUND."""
+
+
+class DeviceReset(Exception):
+    """ORT_DEVICE_RESET."""
+
+
+# In the order of OrtErrorCode, from 1.
+_BY_CODE: dict[int | None, tuple[type[Exception], str]] = dict(
+    enumerate(
+        [
+            (Fail, "FAIL"),
+            (InvalidArgument, "INVALID_ARGUMENT"),
+            (NoSuchFile, "NO_SUCHFILE"),
+            (NoModel, "NO_MODEL"),
+            (EngineError, "ENGINE_ERROR"),
+            (RuntimeException, "RUNTIME_EXCEPTION"),
+            (InvalidProtobuf, "INVALID_PROTOBUF"),
+            (ModelLoaded, "MODEL_LOADED"),
+            (NotImplemented, "NOT_IMPLEMENTED"),
+            (InvalidGraph, "INVALID_GRAPH"),
+            (EPFail, "EP_FAIL"),
+            (ModelLoadCanceled, "MODEL_LOAD_CANCELED"),
+            (ModelRequiresCompilation, "MODEL_REQUIRES_COMPILATION"),
+            (NotFound, "NOT_FOUND"),
+            (DeviceReset, "DEVICE_RESET"),
+        ],
+        start=1,
+    )
+)
+_NEAREST_CODE = {
+    ortkit.InputError: 2,
+    ortkit.OptionError: 2,
+    ortkit.RunCancelled: 1,
+    ortkit.UnsupportedError: 9,
+}
+
+
+def translate(error: ortkit.Error) -> Exception:
+    """Programs search the engine's own words, so those are kept where there are any."""
+    code = error.code or _NEAREST_CODE.get(type(error))
+    if code is None:
+        return (ImportError if isinstance(error, ImportError) else RuntimeError)(str(error))
+    kind, word = _BY_CODE.get(code, _BY_CODE[1])
+    return kind(f"[ONNXRuntimeError] : {code} : {word} : {error.detail or error}")
+
+
+@contextmanager
+def translated() -> Iterator[None]:
+    """Raise the official class in place of ortkit's, which stays as its cause."""
+    try:
+        yield
+    except ortkit.Error as error:
+        raise translate(error) from error
+
+
+def left_out(what: str, reason: str) -> NotImplementedError:
+    return NotImplementedError(f"ortkit.compat leaves out {what}: {reason}.")
