@@ -2,8 +2,10 @@
 
 import typer
 
+from ortkit.cli.bench import bench
 from ortkit.cli.info import info
 from ortkit.cli.inspect import inspect
+from ortkit.cli.profile import profile
 from ortkit.cli.run import run
 
 app = typer.Typer(
@@ -14,5 +16,5 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
-for command in (info, inspect, run):
+for command in (info, inspect, run, bench, profile):
     app.command()(command)

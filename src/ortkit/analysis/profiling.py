@@ -1,0 +1,100 @@
+"""Where a model's time goes, from the engine's own trace."""
+
+import os
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+import ortkit
+from ortkit._files import PathLike, replacing
+from ortkit.analysis.attribution import Attribution, NodeTime, OperatorTime, by_operator
+from ortkit.analysis.benchmarking import shapes_of
+from ortkit.analysis.feed_spec import FeedSpec
+from ortkit.analysis.installation import Library
+from ortkit.analysis.model_spec import ModelSpec
+from ortkit.analysis.trace import read_events, write_events
+
+_MOST_RUNS = 10_000  # the engine keeps each event in memory until the end
+
+
+@dataclass(frozen=True)
+class Profile:
+    runtime: Library
+    providers: tuple[str, ...]
+    threads: int
+    shapes: dict[str, tuple[int, ...]]
+    runs: int
+    warmup: int
+    run_seconds: float
+    """One whole run on average, which tracing slows."""
+    node_seconds: float
+    """The part of it spent in nodes."""
+    operators: tuple[OperatorTime, ...]
+    nodes: tuple[NodeTime, ...]
+    """The slowest comes first, as in `operators`."""
+
+
+def profile_model(
+    model: ModelSpec,
+    inputs: FeedSpec | None = None,
+    *,
+    runs: int = 10,
+    warmup: int = 2,
+    trace: PathLike | None = None,
+) -> Profile:
+    """Trace some runs. `trace` is a file to keep them in, warm-up included."""
+    if runs < 1 or warmup < 0 or runs + warmup > _MOST_RUNS:
+        raise ortkit.OptionError(
+            f"a profile takes from 1 to {_MOST_RUNS:,} runs, warm-up included; "
+            f"got {runs:,} after {warmup:,}"
+        )
+    check_destinations(model, trace)
+    with model.open() as untraced:  # the search for sizes must stay out of the trace
+        feed = (inputs or FeedSpec()).make(untraced, untraced.run).values
+    with (
+        tempfile.TemporaryDirectory(prefix="ortkit-") as folder,
+        model.open(profile=Path(folder, "trace")) as session,
+    ):
+        for _ in range(warmup + runs):
+            session.run(feed)
+        written = session.end_profiling()
+        times = Attribution(read_events(written), warmup)
+        if times.runs < runs:
+            raise ortkit.Error(
+                f"the trace holds only {times.runs:,} of {runs:,} runs: the engine stops at a "
+                "million events. Ask for fewer runs, less warm-up or smaller inputs."
+            )
+        if trace is not None:
+            with replacing(trace) as scratch:
+                write_events(read_events(written), scratch)
+        nodes = times.nodes()
+        return Profile(
+            runtime=Library.of(session.runtime),
+            providers=session.providers,
+            threads=session.threads,
+            shapes=shapes_of(feed),
+            runs=runs,
+            warmup=warmup,
+            run_seconds=times.run_seconds(),
+            node_seconds=sum(node.seconds for node in nodes),
+            operators=by_operator(nodes),
+            nodes=nodes,
+        )
+
+
+def check_destinations(model: ModelSpec, *files: PathLike | None) -> None:
+    """Refuse before the work what could not be written after it, or would destroy something."""
+    taken = {os.path.realpath(model.path())}
+    for file in (Path(each) for each in files if each is not None):
+        if file.is_dir():
+            reason = "it is a folder"
+        elif not file.parent.is_dir():
+            reason = f"there is no folder {str(file.parent)!r}"
+        elif file.exists() and not file.is_file():
+            reason = "it is not a regular file"
+        elif os.path.realpath(file) in taken:
+            reason = "that would overwrite the model or another result"
+        else:
+            taken.add(os.path.realpath(file))
+            continue
+        raise ortkit.OptionError(f"cannot write {str(file)!r}: {reason}")
