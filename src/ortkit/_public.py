@@ -37,6 +37,7 @@ from ortkit.options import LoraAdapter, PrepackedWeights, RunOptions, SessionOpt
 from ortkit.providers import Provider
 from ortkit.runtime import Runtime, ThreadPool, load_runtime
 from ortkit.runtime.devices import Device
+from ortkit.runtime.hooks import ThreadHooks
 from ortkit.session import Binding, CancelToken, Function, Metadata, Placement, Session, Stateful
 from ortkit.types import (
     MapType,
@@ -107,6 +108,7 @@ __all__ = [
     "Stateful",
     "Tensor",
     "TensorType",
+    "ThreadHooks",
     "ThreadPool",
     "UnimplementedError",
     "UnsupportedError",

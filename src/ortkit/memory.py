@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import functools
 from contextlib import AbstractContextManager
 from dataclasses import KW_ONLY, dataclass
 from typing import TYPE_CHECKING, Literal, TypeVar
 
+import numpy as np
+
 from ortkit.capi import Api
-from ortkit.capi.cdata import CData, c_strings, decode, encode
+from ortkit.capi.cdata import CData, address, c_strings, decode, encode
 from ortkit.capi.generated.enums import OrtAllocatorType, OrtMemType
-from ortkit.errors import Error, OptionError, ProviderError, listing
+from ortkit.errors import Error, FailError, OptionError, ProviderError, listing
 from ortkit.handle import Handle, Resource
 
 if TYPE_CHECKING:
@@ -137,6 +140,14 @@ def engine_arena(api: Api, arena: Arena) -> AbstractContextManager[CData]:
     return api.owning(api.checked.CreateArenaCfgV2(keys, values, len(keys)))
 
 
+class _Block:
+    """The base of an array, and the only owner of its memory."""
+
+    def __init__(self, handle: Handle, size: int) -> None:
+        self._handle, data = handle, (address(handle.pointer), False)
+        self.__array_interface__ = {"shape": (size,), "typestr": "u1", "data": data, "version": 3}
+
+
 class Allocator(Resource):
     """A source of memory, from `Runtime.allocator` or `Session.allocator()`.
 
@@ -151,6 +162,22 @@ class Allocator(Resource):
     @property
     def info(self) -> MemoryInfo:
         return self._info
+
+    def allocate(self, size: int) -> memoryview:
+        """Zeroed bytes of host memory. They go back to the allocator with their last view."""
+        _check_integer("size", size, 1, _LARGEST_SIZE // 2)
+        if not self._info.on_host:
+            raise ProviderError(f"The processor cannot reach {self._info}: use Tensor.zeros.")
+        api = self._env.api
+        with self._handle as allocator:
+            pointer = api.checked.AllocatorAlloc(allocator, size)
+            if not pointer:
+                raise FailError(f"Cannot allocate {size:,} bytes.")
+            free = functools.partial(api.checked.AllocatorFree, allocator)
+            handle = Handle(api, pointer, "buffer", parents=[self._handle], release=free)
+        block = np.asarray(_Block(handle, size))
+        block.fill(0)
+        return block.data
 
     def stats(self) -> dict[str, int]:
         """Counters under the engine's names, such as "InUse". Only an arena keeps any."""

@@ -5,7 +5,7 @@ import fnmatch
 import re
 from pathlib import Path
 
-from ledger import RAW_ONLY, SUPERSEDED
+from ledger import NO_JOB, RAW_ONLY, SUPERSEDED
 
 import ortkit
 from ortkit.capi.cdata import ffi
@@ -13,6 +13,7 @@ from ortkit.capi.generated.slots import GETTERS, TABLES
 
 FUNCTIONS = TABLES["OrtApi"]
 PACKAGE = Path(ortkit.__file__).parent
+JOBLESS = {name for names in NO_JOB.values() for name in names.split()}
 RAW_PATTERNS = [pattern for names in RAW_ONLY.values() for pattern in names.split()]
 
 
@@ -47,11 +48,16 @@ def used_functions():
     for path in PACKAGE.rglob("*.c"):
         names.update(re.findall(r"engine->(\w+)\(", path.read_text("utf-8")))
     names.update(getter for table, getter in GETTERS.items() if names & TABLES[table].keys())
-    return (names | set(released_by_type(names)) - set(RAW_PATTERNS)) & FUNCTIONS.keys()
+    return (names | set(released_by_type(names)) - JOBLESS - set(RAW_PATTERNS)) & FUNCTIONS.keys()
 
 
 USED = used_functions()
-UNUSED = FUNCTIONS.keys() - USED - SUPERSEDED.keys()
+UNUSED = FUNCTIONS.keys() - USED - SUPERSEDED.keys() - JOBLESS
+
+
+def test_every_function_of_api_1_to_10_is_wrapped_or_superseded():
+    assert sorted(name for name in UNUSED if FUNCTIONS[name][1] <= 10) == []
+    assert sorted(JOBLESS - (FUNCTIONS.keys() - USED)) == []
 
 
 def test_every_function_is_accounted_for():

@@ -25,6 +25,7 @@ OBJECT_OUT = re.compile(r"(struct )?Ort\w+ \* \*")
 # What these hand out stays the engine's, or is kept until the process ends.
 BORROWED = re.compile(
     r"Cast\w+|AllocatorGetInfo|GetTensorMemoryInfo|CreateEnv\w*|GetAllocatorWith\w+"
+    r"|GetSharedAllocator|(Kernel|ShapeInfer)Context_\w+|KernelInfoGetConstantInput_tensor"
 )
 # On success, these own the argument at that position.
 TAKES = {"AddNodeToGraph": 1, "AddGraphToModel": 1, "AddInitializerToGraph": 2}
@@ -76,7 +77,7 @@ class Faults:
         if kind := {getter: kind for kind, getter in GETTERS.items()}.get(name):
             table = self._copy(kind, function()) if function() else NULL
             return self._callback(signature, lambda: table)
-        if signature.result is STATUS and name != "CreateStatus":
+        if signature.result is STATUS and name not in ("CreateStatus", "AllocatorFree"):
             return self._callback(signature, lambda *given: self._call(name, function, given))
         if not name.startswith("Release"):
             return function

@@ -8,13 +8,18 @@ import functools
 
 import ml_dtypes
 import models
+import native_hooks
 import numpy as np
-from onnx import TensorProto, helper
-from support import need
+import op_models
+from onnx import TensorProto, helper, numpy_helper
+from support import need, need_webgpu
 
 import ortkit
 from ortkit import Graph, Node, Session, SparseTensor, Tensor, TensorType
+from ortkit.providers import choosing
+from ortkit.providers.device_memory import DeviceMemory, device_memory
 from ortkit.runtime import Environment, environment_of
+from ortkit.types import elements
 from ortkit.values import convert, opaque
 
 SCENARIOS = []
@@ -44,6 +49,8 @@ def prepare(folder):
     (folder / "overridable.onnx").write_bytes(model.SerializeToString())
     (folder / "plain.onnx").write_bytes(models.matmul(W).SerializeToString())
     models.save_with_external_data(models.matmul(W), folder / "external.onnx")
+    native_hooks.build(folder)
+    need_webgpu()  # which opens the device for good
     return folder
 
 
@@ -59,7 +66,8 @@ def echo(type_proto, *values):
 @scenario
 def environment(folder):
     api = ortkit.load_runtime().api
-    for pool in (None, ortkit.ThreadPool(threads=1, flush_denormals=True)):
+    hooks = native_hooks.Hooks(folder / "hooks.so").threads
+    for pool in (None, ortkit.ThreadPool(threads=1, flush_denormals=True, hooks=hooks)):
         env = Environment(api, "warning", pool, False)
         api.ReleaseMemoryInfo(env.cpu_memory)  # a real one keeps it until the process ends
     env.pool_threads = 1
@@ -155,6 +163,7 @@ def allocators(folder):
     allocator = load(models.relu(), arena=True).allocator()
     Tensor.zeros(4, allocator=allocator).numpy()
     allocator.stats()
+    allocator.allocate(8)
 
 
 @scenario
@@ -212,3 +221,133 @@ def compiling(folder):
     ortkit.compile_model(layer(), threads=1)
     ortkit.compile_model(models.relu(), threads=1)
     ortkit.compile_model(folder / "plain.onnx", folder / "c.onnx", weights_file="c.bin", threads=1)
+
+
+@scenario
+def hooks(folder):
+    runtime, own = ortkit.load_runtime(), native_hooks.Hooks(folder / "hooks.so")
+    try:
+        runtime.share_allocator(own.allocator(environment_of(runtime).cpu_memory))
+        runtime.unshare_allocator()
+    except ortkit.Error:
+        runtime.unshare_allocator()
+        raise
+    load(models.relu(), threads=2, thread_hooks=own.threads)
+
+
+@scenario
+def special_builds(folder):
+    runtime = ortkit.load_runtime()
+    for attempt in (
+        lambda: runtime.current_gpu,
+        lambda: setattr(runtime, "current_gpu", 0),
+        lambda: load(models.relu(), built_in_extensions=True),
+    ):
+        try:
+            attempt()
+        except ortkit.Error as error:
+            if "enabled" not in error.detail:
+                raise
+
+
+@scenario
+def providers(folder):
+    assert ortkit.load_runtime().devices
+    assert load(models.relu(), providers="azure").placement
+    load(models.relu(), device_policy="prefer_cpu")
+    choosing.working(environment_of(None), [ortkit.Provider("webgpu")])
+
+
+@scenario
+def a_library_that_is_no_plugin(folder):
+    try:
+        ortkit.load_runtime().register_plugin(folder / "hooks.so")
+    except ortkit.ProviderError as error:
+        if "CreateEpFactories" not in error.detail:
+            raise
+
+
+@scenario
+def opening_a_device(folder):
+    memory, element = DeviceMemory(environment_of(None), "webgpu", 0), elements.matching(X.dtype)
+    source, target = Tensor(X), Tensor(X, device="webgpu")
+    memory.copy_by_running(source._handle.pointer, target._handle.pointer, element)
+
+
+@scenario
+def device_tensors(folder):
+    tensor = Tensor(X, device="webgpu")
+    tensor.to("webgpu", copy=True).numpy()
+    np.asarray(Tensor(Exporter(tensor)).numpy())
+    device_memory(environment_of(None), "webgpu").synchronize()
+
+
+class Exporter:
+    """Another library's array: DLPack is all that it shows."""
+
+    def __init__(self, tensor):
+        self.__dlpack__, self.__dlpack_device__ = tensor.__dlpack__, tensor.__dlpack_device__
+
+
+@scenario
+def bindings(folder):
+    binding = load(models.sum_and_difference()).bind({"a": X[0], "b": Tensor(X[0])})
+    first, second = binding.run()
+    binding.bind(outputs={first: np.empty(4, np.float32), second: "cpu"}).run()
+
+
+@scenario
+def streams(folder):
+    stream = load(models.relu()).stateful({"x": "y"}, {"x": X})
+    stream.run({}, ["y"])
+    stream.reset()
+
+
+@scenario
+def device_bindings_and_streams(folder):
+    session = load(models.identity(shape=[1, 4]), providers="webgpu")
+    binding = session.bind({"x": X})
+    binding.run()
+    binding.synchronize()
+    session.stateful({"x": "y"}).run({}, ["y"])
+
+
+def with_op(op, **attributes):
+    model = op_models.model([op_models.node(**attributes)], {"x": ("float32", [3])})
+    load(model, ops=op).run({"x": op_models.X})
+
+
+@scenario
+def plain_ops(folder):
+    def shapes(x, *, size: int = 0):
+        return [size]
+
+    declare = op_models.op(inputs=["float32"], outputs=["float32"], name="F", shapes=shapes)
+    with_op(declare(lambda x: x + 1), size=3)
+
+
+@op_models.unary
+def attributed(x, *, a: float, b: str, c: list[int], d: list[float], e: list[str], f: np.ndarray):
+    assert (a, b, c, d, e, f.tolist()) == (0.5, "b", [1], [0.5], ["e"], X.tolist())
+    return x
+
+
+@scenario
+def op_attributes(folder):
+    with_op(attributed, a=0.5, b="b", c=[1], d=[0.5], e=["e"], f=numpy_helper.from_array(X))
+
+
+@op_models.op(inputs=["T"], outputs=["T"], name="F")
+def curious(x, *, context: ortkit.OpContext):
+    context.logger.debug("on the stream %s", context.stream)
+    context.output(0, 3)[:] = x
+
+
+@scenario
+def op_contexts(folder):
+    with_op(curious)
+
+
+@scenario
+def op_libraries(folder):
+    load(models.relu(), op_libraries=folder / "hooks.so")

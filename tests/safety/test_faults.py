@@ -11,6 +11,7 @@ from support import TESTS, run_python, since
 
 from ortkit.capi.cdata import ffi
 from ortkit.capi.generated.slots import TABLES
+from ortkit.providers import routes
 
 HERE = Path(__file__).parent
 
@@ -20,6 +21,17 @@ UNREACHED = {
     "FillStringTensorElement": "only for runtimes before 1.15",
     "RunOptionsSetTerminate": "called by whoever stops a run, not by the run",
     "SessionOptionsSetLoadCancellationFlag": "called by the signal handler",
+    "AllocatorFree": "a release: it runs in a finalizer, which has nobody to raise to",
+    "KernelContext_GetOutputCount": "only for runtimes before 1.14",
+    "CreateStatus": "its result is no failure",
+    "RegisterCustomOpsLibrary_V2": "only on Windows",
+    "GetExecutionProviderApi": "only in a build with DirectML",
+    "SessionOptionsAppendExecutionProvider_OpenVINO_V2": "only in a build with OpenVINO",
+    **{
+        name: f"only in a build with {provider}"
+        for provider, names in routes._OPTIONS_OBJECTS.items()
+        for name in names
+    },
 }
 
 

@@ -10,10 +10,13 @@ import numpy as np
 
 from ortkit.capi.cdata import NULL, CData, encode, ffi
 from ortkit.capi.generated.enums import OrtOpAttrType
-from ortkit.errors import Error, OpError, UnsupportedError
+from ortkit.errors import FailError, InvalidArgumentError, OpError, UnsupportedError
 from ortkit.ops.parameters import REQUIRED, Attribute
 from ortkit.runtime import Environment
 from ortkit.values import dense
+
+# How the engine says that an attribute is absent or of another type. Other errors are real.
+MISMATCH = (FailError, InvalidArgumentError)
 
 Reader = Callable[[Attribute], Any]
 """Returns an attribute in the type that the model gives it; None if the node lacks it."""
@@ -88,7 +91,7 @@ def kernel_reader(env: Environment, info: CData) -> Reader:
         name = encode(attribute.name)
         try:
             return checked.KernelInfoGetAttribute_float(info, name)
-        except Error as error:
+        except MISMATCH as error:
             if "no attribute" in (error.detail or "").lower():
                 return None
         if attribute.item is np.ndarray:
@@ -114,7 +117,8 @@ def inference_reader(env: Environment, context: CData) -> Reader:
 
     def read_as(kind: OrtOpAttrType, found: CData) -> Any:
         size = ffi.new("size_t*")
-        api.ReleaseStatus(api.ReadOpAttr(found, kind, NULL, 0, size))  # fails, but tells the size
+        with suppress(*MISMATCH):  # it fails, but tells the size
+            api.checked.ReadOpAttr(found, kind, NULL, 0, size)
         buffer = ffi.new("char[]", size[0] + 8)
         api.checked.ReadOpAttr(found, kind, buffer, len(buffer), size)
         data, name = bytes(ffi.buffer(buffer, size[0])), kind.name.removeprefix("ORT_OP_ATTR_")
@@ -128,7 +132,7 @@ def inference_reader(env: Environment, context: CData) -> Reader:
             raise UnsupportedError("A shape function cannot read a tensor attribute.")
         try:
             found = api.checked.ShapeInferContext_GetAttribute(context, encode(attribute.name))
-        except Error:
+        except MISMATCH:
             return None
         kinds = [kind for kind in OrtOpAttrType if 0 < kind <= OrtOpAttrType.ORT_OP_ATTR_STRINGS]
         return _first_found(
@@ -140,7 +144,7 @@ def inference_reader(env: Environment, context: CData) -> Reader:
 
 def _first_found(readers: Iterable[Callable[[Any], Any]], key: Any) -> Any:
     for reader in readers:
-        with suppress(Error):
+        with suppress(*MISMATCH, UnsupportedError):  # an older library lacks some readers
             value = reader(key)
             if not isinstance(value, list) or value:
                 return value

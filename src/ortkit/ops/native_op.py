@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import ctypes
 from collections.abc import Sequence
 from typing import Any, NoReturn, Self
 
-from ortkit.capi.cdata import address, decode, ffi
+from ortkit.capi.cdata import decode, ffi
 from ortkit.errors import OpError
 from ortkit.ops.declaration import check_names
 from ortkit.ops.signature import Signature
+from ortkit.runtime.hooks import address_of
 
 MOST_PORTS = 64
 """kernel_native.c keeps a native kernel's arguments on the stack."""
@@ -19,7 +19,7 @@ class NativeOp:
     """An `OrtCustomOp` that you filled in yourself, from its address. `owner` is kept alive."""
 
     def __init__(self, domain: str, pointer: Any, *, owner: object = None) -> None:
-        self._struct = ffi.cast("OrtCustomOp*", _address_of(pointer))
+        self._struct = ffi.cast("OrtCustomOp*", address_of(pointer, "An op", OpError))
         self._domain, self._name = domain, decode(self._struct.GetName(self._struct))
         self._owner = (pointer, owner)
         self._signature: Signature | None = None
@@ -57,7 +57,7 @@ class NativeOp:
         if len(made._like) != len(signature.outputs) or not all(i in known for i in made._like):
             raise OpError("like must give, for each output, the index of an input.")
         made._domain, made._name, made._signature = domain, name, signature
-        made._function, made._owner = _address_of(kernel), (kernel, None)
+        made._function, made._owner = address_of(kernel, "A kernel", OpError), (kernel, None)
         return made
 
     @property
@@ -73,15 +73,3 @@ class NativeOp:
 
     def __repr__(self) -> str:
         return f"<ortkit.NativeOp {self._domain}:{self._name}>"
-
-
-def _address_of(thing: Any) -> int:
-    if isinstance(thing, ffi.CData):
-        number = address(thing)
-    elif isinstance(thing, ctypes._CFuncPtr | ctypes._Pointer | ctypes.c_void_p):  # type: ignore[attr-defined]
-        number = ctypes.cast(thing, ctypes.c_void_p).value or 0
-    else:
-        number = getattr(thing, "address", thing)
-    if type(number) is not int or not 0 < number < 2**64:
-        raise OpError(f"Expected a pointer or an address, got {thing!r}.")
-    return number

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ortkit.capi.cdata import CData, c_path, encode
 from ortkit.capi.generated.enums import ExecutionMode, GraphOptimizationLevel
-from ortkit.errors import OptionError, listing, suggestion
+from ortkit.errors import Error, OptionError, UnsupportedError, listing, suggestion
 from ortkit.handle import Handle
 from ortkit.ops.kernel import Failures
 from ortkit.options.session_options import Optimize, SessionOptions
@@ -15,6 +15,7 @@ from ortkit.providers import choosing, routes
 from ortkit.providers.routes import Added
 from ortkit.runtime import Environment, logs
 from ortkit.runtime.cpus import default_threads
+from ortkit.runtime.hooks import hook_pointers
 from ortkit.types import TensorType, ValueType
 
 _LEVELS: dict[Optimize, GraphOptimizationLevel] = {
@@ -44,13 +45,15 @@ class EngineOptions:
         self.failures = Failures()
         self.config: dict[str, str] = {}
         self.shares_threads = bool(env.pool_threads) and not (
-            options.threads or options.inter_op_threads
+            options.threads or options.inter_op_threads or options.thread_hooks
         )
         self.threads = (
             env.pool_threads if self.shares_threads else options.threads or default_threads()
         )
         self.uses_arena = options.arena or env.shares_allocators
         self._set_threads()
+        self._set_thread_hooks()
+        self._set_extensions()
         self._set_graph()
         self._set_memory()
         self._set_reporting()
@@ -84,6 +87,25 @@ class EngineOptions:
         elif self.options.spin != "always":
             self.config["session.intra_op.allow_spinning"] = "0"
             self.config["session.inter_op.allow_spinning"] = "0"
+
+    def _set_thread_hooks(self) -> None:
+        if hooks := self.options.thread_hooks:
+            checked, (create, join, argument) = self.api.checked, hook_pointers(hooks)
+            checked.SessionOptionsSetCustomCreateThreadFn(self.pointer, create)
+            checked.SessionOptionsSetCustomJoinThreadFn(self.pointer, join)
+            checked.SessionOptionsSetCustomThreadCreationOptions(self.pointer, argument)
+            self.keep.append(hooks)
+
+    def _set_extensions(self) -> None:
+        if not self.options.built_in_extensions:
+            return
+        try:
+            self.api.checked.EnableOrtCustomOps(self.pointer)
+        except Error as error:
+            raise UnsupportedError(
+                f"built_in_extensions needs a library built with onnxruntime-extensions: {error} "
+                "Give the path of that package's own library in op_libraries instead."
+            ).caused_by(error) from None
 
     def _set_graph(self) -> None:
         checked, options = self.api.checked, self.options

@@ -16,6 +16,7 @@ from ortkit.providers.choosing import Policy
 from ortkit.providers.provider import Provider, as_provider, is_pair
 from ortkit.runtime.devices import Device
 from ortkit.runtime.environment import MOST_THREADS
+from ortkit.runtime.hooks import ThreadHooks
 from ortkit.runtime.logs import LEVELS, LogLevel
 from ortkit.types import Array
 
@@ -47,10 +48,12 @@ class SessionKeywords(TypedDict, total=False):
     cpu_fallback: bool
     ops: Iterable[Op | NativeOp | Iterable[Op | NativeOp]] | Op | NativeOp | None
     op_libraries: Iterable[PathLike] | PathLike | None
+    built_in_extensions: bool
     threads: int | None
     inter_op_threads: int | None
     parallel: bool
     spin: Spin
+    thread_hooks: ThreadHooks | None
     optimize: Optimize
     dims: Mapping[str, int] | None
     denoted_dims: Mapping[str, int] | None
@@ -85,6 +88,8 @@ class SessionOptions(Options):
     """Custom operators, for this session only."""
     op_libraries: tuple[Path, ...] = option(None, checks.tuple_of(checks.path))
     """Shared libraries that export `RegisterCustomOps`."""
+    built_in_extensions: bool = option(False, checks.flag)
+    """The operators of onnxruntime-extensions, in a library that was built with them."""
 
     threads: int | None = option(None, _thread_count)
     """Inside one operator. None follows the affinity mask and the cgroup quota, or takes the
@@ -95,6 +100,10 @@ class SessionOptions(Options):
     """Run independent branches of the graph at the same time."""
     spin: Spin = option("in_runs", checks.one_of(get_args(Spin)))
     """When idle workers spin rather than sleep."""
+    thread_hooks: ThreadHooks | None = option(
+        None, checks.optional(checks.instance_of(ThreadHooks))
+    )
+    """Native functions that start and join the session's own workers."""
 
     optimize: Optimize = option("all", checks.one_of(get_args(Optimize)))
     dims: Mapping[str, int] = option(None, _sizes)

@@ -34,7 +34,12 @@ _ENTRIES = (
     CPU,
     Entry("cuda", "CUDA", _NVIDIA, "options_object", device="cuda", memory="Cuda"),
     Entry(
-        "tensorrt", "Tensorrt", f"tensorrt, {_NVIDIA}", "options_object", "TensorRT", "cuda", "Cuda"
+        "tensorrt",
+        "Tensorrt",
+        f"tensorrt, {_NVIDIA}",
+        "options_object",
+        device="cuda",
+        memory="Cuda",
     ),
     Entry("rocm", "ROCM", "AMD's onnxruntime-rocm", "options_object", device="rocm", memory="Hip"),
     Entry(

@@ -14,6 +14,7 @@ from ortkit.handle import Handle
 from ortkit.providers import catalogue, forking, routes
 from ortkit.providers.provider import Provider
 from ortkit.providers.routes import Added
+from ortkit.providers.turns import in_turn, turn_on
 from ortkit.runtime import Environment, devices
 from ortkit.runtime.logs import logger
 
@@ -38,7 +39,8 @@ def identity_model(onnx_type: int = 1) -> bytes:
 def start(env: Environment, provider: Provider, onnx_type: int = 1) -> tuple[Handle, Added]:
     """A tiny session on one provider. Many fail only here, and not as they are added."""
     api, checked, model = env.api, env.api.checked, identity_model(onnx_type)
-    with api.owning(checked.CreateSessionOptions()) as options, native.Flight():
+    kind = [catalogue.look_up(provider.name).device]
+    with turn_on(kind), api.owning(checked.CreateSessionOptions()) as options, native.Flight():
         checked.SetIntraOpNumThreads(options, 1)
         checked.SetSessionLogSeverityLevel(options, OrtLoggingLevel.ORT_LOGGING_LEVEL_FATAL)
         added = routes.add_provider(env, options, provider)
@@ -47,7 +49,7 @@ def start(env: Environment, provider: Provider, onnx_type: int = 1) -> tuple[Han
         except Error as error:
             raise routes.failed_to_start(provider, error) from None
         forking.note_started([added.name])
-        return Handle(api, session, "session"), added
+        return Handle(api, session, "session", release=in_turn(kind, api.ReleaseSession)), added
 
 
 def working(env: Environment, providers: Sequence[Provider]) -> list[Provider]:

@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import math
-import os
 import re
-import threading
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
 
 from ortkit import lifecycle
 from ortkit._native import native
@@ -15,48 +13,15 @@ from ortkit.capi.cdata import NULL, CData, address, encode, ffi
 from ortkit.capi.generated.enums import OrtAllocatorType, OrtMemType
 from ortkit.errors import Error, InputError, ProviderError
 from ortkit.handle import Handle
-from ortkit.providers import catalogue, choosing, routes
+from ortkit.providers import catalogue, choosing, forking, routes
 from ortkit.providers.provider import Provider
+from ortkit.providers.turns import in_turn, turn_on
 from ortkit.runtime import Environment, devices
 from ortkit.types import Element, elements
 
 HOST = "cpu"
 # The least `maxBufferSize` that the WebGPU specification lets a device have.
 _WEBGPU_SURE_BYTES = 2**28
-
-# WebGPU's sessions, allocators and copies share a command encoder and buffer caches, unguarded.
-_webgpu_turn = threading.RLock()
-
-
-def _renew_turn() -> None:
-    global _webgpu_turn
-    _webgpu_turn = threading.RLock()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_renew_turn)
-
-
-def takes_turns(device_names: Iterable[str]) -> bool:
-    """Whether only one thread at a time may use these devices."""
-    return any(name.startswith("webgpu") for name in device_names)
-
-
-def turn_on(device_names: Iterable[str]) -> AbstractContextManager[object]:
-    """Hold it around any use of these devices. Take it before a Flight, which a fork waits for."""
-    return _webgpu_turn if takes_turns(device_names) else nullcontext()
-
-
-def in_turn(
-    device_names: Iterable[str], release: Callable[[CData], None]
-) -> Callable[[CData], None]:
-    """`release`, for a Handle: the last reference can go on any thread."""
-
-    def release_in_turn(pointer: CData) -> None:
-        with turn_on(device_names):
-            release(pointer)
-
-    return release_in_turn
 
 
 class DeviceMemory:
@@ -87,10 +52,7 @@ class DeviceMemory:
 
     def refuse_if_inherited(self) -> None:
         if self._generation != lifecycle.generation():
-            raise ProviderError(
-                f"The device {self.name!r} was opened before this process forked, and its driver "
-                "does not survive that. Start workers with the 'spawn' method."
-            )
+            raise forking.inherited_error(self.name)
 
     @contextmanager
     def in_use(self) -> Iterator[None]:

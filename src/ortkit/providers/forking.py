@@ -33,7 +33,11 @@ def refuse_inherited(provider: str | None = None) -> None:
     """With no provider named, the engine is to choose, and it might choose any."""
     for driver in inherited():
         if provider is None or _driver(provider) == driver:
-            raise ProviderError(
-                f"The provider {driver!r} was started before this process forked, and its driver "
-                "does not survive that. Start workers with the 'spawn' method."
-            )
+            raise inherited_error(driver)
+
+
+def inherited_error(driver: str) -> ProviderError:
+    return ProviderError(
+        f"The provider {driver!r} was started before this process forked, and its driver "
+        "does not survive that. Start workers with the 'spawn' method."
+    )

@@ -17,6 +17,34 @@ from ortkit.runtime.devices import Device
 
 # Slots of OrtDmlApi, whose header needs the Windows SDK.
 _DML_APPEND, DML_ALLOCATION_FROM_RESOURCE, DML_FREE_ALLOCATION = 0, 2, 3
+# The functions that make, fill and append a provider's own options.
+_OPTIONS_OBJECTS = {
+    "cuda": (
+        "CreateCUDAProviderOptions",
+        "UpdateCUDAProviderOptions",
+        "SessionOptionsAppendExecutionProvider_CUDA_V2",
+    ),
+    "tensorrt": (
+        "CreateTensorRTProviderOptions",
+        "UpdateTensorRTProviderOptions",
+        "SessionOptionsAppendExecutionProvider_TensorRT_V2",
+    ),
+    "rocm": (
+        "CreateROCMProviderOptions",
+        "UpdateROCMProviderOptions",
+        "SessionOptionsAppendExecutionProvider_ROCM",
+    ),
+    "dnnl": (
+        "CreateDnnlProviderOptions",
+        "UpdateDnnlProviderOptions",
+        "SessionOptionsAppendExecutionProvider_Dnnl",
+    ),
+    "cann": (
+        "CreateCANNProviderOptions",
+        "UpdateCANNProviderOptions",
+        "SessionOptionsAppendExecutionProvider_CANN",
+    ),
+}
 
 
 class Added(NamedTuple):
@@ -66,11 +94,10 @@ def _device_id(options: Mapping[str, str]) -> int:
 def _add_built_in(api: Api, options: CData, entry: Entry, settings: Mapping[str, str]) -> None:
     checked, key = api.checked, entry.key or entry.stem
     if entry.route == "options_object":
-        append = f"SessionOptionsAppendExecutionProvider_{key}"
-        append += "_V2" if entry.device == "cuda" else ""
-        with api.owning(getattr(checked, f"Create{key}ProviderOptions")()) as own:
-            getattr(checked, f"Update{key}ProviderOptions")(own, *c_pairs(settings))
-            getattr(checked, append)(options, own)
+        create, update, append = (getattr(checked, name) for name in _OPTIONS_OBJECTS[entry.short])
+        with api.owning(create()) as own:
+            update(own, *c_pairs(settings))
+            append(options, own)
     elif entry.route == "openvino":
         checked.SessionOptionsAppendExecutionProvider_OpenVINO_V2(options, *c_pairs(settings))
     elif entry.route == "directml":

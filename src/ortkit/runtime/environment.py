@@ -14,9 +14,10 @@ from ortkit.capi.cdata import NULL, CData, address, decode
 from ortkit.capi.generated import enums
 from ortkit.capi.search import version_key
 from ortkit.errors import OptionError
-from ortkit.memory import Arena, MemoryInfo, engine_arena, engine_memory_info
+from ortkit.memory import Arena, MemoryInfo, engine_arena, engine_memory_info, read_memory_info
 from ortkit.runtime import logs
 from ortkit.runtime.cpus import default_threads
+from ortkit.runtime.hooks import ThreadHooks, hook_pointers
 from ortkit.types import elements
 from ortkit.types.elements import Element
 from ortkit.types.reading import read_layout
@@ -45,12 +46,16 @@ class ThreadPool:
     """Whether idle workers spin for a while before they sleep."""
     flush_denormals: bool = False
     """Whether the workers treat denormal floats as zero."""
+    hooks: ThreadHooks | None = None
+    """Native functions that start and join the workers."""
 
     def __post_init__(self) -> None:
         check_thread_count("threads", self.threads)
         check_thread_count("inter_op_threads", self.inter_op_threads)
         if self.inter_op_threads is None:
             raise OptionError("inter_op_threads must be a number of threads; got None.")
+        if not isinstance(self.hooks, ThreadHooks | None):
+            raise OptionError(f"hooks must be an ortkit.ThreadHooks; got {self.hooks!r}.")
         for name in ("spin", "flush_denormals"):
             if not isinstance(value := getattr(self, name), bool):
                 raise OptionError(f"{name} must be True or False; got {value!r}.")
@@ -71,6 +76,8 @@ class Environment:
         self.shares_allocators = False
         self.plugins: dict[Path, tuple[Device, ...]] = {}
         self.arena: Arena | None = None  # registered, though a forked child may not use it
+        self.own_allocator: CData | None = None  # registered in place of an arena
+        self._allocator_owners: dict[int, object] = {}  # for good: sessions outlast the sharing
         checked = api.checked
         with native.Flight():
             self.pointer = self._create()
@@ -99,6 +106,11 @@ class Environment:
             checked.SetGlobalSpinControl(threading, self.pool.spin)
             if self.pool.flush_denormals:
                 checked.SetGlobalDenormalAsZero(threading)
+            if self.pool.hooks:
+                create, join, argument = hook_pointers(self.pool.hooks)
+                checked.SetGlobalCustomCreateThreadFn(threading, create)
+                checked.SetGlobalCustomJoinThreadFn(threading, join)
+                checked.SetGlobalCustomThreadCreationOptions(threading, argument)
             return checked.CreateEnvWithCustomLoggerAndGlobalThreadPools(*logger, threading)
 
     def after_fork(self, fork: lifecycle.Fork) -> None:
@@ -110,6 +122,9 @@ class Environment:
 
     def set_shared_arena(self, arena: Arena | None) -> None:
         api = self.api
+        if own := self.own_allocator:
+            api.checked.UnregisterAllocator(self.pointer, own.Info(own))
+            self.own_allocator, self.shares_allocators = None, False
         with engine_memory_info(api, MemoryInfo(allocator="arena")) as memory:
             if self.arena is not None:
                 api.checked.UnregisterAllocator(self.pointer, memory)
@@ -118,6 +133,15 @@ class Environment:
                 with engine_arena(api, arena) as config:
                     api.checked.CreateAndRegisterAllocator(self.pointer, memory, config)
                 self.arena, self.shares_allocators = arena, True
+
+    def share_own_allocator(self, allocator: CData, owners: tuple[object, ...]) -> None:
+        info = read_memory_info(self.api, allocator.Info(allocator))
+        if info != MemoryInfo():
+            raise OptionError(f"A shared allocator's Info must be {MemoryInfo()}; got {info}.")
+        self.set_shared_arena(None)
+        self._allocator_owners.update((id(owner), owner) for owner in owners)
+        self.api.checked.RegisterAllocator(self.pointer, allocator)
+        self.own_allocator, self.shares_allocators = allocator, True
 
     def built_in_providers(self) -> tuple[str, ...]:
         names, count = self.api.checked.GetAvailableProviders()

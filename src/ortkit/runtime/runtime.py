@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import os
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from ortkit._files import PathLike
 from ortkit._native import COMPILED
 from ortkit.capi import Api, loading
 from ortkit.capi.cdata import decode
 from ortkit.capi.search import ENVIRONMENT_VARIABLE
-from ortkit.errors import OptionError
+from ortkit.errors import Error, OptionError, ProviderError
 from ortkit.memory import Allocator, Arena, default_allocator
 from ortkit.runtime import logs
 from ortkit.runtime.devices import (
@@ -23,6 +25,7 @@ from ortkit.runtime.devices import (
     register_plugin,
 )
 from ortkit.runtime.environment import Environment, ThreadPool
+from ortkit.runtime.hooks import native_allocator
 from ortkit.runtime.logs import LogLevel
 
 
@@ -79,6 +82,19 @@ class Runtime:
         register_all_packages(self._environment)
         return tuple(engine_devices(self._environment))
 
+    @property
+    def current_gpu(self) -> int:
+        """The CUDA or ROCm device that this thread uses."""
+        with _needing_gpu():
+            return int(self.api.checked.GetCurrentGpuDeviceId())
+
+    @current_gpu.setter
+    def current_gpu(self, index: int) -> None:
+        if type(index) is not int or not 0 <= index < 2**15:
+            raise OptionError(f"current_gpu must be a small number, 0 or more; got {index!r}.")
+        with _needing_gpu():
+            self.api.checked.SetCurrentGpuDeviceId(index)
+
     def register_plugin(self, library: PathLike) -> tuple[str, ...]:
         """Load a plug-in provider from its path. Returns the names of the providers it brings."""
         return provider_names(register_plugin(self._environment, library))
@@ -110,18 +126,24 @@ class Runtime:
         environment = self._environment
         return environment.arena if environment.shares_allocators else None
 
-    def share_allocator(self, arena: Arena | None = None) -> None:
-        """Have the sessions that load from now on share one arena of host memory."""
-        if not isinstance(arena, Arena | None):
-            raise OptionError(f"arena must be an ortkit.Arena; got {arena!r}.")
+    def share_allocator(self, arena: Arena | Any = None, *, owner: object = None) -> None:
+        """Have the sessions that load from now on share one arena of host memory.
+
+        In its place, give a pointer to a native `OrtAllocator`. `owner` is then kept for good.
+        """
+        env = self._environment
+        own = None if isinstance(arena, Arena | None) else native_allocator(arena)
         with _registry.lock:
-            if self.shared_arena is None:
-                self._environment.set_shared_arena(arena or Arena())
-            elif arena not in (None, self.shared_arena):
-                raise OptionError(
-                    f"This runtime already shares {self.shared_arena}. "
-                    "Call unshare_allocator() first."
-                )
+            if env.shares_allocators:
+                shared = env.own_allocator or env.arena
+                if arena is not None and (own or arena) != shared:
+                    raise OptionError(
+                        f"This runtime already shares {shared}. Call unshare_allocator() first."
+                    )
+            elif own:
+                env.share_own_allocator(own, (arena, owner))
+            else:
+                env.set_shared_arena(arena or Arena())
 
     def unshare_allocator(self) -> None:
         """Stop sharing. Sessions that have the arena keep it, and the last of them frees it."""
@@ -133,6 +155,15 @@ class Runtime:
 
     def __repr__(self) -> str:
         return f"<ortkit.Runtime {self.version} at {self.path}>"
+
+
+@contextmanager
+def _needing_gpu() -> Iterator[None]:
+    try:
+        yield
+    except Error as error:
+        message = f"current_gpu needs a working CUDA or ROCm provider: {error}"
+        raise ProviderError(message).caused_by(error) from None
 
 
 RuntimeLike: TypeAlias = Runtime | PathLike | None

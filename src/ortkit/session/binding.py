@@ -11,7 +11,8 @@ from ortkit.capi.cdata import CData, address, encode, ffi
 from ortkit.errors import ClosedError, InputError
 from ortkit.handle import Handle
 from ortkit.options import RunOptions
-from ortkit.providers.device_memory import HOST, DeviceMemory, device_memory, in_turn, turn_on
+from ortkit.providers.device_memory import HOST, DeviceMemory, device_memory
+from ortkit.providers.turns import in_turn, turn_on
 from ortkit.runtime import runtime_of
 from ortkit.runtime.devices import Device
 from ortkit.session import feeding

@@ -21,7 +21,7 @@ from ortkit.ops.kernel import Failures
 from ortkit.options import SessionOptions
 from ortkit.options.applying import EngineOptions, check_folder
 from ortkit.providers import choosing, forking
-from ortkit.providers.device_memory import in_turn, turn_on
+from ortkit.providers.turns import in_turn, turn_on
 from ortkit.runtime import Environment
 from ortkit.session.description import read_placement
 

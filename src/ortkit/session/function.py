@@ -8,7 +8,7 @@ from typing import Any
 from ortkit.errors import InputError, listing
 from ortkit.handle import Handle
 from ortkit.options.run_options import RunOptions
-from ortkit.providers.device_memory import takes_turns, turn_on
+from ortkit.providers.turns import takes_turns, turn_on
 from ortkit.session import feeding, storing
 from ortkit.session.control import CancelToken, controlled
 from ortkit.session.loaded import Loaded

@@ -10,7 +10,7 @@ from ortkit._native import native
 from ortkit.capi.cdata import encode, ffi
 from ortkit.errors import Error, InputError, listing, suggestion
 from ortkit.handle import Handle
-from ortkit.providers.device_memory import takes_turns, turn_on
+from ortkit.providers.turns import takes_turns, turn_on
 from ortkit.session import feeding
 from ortkit.session.loaded import Loaded
 from ortkit.types import Array, OptionalType, TensorType, ValueType, elements
