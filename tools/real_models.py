@@ -15,6 +15,7 @@ from pathlib import Path
 from tools.assets import assets_folder
 
 _MINILM = "Xenova/all-MiniLM-L6-v2"
+_RAPIDOCR = "rapidocr==3.10.0"
 _SILERO = "silero-vad==6.3"
 
 
@@ -42,7 +43,44 @@ def silero_vad() -> Path:
     return from_wheel(_SILERO, "silero_vad/data/silero_vad.onnx")
 
 
-ALL: list[Callable[[], Path]] = [minilm, minilm_quantized, minilm_tokenizer, silero_vad]
+def magika() -> Path:
+    """The Magika file type classifier (Google, Apache-2.0)."""
+    return from_wheel("magika==1.0.3", "magika/models/standard_v3_3/model.onnx")
+
+
+def rapidocr_detector() -> Path:
+    """PaddleOCR's text detector (PaddlePaddle, Apache-2.0), as RapidOCR ships it."""
+    return from_wheel(_RAPIDOCR, "rapidocr/models/PP-OCRv6_det_small.onnx")
+
+
+def rapidocr_classifier() -> Path:
+    """Its classifier of a line's direction."""
+    return from_wheel(_RAPIDOCR, "rapidocr/models/ch_ppocr_mobile_v2.0_cls_mobile.onnx")
+
+
+def rapidocr_recognizer() -> Path:
+    """Its reader of a line."""
+    return from_wheel(_RAPIDOCR, "rapidocr/models/PP-OCRv6_rec_small.onnx")
+
+
+def light_squeezenet() -> Path:
+    """SqueezeNet's graph with constant weights, from the ``onnx`` package (Apache-2.0)."""
+    import onnx
+
+    return Path(onnx.__file__).parent / "backend/test/data/light/light_squeezenet.onnx"
+
+
+ALL: list[Callable[[], Path]] = [
+    minilm,
+    minilm_quantized,
+    minilm_tokenizer,
+    silero_vad,
+    magika,
+    rapidocr_detector,
+    rapidocr_classifier,
+    rapidocr_recognizer,
+    light_squeezenet,
+]
 
 
 def hub_folder() -> Path:

@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import tempfile
+import time
 from functools import partial
 
 from benchmarks.harness import Effort, interleave
@@ -27,14 +28,28 @@ def measure(effort: Effort) -> list[Table]:
         samplers = {statement: partial(seconds_for, statement, bytecode) for statement in TARGETS}
         interleave(samplers, rounds=1)  # compiles the bytecode, as installing would have
         samples = interleave(samplers, min(effort.rounds, MOST_ROUNDS))
+        start_up = {"help": partial(seconds_for_help, bytecode)}
+        interleave(start_up, rounds=1)
+        answers = interleave(start_up, min(effort.rounds, MOST_ROUNDS))["help"]
     table = Table("Milliseconds after `import numpy`, best round (median round)", "Statement")
     for statement, target in TARGETS.items():
         figure = Figure.best(samples[statement], scale=1e3, at_most=target)
         table.rows[f"`{statement}`"] = {"Time": figure}
-    return [table]
+    command = Table("Milliseconds for the whole process, best round (median round)", "Command")
+    command.rows["`ortkit --help`"] = {"Time": Figure.best(answers, scale=1e3, at_most=300)}
+    return [table, command]
+
+
+def seconds_for_help(bytecode: str) -> float:
+    start = time.perf_counter()
+    output_of(["-m", "ortkit", "--help"], bytecode)
+    return time.perf_counter() - start
 
 
 def seconds_for(statement: str, bytecode: str) -> float:
+    return float(output_of(["-c", PROGRAM.format(statement)], bytecode))
+
+
+def output_of(arguments: list[str], bytecode: str) -> bytes:
     environment = os.environ | {"PYTHONPYCACHEPREFIX": bytecode, "PYTHONDONTWRITEBYTECODE": ""}
-    command = [sys.executable, "-c", PROGRAM.format(statement)]
-    return float(subprocess.check_output(command, env=environment, timeout=120))
+    return subprocess.check_output([sys.executable, *arguments], env=environment, timeout=120)

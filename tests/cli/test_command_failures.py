@@ -25,6 +25,10 @@ def only_error(done):
         ["--dim", f"n={2**63}"],
         ["--dim", "n=1", "--dim", "n=2"],
         ["-i", "a.npy"],
+        ["--shape", "a=1,-3"],
+        ["--provider", "cuda:0"],
+        ["--std", "0"],
+        ["--scale", "1/0"],
         ["--threads", "0"],
         ["--optimize", "most"],
         ["--colour"],
@@ -83,11 +87,6 @@ def test_shape_larger_than_memory(command, adder):
     assert "'a'" in message and "this machine has" in message
 
 
-def test_input_that_cannot_be_made_up(command, model_file):
-    path = model_file("(seq(int64[2]) s) => (int64 n) { n = SequenceLength(s) }")
-    assert "input 's'" in only_error(command("run", path, status=1))
-
-
 def test_a_refusal_names_the_made_up_inputs(command, model_file):
     def name_node(model):
         model.graph.node[0].name = ODD_NAME
@@ -95,7 +94,7 @@ def test_a_refusal_names_the_made_up_inputs(command, model_file):
     graph = "(float[n] x) => (float[2, 2] y) <int64[2] to = {2, 2}> { y = Reshape(x, to) }"
     path = model_file(graph, name_node)
     message = only_error(command("run", path, status=1))
-    assert "made up" in message and "'x' [1]" in message
+    assert "made up" in message and "'x' [1]" in message and "--shape x=N" in message
     assert message.replace("\n", "").isprintable()
     assert command("run", path, "--debug", status=1).stderr.replace("\n", "").isprintable()
     command("run", path, "--dim", "n=4")

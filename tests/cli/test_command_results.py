@@ -67,7 +67,10 @@ def test_run_on_files(command, command_json, adder, tmp_path):
             "dtype": "float32",
             "shape": [2, 3],
             "first": [1.5, 9.5, 3.5, 4.5, 5.5],
-            "top": [{"index": [0, 1], "value": 9.5}, {"index": [1, 2], "value": 6.5}],
+            "top": [
+                {"index": [0, 1], "value": 9.5, "label": None},
+                {"index": [1, 2], "value": 6.5, "label": None},
+            ],
             "nan_count": 0,
         }
     }

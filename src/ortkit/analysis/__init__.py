@@ -1,7 +1,10 @@
 """What the command does, as functions that return data."""
 
+from ortkit.analysis.agreement import Agreement, Difference, compare_outputs
 from ortkit.analysis.attribution import NodeTime, OperatorTime
 from ortkit.analysis.benchmarking import Benchmark, Measurement, benchmark
+from ortkit.analysis.comparison import Comparison, compare_models, compare_with_saved
+from ortkit.analysis.divergence import Divergence, find_divergence
 from ortkit.analysis.feed_spec import FeedSpec
 from ortkit.analysis.files import load_array, load_values
 from ortkit.analysis.images import ImageSpec
@@ -11,14 +14,20 @@ from ortkit.analysis.installation import Installation, describe_installation
 from ortkit.analysis.interface import ModelInterface, describe_model
 from ortkit.analysis.labels import load_labels
 from ortkit.analysis.model_spec import ModelSpec
+from ortkit.analysis.optimizing import Optimization, optimize_model
 from ortkit.analysis.profiling import Profile, profile_model
 from ortkit.analysis.report import write_report
+from ortkit.analysis.runtimes import install_runtime, remove_runtime
 from ortkit.analysis.saving import save_values
 from ortkit.analysis.summary import Summary, summarize
 from ortkit.analysis.trial import Trial, try_model
 
 __all__ = [
+    "Agreement",
     "Benchmark",
+    "Comparison",
+    "Difference",
+    "Divergence",
     "Feed",
     "FeedSpec",
     "ImageSpec",
@@ -29,18 +38,26 @@ __all__ = [
     "ModelSpec",
     "NodeTime",
     "OperatorTime",
+    "Optimization",
     "Profile",
     "Summary",
     "Trial",
     "benchmark",
+    "compare_models",
+    "compare_outputs",
+    "compare_with_saved",
     "complete_inputs",
     "describe_installation",
     "describe_model",
+    "find_divergence",
     "inspect_model",
+    "install_runtime",
     "load_array",
     "load_labels",
     "load_values",
+    "optimize_model",
     "profile_model",
+    "remove_runtime",
     "save_values",
     "summarize",
     "try_model",

@@ -128,7 +128,8 @@ def _from_lines(lines: list[str], declared: ortkit.TensorType) -> Any:
         except ValueError as error:
             raise ValueError(f"line {number}: {error}") from None
     table = files.from_json(rows, declared)
-    return _ranked(table.reshape(-1) if 1 in table.shape else table, declared)
+    is_list = 1 in table.shape and not (declared.shape and declared.accepts_shape(table.shape))
+    return _ranked(table.reshape(-1) if is_list else table, declared)
 
 
 def _row(line: str) -> list[Any]:
