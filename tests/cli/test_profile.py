@@ -36,7 +36,10 @@ def test_a_loop_is_counted_once_and_the_warm_up_not_at_all(folder, tmp_path):
     assert nodes["Add"].inside == (nodes["Loop"].name,)
     loops = kernel_times(trace, "Loop")
     assert len(loops) == 5
-    assert profile.node_seconds == pytest.approx(np.mean(loops[2:]))
+    assert profile.node_seconds <= np.mean(loops[2:])
+    passes = [e["dur"] * 1e-6 for e in json.loads(trace.read_text()) if "::Execute" in e["name"]]
+    bodies = np.reshape(passes, (5, 51))[:, :50].sum(axis=1)  # the last pass is the main graph's
+    assert nodes["Loop"].seconds == pytest.approx(np.mean((loops - bodies)[2:]))
     assert nodes["Add"].seconds == pytest.approx(sum(kernel_times(trace, "Add")[100:]) / 3)
     assert list(folder.iterdir()) == [trace]
 

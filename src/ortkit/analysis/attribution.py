@@ -10,6 +10,7 @@ from typing import NamedTuple
 from ortkit.analysis.trace import Event
 
 _KERNEL = "_kernel_time"
+_GRAPH = "SequentialExecutor::Execute"
 _MICROSECOND = 1e-6
 
 
@@ -47,7 +48,8 @@ class _Node(NamedTuple):
 
 @dataclass(slots=True)
 class _Call:
-    node: _Node
+    node: _Node | None
+    """None for a pass through a graph. Its own time is mostly tracing, so no node gets it."""
     start: int
     duration: int
     inner: list[_Call] = field(default_factory=list)
@@ -87,6 +89,9 @@ class Attribution:
 
     def _count(self, calls: list[_Call], outer: tuple[_Node, ...]) -> None:
         for call in calls:
+            if call.node is None:
+                self._count(call.inner, outer)
+                continue
             path = (*outer, call.node)
             self._calls[path] += 1
             # The engine rounds each time to a microsecond, so the parts can exceed the whole.
@@ -116,7 +121,7 @@ def _runs(events: Iterable[Event]) -> Iterator[tuple[int, list[_Call]]]:
     """Each run's duration and outermost calls. A body's events precede its node's on one thread."""
     threads: defaultdict[int, list[_Call]] = defaultdict(list)
     for event in events:
-        if event["cat"] == "Node" and event["name"].endswith(_KERNEL):
+        if event["name"].endswith(_KERNEL) or event["name"] == _GRAPH:
             call, ended = _call(event), threads[event["tid"]]
             while ended and ended[-1].start >= call.start:
                 call.inner.append(ended.pop())
@@ -129,6 +134,8 @@ def _runs(events: Iterable[Event]) -> Iterator[tuple[int, list[_Call]]]:
 
 
 def _call(event: Event) -> _Call:
+    if event["name"] == _GRAPH:
+        return _Call(None, event["ts"], event["dur"])
     details = event["args"]
     node = _Node(
         event["name"].removesuffix(_KERNEL),

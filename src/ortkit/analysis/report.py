@@ -62,7 +62,7 @@ def _page(profile: Profile, title: str) -> str:
 <title>Profile of {_text(title)}</title>
 <style>{_STYLE}</style>
 <h1>{_text(title)}</h1>
-<p>ONNX Runtime {_text(profile.runtime.version)} &middot; {_text(providers)} &middot;
+<p>ONNX Runtime {_text(profile.runtime.version or "")} &middot; {_text(providers)} &middot;
 threads: {profile.threads} &middot; runs: {profile.runs:,}, after {profile.warmup:,} to warm up</p>
 <p>Inputs: {_text(inputs or "none")}</p>
 <dl>{"".join(f"<div><dt>{name}</dt><dd>{value}</dd></div>" for name, value in cards.items())}</dl>
