@@ -3,10 +3,13 @@
 import typer
 
 from ortkit.cli.bench import bench
+from ortkit.cli.compare import compare
 from ortkit.cli.info import info
 from ortkit.cli.inspect import inspect
+from ortkit.cli.optimize import optimize
 from ortkit.cli.profile import profile
 from ortkit.cli.run import run
+from ortkit.cli.runtimes import runtimes
 
 app = typer.Typer(
     help="Look at and run ONNX models, with any ONNX Runtime library.",
@@ -16,5 +19,6 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
-for command in (info, inspect, run, bench, profile):
+for command in (info, inspect, run, bench, profile, compare, optimize):
     app.command()(command)
+app.add_typer(runtimes)

@@ -1,0 +1,158 @@
+"""The same inputs through two models or two settings, or against saved outputs."""
+
+import math
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from statistics import median, quantiles
+from typing import Any
+
+import numpy as np
+
+import ortkit
+from ortkit._files import PathLike
+from ortkit.analysis.agreement import Difference, check_tolerances, compare_outputs
+from ortkit.analysis.divergence import Divergence, accepted, find_divergence
+from ortkit.analysis.feed_spec import FeedSpec
+from ortkit.analysis.files import load_values
+from ortkit.analysis.inputs import Feed
+from ortkit.analysis.installation import Library
+from ortkit.analysis.model_spec import ModelSpec
+from ortkit.analysis.timing import race
+
+Inputs = FeedSpec | Mapping[str, Any] | None
+"""Where the inputs come from, or a whole feed. None makes them all up."""
+
+
+@dataclass(frozen=True)
+class Side:
+    source: str
+    """A model, or the file of saved outputs, which has none of the other fields."""
+    runtime: Library | None = None
+    providers: tuple[str, ...] = ()
+    optimize: str | None = None
+    threads: int | None = None
+    seconds: float | None = None
+    """The median time of a run."""
+
+
+@dataclass(frozen=True)
+class Comparison:
+    agree: bool
+    a: Side
+    """The reference."""
+    b: Side
+    generated: tuple[str, ...]
+    """The names of the inputs that were made up."""
+    outputs: dict[str, Difference]
+    speedup: float | None = None
+    """A's time over B's, from rounds in which they take turns."""
+    speedup_quartiles: tuple[float, float] | None = None
+    """Half of the rounds gave a ratio between these."""
+    divergence: Divergence | None = None
+    no_divergence: str | None = None
+    """Why a search for the node that diverges found none."""
+
+
+def compare_models(
+    a: ModelSpec,
+    b: ModelSpec,
+    inputs: Inputs = None,
+    *,
+    rtol: float | None = None,
+    atol: float | None = None,
+    seconds: float = 1.0,
+    locate: bool = True,
+) -> Comparison:
+    """Run both on inputs made for `a`, and time them for `seconds`, unless that is 0.
+
+    If the results differ, `locate` looks for the first node that diverges.
+    """
+    check_tolerances(rtol, atol)
+    if not 0 <= seconds < math.inf:
+        raise ortkit.OptionError(f"seconds must be finite and not negative, not {seconds}.")
+    with a.open() as first, b.open() as second:
+        feed = feed_for(first, inputs)
+        same = accepted(second, feed.values)
+        expected = first.run(feed.values)
+        found = compare_outputs(_run_second(second, same), expected, rtol=rtol, atol=atol)
+        sides = _side(a, first), _side(b, second)
+        result = Comparison(found.agree, *sides, feed.generated, found.outputs)
+        if seconds:
+            calls = {"a": lambda: first.run(feed.values), "b": lambda: second.run(same)}
+            result = _with_times(result, race(calls, seconds=seconds))
+    if found.agree or not locate:
+        return result
+    try:
+        node = find_divergence(a, b, feed.values, rtol=rtol, atol=atol)
+    except (ortkit.Error, MemoryError) as error:  # the comparison stands without it
+        return replace(result, no_divergence=str(error) or "There is not enough memory.")
+    reason = None if node else "The values that both graphs compute under one name agree."
+    return replace(result, divergence=node, no_divergence=reason)
+
+
+def compare_with_saved(
+    model: ModelSpec,
+    saved: PathLike,
+    inputs: Inputs = None,
+    *,
+    rtol: float | None = None,
+    atol: float | None = None,
+) -> Comparison:
+    """`saved` is an npz, safetensors or JSON file of outputs, or an ONNX test-data folder."""
+    check_tolerances(rtol, atol)
+    with model.open() as session:
+        expected = load_values(saved, session.outputs, role="output")
+        feed = feed_for(session, inputs)
+        actual, side = session.run(feed.values), _side(model, session)
+    if os.fspath(saved).lower().endswith(".json"):
+        expected = {name: _from_json(value, actual.get(name)) for name, value in expected.items()}
+    found = compare_outputs(actual, expected, rtol=rtol, atol=atol)
+    return Comparison(found.agree, Side(os.fspath(saved)), side, feed.generated, found.outputs)
+
+
+def feed_for(session: ortkit.Session, inputs: Inputs) -> Feed:
+    if isinstance(inputs, Mapping):
+        return Feed(dict(inputs), generated=())
+    return (inputs or FeedSpec()).make(session)
+
+
+def _run_second(session: ortkit.Session, feed: Mapping[str, Any]) -> dict[str, Any]:
+    try:
+        return session.run(feed)
+    except ortkit.Error as error:
+        error.add_note("This is B, which gets the inputs that A ran on.")
+        raise
+
+
+def _side(model: ModelSpec, session: ortkit.Session) -> Side:
+    library = Library.of(session.runtime)
+    return Side(str(model.model), library, session.providers, session.optimize, session.threads)
+
+
+def _with_times(result: Comparison, rounds: Mapping[str, list[float]]) -> Comparison:
+    first, second = median(rounds["a"]), median(rounds["b"])
+    low, _, high = quantiles(a / b for a, b in zip(rounds["a"], rounds["b"], strict=True))
+    return replace(
+        result,
+        a=replace(result.a, seconds=first),
+        b=replace(result.b, seconds=second),
+        speedup=first / second,
+        speedup_quartiles=(low, high),
+    )
+
+
+def _from_json(saved: Any, actual: Any) -> Any:
+    """Restore what JSON cannot say: that 1 is a float, an empty array's shape, or sparseness."""
+    if isinstance(saved, list) and isinstance(actual, list) and len(saved) == len(actual):
+        return list(map(_from_json, saved, actual))
+    if isinstance(actual, ortkit.SparseTensor) and isinstance(saved, dict):
+        shape, places = saved["shape"], np.array(saved["indices"], np.int64)
+        values = np.array(saved["values"], actual.dtype)
+        return ortkit.SparseTensor.coo(values, places.reshape(-1, len(shape)), shape)
+    if not (isinstance(saved, np.ndarray) and isinstance(actual, np.ndarray)):
+        return saved
+    if not saved.size and saved.shape == actual.shape[: saved.ndim]:
+        return np.empty(actual.shape, actual.dtype)
+    is_float = "float" in actual.dtype.name and saved.dtype.kind == "i"
+    return saved.astype(np.float64) if is_float else saved

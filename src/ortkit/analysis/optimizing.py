@@ -1,0 +1,158 @@
+"""Save an optimised model, and prove the file before it takes its name."""
+
+import itertools
+import mmap
+import os
+import re
+import tempfile
+import time
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import ortkit
+from ortkit._files import PathLike, absolute
+from ortkit.analysis.agreement import Agreement, compare_outputs
+from ortkit.analysis.comparison import Inputs, feed_for
+from ortkit.analysis.model_spec import ModelSpec
+
+_WEIGHTS_KEY = "session.optimized_model_external_initializers_file_name"
+# How a tensor names its file in protobuf: the key "location", then a length and the value.
+_LOCATION = re.compile(rb"\n\x08location\x12([\x01-\x7f]|[\x80-\xff][\x01-\x7f])")
+
+
+@dataclass(frozen=True)
+class Optimization:
+    path: str
+    weights: str | None
+    """The file of external data beside it, if the original had any."""
+    level: str
+    runtime: str
+    providers: tuple[str, ...]
+    bytes_before: int
+    bytes_after: int
+    load_seconds_before: float
+    """Of the original, at that level."""
+    load_seconds_after: float
+    """Of the saved file, with optimisation off."""
+    check: Agreement | None
+    """The saved file against the original at that level; None if it was only loaded."""
+    random_outputs: tuple[str, ...]
+    """Those that change from run to run of the original, and so were not compared."""
+
+
+class _Baseline(NamedTuple):
+    feed: dict[str, Any]
+    outputs: dict[str, Any]
+    random: tuple[str, ...]
+
+
+def optimize_model(
+    model: ModelSpec, target: PathLike, inputs: Inputs = None, *, run: bool = True
+) -> Optimization:
+    """Write `target`, an ``.onnx`` or ``.ort`` file.
+
+    The level is "basic" by default, which suits any provider and processor. Nothing is written
+    unless the file loads and, with `run`, gives the original's results.
+    """
+    source, path, level = absolute(model.path()), absolute(target), model.optimize or "basic"
+    model, runtime = (
+        replace(model, model=str(source), optimize=level),
+        ortkit.load_runtime(model.runtime),
+    )
+    original, load_before = _timed_load(model)
+    with original:
+        originals = [source, *_weight_files(source)]
+        _check_target(path, originals)
+        baseline = _baseline(original, inputs) if run else None
+    with tempfile.TemporaryDirectory(prefix=".optimize-", dir=path.parent) as scratch:
+        draft = Path(scratch, path.name)
+        weights = _unused_name(path) if originals[1:] and path.suffix == ".onnx" else None
+        model.open(save_optimized=draft, config={_WEIGHTS_KEY: weights} if weights else {}).close()
+        saved, load_after = _reload(model, draft)
+        with saved:
+            check = _check(saved, baseline) if baseline else None
+            providers = saved.providers
+        written = sorted(Path(scratch).iterdir(), key=lambda file: file == draft)  # the model last
+        size = sum(file.stat().st_size for file in written)
+        for file in written:
+            file.replace(path.with_name(file.name))
+    return Optimization(
+        path=str(path),
+        weights=str(path.with_name(weights)) if weights and written[1:] else None,
+        level=level,
+        runtime=runtime.version,
+        providers=providers,
+        bytes_before=sum(file.stat().st_size for file in originals),
+        bytes_after=size,
+        load_seconds_before=load_before,
+        load_seconds_after=load_after,
+        check=check,
+        random_outputs=baseline.random if baseline else (),
+    )
+
+
+def _timed_load(model: ModelSpec) -> tuple[ortkit.Session, float]:
+    start = time.perf_counter()
+    return model.open(), time.perf_counter() - start
+
+
+def _weight_files(model: Path) -> list[Path]:
+    with model.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        if data[4:8] == b"ORTM":
+            raise ortkit.InputError(
+                f"{model.name!r} is in ORT format, so optimised already. Start from its .onnx."
+            )
+        spans = [(found.end(), found[1]) for found in _LOCATION.finditer(data)]
+        names = {data[at : at + size[0] % 128 + 128 * sum(size[1:])] for at, size in spans}
+    files = {model.parent / name.decode(errors="replace") for name in names}
+    return sorted(filter(os.path.isfile, files))
+
+
+def _check_target(path: Path, originals: list[Path]) -> None:
+    if path.exists() and any(map(path.samefile, originals)):
+        raise ortkit.OptionError(f"{str(path)!r} belongs to the original. Choose another name.")
+    if path.suffix not in (".onnx", ".ort") or path.is_dir():
+        raise ortkit.OptionError(f"{str(path)!r} must name an .onnx or .ort file.")
+    if not path.parent.is_dir():
+        raise ortkit.OptionError(f"The folder {str(path.parent)!r} does not exist.")
+
+
+def _unused_name(model: Path) -> str:
+    """A file of weights that is there already may serve any model, the original included."""
+    numbered = (f"{model.name}.{number}.data" for number in itertools.count(2))
+    names = itertools.chain([f"{model.name}.data"], numbered)
+    return next(name for name in names if not os.path.lexists(model.with_name(name)))
+
+
+def _baseline(session: ortkit.Session, inputs: Inputs) -> _Baseline:
+    try:
+        feed = feed_for(session, inputs).values
+        outputs = session.run(feed)
+    except ortkit.Error as error:
+        error.add_note("The check runs the model; --no-run saves it without that.")
+        raise
+    again = compare_outputs(session.run(feed), outputs).outputs
+    random = tuple(name for name in outputs if not again[name].agree)
+    return _Baseline(feed, {name: outputs[name] for name in outputs if again[name].agree}, random)
+
+
+def _reload(model: ModelSpec, draft: Path) -> tuple[ortkit.Session, float]:
+    try:
+        # The file has its dimensions fixed, and no longer knows their names.
+        return _timed_load(replace(model, model=str(draft), optimize="none", dims={}))
+    except ortkit.Error as error:
+        error.add_note("The optimised model does not load, so it was not kept.")
+        raise
+
+
+def _check(saved: ortkit.Session, baseline: _Baseline) -> Agreement:
+    outputs = saved.run(baseline.feed)
+    actual = {name: value for name, value in outputs.items() if name not in baseline.random}
+    if check := compare_outputs(actual, baseline.outputs):
+        return check
+    name, found = next(each for each in check.outputs.items() if not each[1].agree)
+    how = found.problem or f"by up to {found.max_error:.3g}"
+    raise ortkit.FailError(
+        f"The optimised model was not kept: its output {name!r} differs ({how})."
+    )

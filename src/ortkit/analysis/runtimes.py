@@ -1,0 +1,136 @@
+"""Official libraries, kept in a folder of the user's where a version number finds them."""
+
+import importlib.util
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+import zipfile
+import zlib
+from pathlib import Path
+
+import ortkit
+from ortkit._files import user_folder
+
+_FIRST_WITH_A_LIBRARY = (1, 19)
+# All wheels of a release hold the same library, but no Python has a wheel of every release.
+_PYTHONS = ("3.12", "3.14")
+
+_VERSION = re.compile(r"[0-9]{1,4}\.[0-9]{1,4}(\.[0-9]{1,4})?")
+_LIBRARY = re.compile(r"libonnxruntime[.0-9]*\.(so[.0-9]*|dylib)|onnxruntime\.dll")
+_KEPT = re.compile(
+    r"onnxruntime/capi/(?P<library>lib[\w.-]+\.(so[.0-9]*|dylib)|[\w.-]+\.dll)"
+    r"|onnxruntime/(?P<notice>LICENSE|Privacy\.md|ThirdPartyNotices\.txt)"
+)
+
+
+def install_runtime(version: str, *, gpu: bool = False) -> Path:
+    """Fetch a release from pip's index, and return its folder. "1.20" means the last 1.20.x.
+
+    Nothing is installed into the Python environment, and the folder appears only when whole.
+    """
+    if _numbers(version) < _FIRST_WITH_A_LIBRARY:
+        raise ortkit.LibraryError(
+            f"The wheels of ONNX Runtime {version} hold no library: those from 1.19 on do. "
+            "Take an older one from its release archive, and give its path as the runtime."
+        )
+    if (folder := _folder(version, gpu)).is_dir():
+        return folder
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".install-", dir=folder.parent) as scratch:
+        wheel = _download("onnxruntime-gpu" if gpu else "onnxruntime", version, Path(scratch))
+        files, folder = Path(scratch, "files"), _folder(_release_of(wheel), gpu)
+        _unpack(wheel, files)
+        try:
+            files.rename(folder)
+        except OSError:
+            if not folder.is_dir():  # otherwise it was there already
+                raise
+    return folder
+
+
+def remove_runtime(version: str, *, gpu: bool = False) -> Path:
+    """Delete a release that `install_runtime` fetched, and return the folder that it had."""
+    wanted, root = _numbers(version), user_folder("runtimes")
+    installed = sorted(path.name for path in root.glob("[0-9]*"))
+    releases = [name.removesuffix("-gpu") for name in installed if name.endswith("-gpu") == gpu]
+    fits = [r for r in releases if _VERSION.fullmatch(r) and _numbers(r)[: len(wanted)] == wanted]
+    if not fits:
+        raise ortkit.LibraryError(
+            f"{_folder(version, gpu).name} is not among the runtimes that ortkit installed: "
+            f"{', '.join(installed) or 'none'}."
+        )
+    if len(fits) > 1:
+        raise ortkit.OptionError(f"{version} could be {' or '.join(fits)}. Name one in full.")
+    folder = _folder(fits[0], gpu)
+    with tempfile.TemporaryDirectory(prefix=".remove-", dir=root) as scratch:
+        folder.rename(Path(scratch, "files"))  # so that nobody finds half of it
+    return folder
+
+
+def _numbers(version: str) -> tuple[int, ...]:
+    if not _VERSION.fullmatch(version):
+        raise ortkit.OptionError(f"Expected a version such as 1.20 or 1.20.1, not {version!r}.")
+    return tuple(map(int, version.split(".")))
+
+
+def _folder(version: str, gpu: bool) -> Path:
+    return user_folder("runtimes") / (f"{version}-gpu" if gpu else version)
+
+
+def _release_of(wheel: Path) -> str:
+    """Three numbers, without a suffix such as ".post1"."""
+    return ".".join([*re.findall(r"\d+", wheel.name.split("-")[1]), "0"][:3])
+
+
+def _pip() -> list[str]:
+    if importlib.util.find_spec("pip"):
+        return [sys.executable, "-P", "-m", "pip"]  # -P: not a pip.py in the current directory
+    if program := shutil.which("pip") or shutil.which("pip3"):
+        return [program]
+    raise ortkit.LibraryError(
+        "Installing a runtime needs pip, which is neither in this Python nor on PATH. "
+        "`python -m ensurepip` adds it."
+    )
+
+
+def _download(package: str, version: str, folder: Path) -> Path:
+    requirement = f"{package}=={version}" + (".*" if version.count(".") == 1 else "")
+    command = [*_pip(), "download", requirement, "--no-deps", "--only-binary=:all:"]
+    command += ["--dest", str(folder), "--no-input", "--disable-pip-version-check", "--no-color"]
+    offered: set[str] = set()
+    for python in dict.fromkeys([*_PYTHONS, "{}.{}".format(*sys.version_info)]):
+        done = subprocess.run(
+            [*command, f"--python-version={python}"],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            errors="replace",
+        )
+        if done.returncode == 0 and (wheel := next(folder.glob("*.whl"), None)):
+            return wheel
+        listed = re.search(r"\(from versions: (.*)\)", done.stderr)
+        if not listed or "Retrying" in done.stderr:  # pip says "none" of an index that is down
+            said = "\n".join(done.stderr.strip().splitlines()[-3:])
+            raise ortkit.LibraryError(f"pip could not download {requirement}:\n{said}")
+        offered.update(filter(_VERSION.fullmatch, listed[1].split(", ")))
+    usable = sorted((v for v in offered if _numbers(v) >= _FIRST_WITH_A_LIBRARY), key=_numbers)
+    raise ortkit.LibraryError(
+        f"pip's index has no {package} {version} for this system. "
+        f"It has: {', '.join(usable) or 'none'}."
+    )
+
+
+def _unpack(wheel: Path, folder: Path) -> None:
+    folder.mkdir()
+    try:
+        with zipfile.ZipFile(wheel) as archive:
+            for kept in filter(None, map(_KEPT.fullmatch, archive.namelist())):
+                target = folder / (kept["library"] or kept["notice"])
+                with archive.open(kept[0]) as source, target.open("wb") as file:
+                    shutil.copyfileobj(source, file)
+    except (zipfile.BadZipFile, zlib.error, EOFError) as error:
+        raise ortkit.LibraryError(f"{wheel.name} is damaged: {error}.") from error
+    if not any(_LIBRARY.fullmatch(path.name) for path in folder.iterdir()):
+        raise ortkit.LibraryError(f"{wheel.name} holds no ONNX Runtime library.")

@@ -1,0 +1,147 @@
+"""``ortkit compare``."""
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from ortkit.cli import options
+from ortkit.cli.failures import FAILED, ending_on_interrupt
+from ortkit.cli.output import Section, print_json, print_sections
+
+if TYPE_CHECKING:
+    from ortkit.analysis import Comparison, Difference, ModelSpec
+    from ortkit.analysis.comparison import Side
+
+
+def _twice(flag: str, metavar: str, what: str, **settings: Any) -> Any:
+    text = f"{what} Given twice: for A, then for B."
+    return typer.Option(flag, metavar=metavar, help=text, **settings)
+
+
+Other = Annotated[str | None, typer.Argument(metavar="[MODEL_B]", help="A second model.")]
+Providers = Annotated[list[str] | None, _twice("--provider", "NAME[:KEY=VALUE,...]", "A provider.")]
+Runtimes = Annotated[list[str] | None, _twice("--runtime", "PATH|VERSION", "The library.")]
+Threads = Annotated[list[int] | None, _twice("--threads", "N", "Threads for an operator.", min=1)]
+Levels = Annotated[list[options.Level] | None, _twice("--optimize", "LEVEL", "From none to all.")]
+Expect = Annotated[
+    str | None,
+    typer.Option(
+        metavar="FILE", help="Saved outputs: npz, safetensors, JSON or a test-data folder."
+    ),
+]
+Rtol = Annotated[float | None, typer.Option(metavar="X", help="Relative tolerance, for floats.")]
+Atol = Annotated[float | None, typer.Option(metavar="X", help="Absolute tolerance.")]
+Seconds = Annotated[float, typer.Option(metavar="X", help="How long to time them; 0 not to.")]
+Locate = Annotated[bool, typer.Option(help="Look for the first node that diverges.")]
+
+
+@options.command
+def compare(
+    model: options.Model,
+    inputs: options.Inputs,
+    other: Other = None,
+    providers: Providers = None,
+    runtime: Runtimes = None,
+    threads: Threads = None,
+    optimize: Levels = None,
+    expect: Expect = None,
+    rtol: Rtol = None,
+    atol: Atol = None,
+    seconds: Seconds = 1.0,
+    locate: Locate = True,
+    json: options.Json = False,
+) -> None:
+    """Compare two models or settings, or a model and saved outputs.
+
+    The exit status is 1 if the results differ.
+    """
+    from ortkit.analysis import compare_models, compare_with_saved
+
+    choices: dict[str, Sequence[Any]] = {
+        "model": [model.model, *([other] if other else [])],
+        "providers": [(options.provider(each),) for each in providers or ()],
+        "runtime": runtime or (),
+        "threads": threads or (),
+        "optimize": [level.value for level in optimize or ()],
+    }
+    sides = _sides(model, choices)
+    if expect and len(sides) == 2:
+        raise typer.BadParameter("takes one model, and one way to run it", param_hint="--expect")
+    with ending_on_interrupt():
+        if len(sides) == 2:
+            result = compare_models(
+                sides[0], sides[1], inputs, rtol=rtol, atol=atol, seconds=seconds, locate=locate
+            )
+        else:
+            saved = expect or _test_data(inputs.archives)
+            result = compare_with_saved(sides[0], saved, inputs, rtol=rtol, atol=atol)
+    if json:
+        print_json(result)
+    else:
+        print_sections(_sections(result))
+    if not result.agree:
+        raise typer.Exit(FAILED)
+
+
+def _sides(model: "ModelSpec", choices: dict[str, Sequence[Any]]) -> "list[ModelSpec]":
+    """A choice made once holds for both."""
+    count = max(map(len, choices.values()))
+    if count > 2:
+        raise typer.BadParameter("there are two sides, so give an option twice at most")
+    given = {name: values for name, values in choices.items() if values}
+    ends = (0, -1)[:count]
+    return [replace(model, **{name: values[end] for name, values in given.items()}) for end in ends]
+
+
+def _test_data(archives: Sequence[str]) -> str:
+    if folder := next(filter(os.path.isdir, archives), None):
+        return folder
+    raise typer.BadParameter(
+        "nothing to compare: give a second model, --expect, --test-data, "
+        "or one of --provider, --runtime, --optimize and --threads twice"
+    )
+
+
+def _sections(result: "Comparison") -> Iterator[Section]:
+    yield "Compared", [("A", *_side(result.a)), ("B", *_side(result.b))]
+    yield "Outputs", [(name, *verdict(found)) for name, found in result.outputs.items()]
+    if node := result.divergence:
+        rows = [
+            ("node", f"{node.node or '(unnamed)'}: {node.op_type}, at position {node.position}"),
+            ("value", node.value),
+            verdict(node.difference) if node.difference else ("differs", "only when it is fused"),
+        ]
+        yield "First node that diverges", rows
+    elif result.no_divergence:
+        yield "First node that diverges", [("not found", result.no_divergence)]
+    rows = [("outputs", "agree" if result.agree else "differ")]
+    if result.speedup and result.speedup_quartiles:
+        ratio, word = max((result.speedup, "faster"), (1 / result.speedup, "slower"))
+        low, high = result.speedup_quartiles
+        doubt = ", within the noise" if low <= 1 <= high else ""
+        rows.append(("speed", f"B is {ratio:.2f}x {word}{doubt}"))
+    if result.generated:
+        rows.append(("made up", ", ".join(result.generated)))
+    yield "Result", rows
+
+
+def _side(side: "Side") -> tuple[str, ...]:
+    from ortkit.analysis.units import duration
+
+    if side.runtime is None:
+        return (side.source,)
+    providers = "+".join(name.removesuffix("ExecutionProvider") for name in side.providers)
+    setup = f"{side.runtime.version}, {providers}, optimize {side.optimize}, threads {side.threads}"
+    return side.source, setup, duration(side.seconds) if side.seconds else ""
+
+
+def verdict(found: "Difference") -> tuple[str, str]:
+    errors = f"max error {found.max_error:.3g}, mean {found.mean_error:.3g}"
+    if found.agree or found.problem:
+        return "agrees" if found.agree else "differs", found.problem or errors
+    b, a = (f"{v:.6g}" if isinstance(v, float) else f"{v!r:.40}" for v in found.worst_values or ())
+    worst = f"at {list(found.worst or ())} A has {a} and B {b}"
+    return "differs", f"in {found.mismatches:,} of {found.count:,} values; {errors}; {worst}"
