@@ -71,9 +71,9 @@ def _numbers(
     positions: NDArray[Any], size: int, dtype: np.dtype[Any], fill: str, random: np.random.Generator
 ) -> NDArray[Any]:
     if fill == "ramp":
-        return positions / (size + 1)
+        return np.asarray(positions / (size + 1))
     if fill == "sequence":
-        return positions % min(_largest(dtype) + 1, size)
+        return np.asarray(positions % min(_largest(dtype) + 1, size))
     if fill != "random":
         return np.full(positions.size, int(fill == "ones"))
     if _is_real(dtype):
@@ -84,7 +84,12 @@ def _numbers(
 def _largest(dtype: np.dtype[Any]) -> int:
     if dtype.kind in "bO":
         return 1 if dtype.kind == "b" else sys.maxsize
-    return int((ml_dtypes.finfo if _is_real(dtype) else ml_dtypes.iinfo)(dtype).max)
+    return int(_limits(dtype).max)
+
+
+def _limits(dtype: np.dtype[Any]) -> Any:
+    describe: Any = ml_dtypes.finfo if _is_real(dtype) else ml_dtypes.iinfo
+    return describe(dtype)
 
 
 def _as_elements(numbers: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
@@ -93,4 +98,4 @@ def _as_elements(numbers: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
     if not _is_real(dtype):
         return numbers.astype(np.int64).astype(dtype)
     # One 8-bit type has no zero, and would give NaN.
-    return np.maximum(numbers, float(ml_dtypes.finfo(dtype).min), dtype=np.float64).astype(dtype)
+    return np.asarray(np.maximum(numbers, float(_limits(dtype).min), dtype=np.float64), dtype)
