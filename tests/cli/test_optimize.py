@@ -6,6 +6,7 @@ import models
 import numpy as np
 import onnx
 import pytest
+import support
 
 import ortkit
 
@@ -64,6 +65,17 @@ def test_external_data_moves_with_the_model(command, tmp_path, name):
     command("optimize", source, "-o", tmp_path / "out" / name)
     (tmp_path / ("w" * 200)).unlink()
     assert_computes_the_layer(tmp_path / "out" / name)
+
+
+def test_external_data_on_older_runtimes(command, tmp_path):
+    source = models.save_with_external_data(layer(), tmp_path / "model.onnx")
+    arguments = "optimize", source, "-o", tmp_path / "saved.onnx", "--runtime"
+    assert (
+        "needs ONNX Runtime 1.18" in command(*arguments, support.library("1.16"), status=1).stderr
+    )
+    command(*arguments, support.library("1.20"))
+    (tmp_path / "weights.bin").unlink()
+    assert_computes_the_layer(tmp_path / "saved.onnx")
 
 
 def test_the_original_is_never_overwritten(command, command_json, tmp_path):

@@ -10,6 +10,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
 import ortkit
 from ortkit._files import PathLike, absolute
 from ortkit.analysis.agreement import Agreement, compare_outputs
@@ -56,19 +58,19 @@ def optimize_model(
     unless the file loads and, with `run`, gives the original's results.
     """
     source, path, level = absolute(model.path()), absolute(target), model.optimize or "basic"
-    model, runtime = (
-        replace(model, model=str(source), optimize=level),
-        ortkit.load_runtime(model.runtime),
-    )
+    model = replace(model, model=str(source), optimize=level)
+    runtime = ortkit.load_runtime(model.runtime)
     original, load_before = _timed_load(model)
     with original:
-        originals = [source, *_weight_files(source)]
+        files = _weight_files(source)
+        originals = [source, *files.values()]
         _check_target(path, originals)
         baseline = _baseline(original, inputs) if run else None
     with tempfile.TemporaryDirectory(prefix=".optimize-", dir=path.parent) as scratch:
         draft = Path(scratch, path.name)
-        weights = _unused_name(path) if originals[1:] and path.suffix == ".onnx" else None
-        model.open(save_optimized=draft, config={_WEIGHTS_KEY: weights} if weights else {}).close()
+        weights = _unused_name(path) if files and path.suffix == ".onnx" else None
+        saving = _weight_options(runtime, files, weights) if weights else {}
+        model.open(save_optimized=draft, **saving).close()
         saved, load_after = _reload(model, draft)
         with saved:
             check = _check(saved, baseline) if baseline else None
@@ -97,7 +99,7 @@ def _timed_load(model: ModelSpec) -> tuple[ortkit.Session, float]:
     return model.open(), time.perf_counter() - start
 
 
-def _weight_files(model: Path) -> list[Path]:
+def _weight_files(model: Path) -> dict[str, Path]:
     with model.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
         if data[4:8] == b"ORTM":
             raise ortkit.InputError(
@@ -105,8 +107,19 @@ def _weight_files(model: Path) -> list[Path]:
             )
         spans = [(found.end(), found[1]) for found in _LOCATION.finditer(data)]
         names = {data[at : at + size[0] % 128 + 128 * sum(size[1:])] for at, size in spans}
-    files = {model.parent / name.decode(errors="replace") for name in names}
-    return sorted(filter(os.path.isfile, files))
+    texts = (name.decode(errors="replace") for name in names)
+    return {name: model.parent / name for name in texts if os.path.isfile(model.parent / name)}
+
+
+def _weight_options(runtime: ortkit.Runtime, files: dict[str, Path], name: str) -> dict[str, Any]:
+    options: dict[str, Any] = {"config": {_WEIGHTS_KEY: name}}
+    if runtime.api_version < 18:
+        raise ortkit.UnsupportedError(
+            f"Saving external data needs ONNX Runtime 1.18 or later, not {runtime.version}."
+        )
+    if runtime.api_version < 23:  # it would point the new model at the old files
+        options["external_data"] = {n: np.memmap(file, mode="r") for n, file in files.items()}
+    return options
 
 
 def _check_target(path: Path, originals: list[Path]) -> None:
