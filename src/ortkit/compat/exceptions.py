@@ -119,3 +119,12 @@ def translated() -> Iterator[None]:
 
 def left_out(what: str, reason: str) -> NotImplementedError:
     return NotImplementedError(f"ortkit.compat leaves out {what}: {reason}.")
+
+
+@contextmanager
+def as_runtime_error(prefix: str = "") -> Iterator[None]:
+    """Values and bindings fail with a plain RuntimeError, whatever the engine's code."""
+    try:
+        yield
+    except ortkit.Error as error:
+        raise RuntimeError(f"{prefix}{error.detail or error}") from error

@@ -1,0 +1,136 @@
+"""`IOBinding`."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+import ortkit
+from ortkit.compat.elements import numeric_dtype
+from ortkit.compat.exceptions import as_runtime_error
+from ortkit.compat.memory import device_named
+from ortkit.compat.values import OrtValue
+
+if TYPE_CHECKING:
+    from ortkit.compat.session import InferenceSession
+
+
+class IOBinding:
+    """Inputs and outputs that stay where they are between runs."""
+
+    def __init__(self, session: InferenceSession) -> None:
+        self._session: ortkit.Session = session._session
+        self._binding = self._session.bind()
+        # Outputs reach ortkit all at once, at the next run: while they are being rebound one by
+        # one, a new buffer may lie where a stale one did, which it would refuse as an overlap.
+        self._targets: dict[str, str | ortkit.Tensor] = {}
+        self._targets_changed = False
+        self._results: dict[str, Any] = {}
+
+    def bind_cpu_input(self, name: str, arr_on_cpu: Any) -> None:
+        declared = self._session.inputs.get(name)
+        if (
+            isinstance(arr_on_cpu, np.ndarray | ortkit.Tensor)
+            and isinstance(declared, ortkit.TensorType)
+            and declared.dtype.kind != "O"
+            and declared.dtype.name != arr_on_cpu.dtype.name
+        ):
+            # A converted copy would miss what is later written to the bound memory.
+            raise RuntimeError(f"Input {name!r} is {declared.dtype}; got {arr_on_cpu.dtype}.")
+        with as_runtime_error():
+            self._binding.bind({name: arr_on_cpu})
+
+    def bind_input(
+        self,
+        name: str,
+        device_type: str,
+        device_id: int,
+        element_type: Any,
+        shape: Sequence[int],
+        buffer_ptr: int,
+    ) -> None:
+        """Nothing can check the address: keep its memory alive for as long as it is bound."""
+        device = device_named(device_type, device_id)
+        self.bind_cpu_input(name, _tensor_at(buffer_ptr, shape, element_type, device))
+
+    def bind_ortvalue_input(self, name: str, ortvalue: OrtValue) -> None:
+        self.bind_cpu_input(name, ortvalue._value)
+
+    def bind_output(
+        self,
+        name: str,
+        device_type: str = "cpu",
+        device_id: int = 0,
+        element_type: Any = None,
+        shape: Sequence[int] | None = None,
+        buffer_ptr: int | None = None,
+    ) -> None:
+        """Without an address, each run gives a new value on the device."""
+        device = device_named(device_type, device_id)
+        if buffer_ptr is None:
+            self._set_target(name, device)
+        elif element_type is None or shape is None:
+            raise ValueError("With buffer_ptr, element_type and shape are needed too.")
+        else:
+            self._set_target(name, _tensor_at(buffer_ptr, shape, element_type, device))
+
+    def bind_ortvalue_output(self, name: str, ortvalue: OrtValue) -> None:
+        if ortvalue._copied:
+            raise RuntimeError(
+                f"Output {name!r}: this OrtValue holds a copy of its array, which a run would "
+                "leave unwritten. Make it from a contiguous array, or from a shape and a type."
+            )
+        self._set_target(name, ortvalue._value if ortvalue.is_tensor() else "cpu")
+
+    def synchronize_inputs(self) -> None:
+        with as_runtime_error():
+            self._binding.synchronize()
+
+    def synchronize_outputs(self) -> None:
+        self.synchronize_inputs()
+
+    def get_outputs(self) -> list[OrtValue]:
+        """In the order in which they were first bound."""
+        return [OrtValue._of(self._results.get(name)) for name in self._targets]
+
+    def get_outputs_as_ortvaluevector(self) -> list[OrtValue]:
+        return self.get_outputs()
+
+    def copy_outputs_to_cpu(self) -> list[Any]:
+        with as_runtime_error():
+            return [_host_copy(self._results.get(name)) for name in self._targets]
+
+    def clear_binding_inputs(self) -> None:
+        self._binding.clear_inputs()
+
+    def clear_binding_outputs(self) -> None:
+        self._binding.clear_outputs()
+        self._targets, self._results = {}, {}
+
+    def _set_target(self, name: str, target: str | ortkit.Tensor) -> None:
+        self._targets[name], self._targets_changed = target, True
+        self._results[name] = None if isinstance(target, str) else target
+
+    def _run(self, run_keywords: Mapping[str, Any]) -> None:
+        if not self._targets:
+            raise RuntimeError("Error in execution: At least one output should be requested.")
+        with as_runtime_error("Error in execution: "):
+            if self._targets_changed:
+                self._binding.clear_outputs()
+                self._binding.bind(outputs=self._targets)
+                self._targets_changed = False
+            self._results = self._binding.run(**run_keywords)
+
+
+def _tensor_at(address: int, shape: Sequence[int], element_type: Any, device: str) -> ortkit.Tensor:
+    dtype = numeric_dtype(element_type)
+    with as_runtime_error():
+        if 0 in shape:  # PyTorch gives an empty tensor the address 0
+            return ortkit.Tensor.zeros(shape, dtype, device=device)
+        return ortkit.Tensor.from_pointer(address, shape, dtype, owner=None, device=device)
+
+
+def _host_copy(value: Any) -> Any:
+    return np.array(value, copy=True) if isinstance(value, ortkit.Tensor) else value
