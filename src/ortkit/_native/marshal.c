@@ -152,6 +152,34 @@ static PyObject *lend(Engine *engine, Slot *slot, PyArray_Descr *dtype, Layout *
     return Py_XNewRef(slot->held);
 }
 
+static PyObject *zip_row(PyObject *columns, const float *scores) {
+    PyObject *row = PyDict_Copy(columns), *label, *column; /* a copy has its keys laid out */
+    for (Py_ssize_t position = 0; row && PyDict_Next(columns, &position, &label, &column);) {
+        PyObject *score = PyFloat_FromDouble(scores[PyLong_AsSsize_t(column)]);
+        if (!score || PyDict_SetItem(row, label, score) < 0) Py_CLEAR(row);
+        Py_XDECREF(score);
+    }
+    return row;
+}
+
+static PyObject *zip_rows(Plan *plan, const Port *port, OrtValue *value, const Layout *layout) {
+    Engine *engine = plan->engine;
+    npy_intp width = port->declared.dims[1];
+    if (layout->rank != 2 || layout->dims[1] != width) {
+        PyObject *scores = array_from_value(engine, value, layout, port->declared.dtype);
+        if (!scores) return NULL;
+        return PyObject_CallMethod((PyObject *)plan, "_zip", "ON", port->name, scores);
+    }
+    void *data;
+    if (engine_check(engine, engine->GetTensorMutableData(value, &data)) < 0) return NULL;
+    PyObject *rows = PyList_New(layout->dims[0]);
+    for (npy_intp index = 0; rows && index < layout->dims[0]; index++) {
+        PyObject *row = zip_row(port->columns, (const float *)data + index * width);
+        if (!row || PyList_SetItem(rows, index, row) < 0) Py_CLEAR(rows);
+    }
+    return rows;
+}
+
 PyObject *unmarshal_output(Plan *plan, Lane *lane, Py_ssize_t index) {
     Engine *engine = plan->engine;
     const Port *port = &plan->outputs[index];
@@ -164,6 +192,8 @@ PyObject *unmarshal_output(Plan *plan, Lane *lane, Py_ssize_t index) {
     if (!dtype || layout.element != port->declared.element)
         return PyObject_CallMethod((PyObject *)plan, "_unpack", "N",
                                    PyLong_FromVoidPtr(slot->owned));
+
+    if (port->columns) return zip_rows(plan, port, slot->owned, &layout);
 
     size_t bytes = layout_bytes(&layout, dtype);
     if (bytes > COPIED_BYTES && port->traits & PORT_LENDABLE) {

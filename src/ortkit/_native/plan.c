@@ -1,7 +1,7 @@
 /* Plan(engine, session, inputs, required_count, outputs): the calls themselves.
  *
- * Each port is described as (name, encoded name, dtype, element type, dims, traits). The Python
- * subclass supplies the methods that are called by name here and in marshal.c. */
+ * Each port is described as (name, encoded name, dtype, element type, dims, traits[, columns]).
+ * The Python subclass supplies the methods that are called by name here and in marshal.c. */
 #include "plan.h"
 
 /* A new reference with a count on it. `_renew` rebuilds after a fork, or raises ClosedError. */
@@ -204,8 +204,8 @@ static int parse_ports(PyObject *descriptions, Port **ports, Py_ssize_t *count) 
         PyObject *description = PyTuple_GetItem(descriptions, *count), *dtype, *dims;
         Port *port = &(*ports)[(*count)++];
         int element;
-        if (!PyArg_ParseTuple(description, "UyOiOi", &port->name, &port->c_name, &dtype, &element,
-                              &dims, &port->traits) ||
+        if (!PyArg_ParseTuple(description, "UyOiOi|O!", &port->name, &port->c_name, &dtype, &element,
+                              &dims, &port->traits, &PyDict_Type, &port->columns) ||
             declared_parse(&port->declared, dtype, element, dims) < 0)
             return -1;
     }

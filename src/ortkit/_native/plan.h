@@ -17,6 +17,7 @@ typedef struct {
     const char *c_name;
     Declared declared;
     int traits;
+    PyObject *columns; /* of scores that stand for a ZipMap: {label: column}; else NULL */
 } Port;
 
 /* One input or output of a call. */

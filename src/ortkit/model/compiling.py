@@ -22,6 +22,7 @@ from ortkit.runtime import Environment, RuntimeLike, environment_of
 
 # Shape inference cannot read external data, so small tensors must stay in the model.
 _SMALLEST_EXTERNAL = 1024
+_ERROR_IF_NO_NODES_COMPILED = 1
 
 
 @overload
@@ -31,6 +32,7 @@ def compile_model(
     *,
     options: SessionOptions | None = None,
     runtime: RuntimeLike = None,
+    must_compile: bool = False,
     **keywords: Unpack[SessionKeywords],
 ) -> bytes: ...
 @overload
@@ -42,6 +44,7 @@ def compile_model(
     runtime: RuntimeLike = None,
     embed: bool = True,
     weights_file: str | None = None,
+    must_compile: bool = False,
     **keywords: Unpack[SessionKeywords],
 ) -> Path: ...
 def compile_model(
@@ -52,16 +55,18 @@ def compile_model(
     runtime: RuntimeLike = None,
     embed: bool = True,
     weights_file: str | None = None,
+    must_compile: bool = False,
     **keywords: Unpack[SessionKeywords],
 ) -> bytes | Path:
     """Do ahead of time what a session does as it loads. Returns the model's bytes, or `path`.
 
     With `embed=False`, what a provider compiles goes into files beside `path`. `weights_file`
-    names a file there for the weights. The other keywords are those of `SessionOptions`; without
-    `options`, `optimize` is "basic", whose result suits any machine.
+    names a file there for the weights. With `must_compile`, it fails unless a provider compiles
+    some node. The other keywords are those of `SessionOptions`; without `options`, `optimize` is
+    "basic", whose result suits any machine.
     """
-    known = [*SessionOptions.__dataclass_fields__, "options", "runtime", "embed", "weights_file"]
-    checks.known_keywords("compile_model()", keywords, known)
+    own = ["options", "runtime", "embed", "weights_file", "must_compile"]
+    checks.known_keywords("compile_model()", keywords, [*SessionOptions.__dataclass_fields__, *own])
     base = SessionOptions(optimize="basic") if options is None else options
     merged = checks.instance_of(SessionOptions)("options", base).replace(**keywords)
     embed = checks.flag("embed", embed)
@@ -72,6 +77,9 @@ def compile_model(
     refuse_unknown_dims(merged, source.declared_types())
     with _compilation(env, source, merged) as job:
         env.api.checked.ModelCompilationOptions_SetEpContextEmbedMode(job, embed)
+        if checks.flag("must_compile", must_compile):
+            env.api.require(23, "must_compile")
+            env.api.checked.ModelCompilationOptions_SetFlags(job, _ERROR_IF_NO_NODES_COMPILED)
         if target is None:
             return _to_bytes(env, source, job)
         return _to_file(env, source, job, target, weights_file)

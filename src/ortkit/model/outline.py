@@ -38,7 +38,7 @@ def declared_types(data: Data) -> dict[str, ValueType] | None:
             for value in graph.children(_GRAPH_INPUT, _GRAPH_OUTPUT)
             if (declared := parse_type(value.child(2)))
         }
-    except MalformedError:
+    except (MalformedError, RecursionError):
         return None
 
 

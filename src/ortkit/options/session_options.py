@@ -60,6 +60,7 @@ class SessionKeywords(TypedDict, total=False):
     deterministic: bool
     save_optimized: PathLike | None
     strict: bool
+    zipmap: bool
     arena: bool
     memory_pattern: bool
     initializers: Mapping[str, Any] | None
@@ -115,6 +116,8 @@ class SessionOptions(Options):
     """Write the optimised model here; in ORT format if the name ends in `.ort`."""
     strict: bool = option(False, checks.flag)
     """Refuse any input that would need a conversion."""
+    zipmap: bool = option(True, checks.flag)
+    """False returns the scores that feed a ZipMap, and not its list of dictionaries."""
 
     arena: bool = option(False, checks.flag)
     """Keep freed CPU memory for later runs."""

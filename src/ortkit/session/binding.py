@@ -10,6 +10,7 @@ from ortkit._native import native
 from ortkit.capi.cdata import CData, address, encode, ffi
 from ortkit.errors import ClosedError, InputError
 from ortkit.handle import Handle
+from ortkit.model import zipmap
 from ortkit.options import RunOptions
 from ortkit.providers.device_memory import HOST, DeviceMemory, device_memory
 from ortkit.providers.turns import in_turn, turn_on
@@ -254,7 +255,8 @@ class Binding:
         if written:
             result = None
         elif not isinstance(loaded.description.outputs[name], TensorType):
-            return convert.to_python(self._env, value.pointer)
+            plain = convert.to_python(self._env, value.pointer)
+            return zipmap.zipped(plain, loaded.labels[name]) if name in loaded.labels else plain
         else:
             result = Tensor._adopt(self._env, value, output.device)
         if output.buffer is not None:

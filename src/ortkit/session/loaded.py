@@ -6,16 +6,19 @@ import threading
 from pathlib import Path
 
 from ortkit import lifecycle
+from ortkit._frozen import FrozenMap
 from ortkit.capi.cdata import address
-from ortkit.errors import ClosedError
+from ortkit.errors import ClosedError, OptionError
 from ortkit.handle import Handle
+from ortkit.model import zipmap
 from ortkit.model.source import BytesSource, Source
 from ortkit.options import SessionOptions
 from ortkit.options.applying import refuse_unknown_dims
 from ortkit.runtime import Environment
 from ortkit.session.creating import create_session
-from ortkit.session.description import describe
+from ortkit.session.description import Description, describe
 from ortkit.session.weight_files import WeightFiles
+from ortkit.types import MapType, TensorType
 
 
 class Loaded:
@@ -29,13 +32,13 @@ class Loaded:
         self._lock = threading.RLock()
         self._trace: Path | None = None
         self.weight_files = WeightFiles(source, options)
+        self._in_file = source.declared_types()
+        refuse_unknown_dims(options, self._in_file)
         self._create(options)
         lifecycle.watch_forks(self)
         try:
-            in_file = source.declared_types()
-            refuse_unknown_dims(options, in_file)
             with self.handle as session:
-                self.description = describe(env, session, in_file or {})
+                self.description = self._with_zipmaps(describe(env, session, self._in_file or {}))
         except BaseException:
             self.close()
             raise
@@ -84,9 +87,28 @@ class Loaded:
                 self._trace = Path(self.env.take_string(name))
             return self._trace
 
+    def _with_zipmaps(self, description: Description) -> Description:
+        outputs = dict(description.outputs)
+        for name, labels in self.labels.items():
+            rows = TensorType("float32", (None, len(labels)))
+            outputs[name] = (self._in_file or {})[name] if self.options.zipmap else rows
+        maps = [
+            n for n, each in outputs.items() if isinstance(getattr(each, "element", None), MapType)
+        ]
+        if maps and not self.options.zipmap:
+            raise OptionError(
+                f"zipmap=False cannot apply to {maps[0]!r}. It must come straight from a ZipMap "
+                "that feeds nothing else, in an ONNX file without external data."
+            )
+        return description._replace(outputs=FrozenMap(outputs))
+
     def _create(self, options: SessionOptions, *, again: bool = False) -> None:
         source = self.source
         self.refuse_if_closed()
+        # A model that is saved keeps its ZipMap, unless the caller asked for the tensor.
+        keeps_zipmap = options.zipmap and self.options.save_optimized
+        source, labels = zipmap.unzip(source, None if keeps_zipmap else self._in_file)
+        self.labels = FrozenMap(labels)
         created = create_session(self.env, source, options)
         if again:
             self.check_unchanged()  # a file may have been replaced during the load

@@ -10,6 +10,7 @@ from ortkit._native import native
 from ortkit.capi.cdata import encode, ffi
 from ortkit.errors import Error, InputError, listing, suggestion
 from ortkit.handle import Handle
+from ortkit.model import zipmap
 from ortkit.providers.turns import takes_turns, turn_on
 from ortkit.session import feeding
 from ortkit.session.loaded import Loaded
@@ -83,7 +84,10 @@ class Plan(native.Plan):
         # The engine hands back an input that is also an output as it is, and writes nothing.
         traits = _WRITABLE | (_LENDABLE if loaded.created.lends_outputs else 0)
         self._output_ports = tuple(
-            _port(name, results[name], 0 if name in types else traits) for name in outputs
+            _zipmap_port(name, loaded.labels[name])
+            if name in loaded.labels and loaded.options.zipmap
+            else _port(name, results[name], 0 if name in types else traits)
+            for name in outputs
         )
         ports = tuple(_port(name, declared, 0) for name, declared in self._input_types)
         super().__init__(loaded.env.engine, loaded.current(), ports, required, self._output_ports)
@@ -114,6 +118,9 @@ class Plan(native.Plan):
 
     def _unpack(self, value: int) -> Any:
         return convert.to_python(self._loaded.env, ffi.cast("OrtValue*", value))
+
+    def _zip(self, name: str, scores: Array) -> list[dict[Any, float]]:
+        return zipmap.zipped(scores, self._loaded.labels[name])
 
     def _refuse_names(self, feed: dict[Any, Any]) -> NoReturn:
         chosen_names(list(feed), feedable(self._loaded), "input")
@@ -162,3 +169,8 @@ def _port(name: str, declared: ValueType, traits: int) -> tuple[Any, ...]:
             traits = 0 if element is elements.STRING else traits
             return name, encode(name), declared.dtype, element.number, dims, traits
     return name, encode(name), None, 0, None, 0
+
+
+def _zipmap_port(name: str, labels: zipmap.Labels) -> tuple[Any, ...]:
+    scores = TensorType("float32", (None, len(labels)))
+    return *_port(name, scores, 0), zipmap.columns(labels)

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self, Unpack
 
-from ortkit.errors import OptionError, listing
+from ortkit.errors import InputError, OptionError, listing
 from ortkit.memory import Allocator, MemoryInfo, session_allocator
 from ortkit.model.source import open_source
 from ortkit.options import Optimize, SessionKeywords, SessionOptions, checks
@@ -22,6 +22,8 @@ from ortkit.session.loaded import Loaded
 from ortkit.session.plan import MOST_PLANS, Plan, chosen_outputs
 from ortkit.session.stateful import Stateful
 from ortkit.types import ValueType
+
+_WINDOW_IN_BATCHES = 32
 
 
 class Session:
@@ -63,6 +65,11 @@ class Session:
     def initializers(self) -> Mapping[str, ValueType]:
         """The weights that a run may override, by feeding them like inputs."""
         return self._loaded.description.initializers
+
+    @property
+    def labels(self) -> Mapping[str, tuple[int, ...] | tuple[str, ...]]:
+        """For each output of a ZipMap: the class of each column that `zipmap=False` returns."""
+        return self._loaded.labels
 
     @property
     def metadata(self) -> Metadata:
@@ -153,6 +160,38 @@ class Session:
     ) -> Function:
         """The model as a positional call: the fastest way to run it. None means all, in order."""
         return Function(self._loaded, inputs, outputs)
+
+    def map(
+        self,
+        rows: Iterable[Any],
+        batch_size: int | None = None,
+        *,
+        outputs: Sequence[str] | None = None,
+        pad: Mapping[str, Any] | None = None,
+        window: int | None = None,
+        shared: Mapping[str, Any] | None = None,
+    ) -> Iterator[dict[str, Any]]:
+        """Run single examples in batches, and lazily yield each one's outputs, in order.
+
+        A row is a dictionary of inputs without their batch axis, or one bare value. `pad` gives
+        the value to fill each input of varying size with; rows are then grouped by size within
+        `window` rows, and outputs trimmed. `shared` inputs go to every batch as they are.
+        """
+        from ortkit.session.batching import Batcher
+        from ortkit.session.mapping import map_rows
+
+        count = checks.optional(checks.integer(1, 2**31))
+        for name, given in (("pad", pad), ("shared", shared)):
+            checks.mapping_of(lambda _, value: value)(name, given)
+        if isinstance(rows, Mapping | str) or not isinstance(rows, Iterable):
+            raise InputError(f"Expected an iterable of rows, got {type(rows).__name__}.")
+        self._loaded.refuse_if_closed()
+        batcher = Batcher(self._loaded, count("batch_size", batch_size), pad or {}, shared or {})
+        names = chosen_outputs(self._loaded, outputs)
+        reach = count("window", window) or batcher.size * (_WINDOW_IN_BATCHES if pad else 1)
+        return map_rows(
+            lambda feed, token: self.run(feed, names, cancel=token), batcher, rows, reach
+        )
 
     def bind(
         self, inputs: Mapping[str, Any] | None = None, outputs: Mapping[str, Any] | None = None

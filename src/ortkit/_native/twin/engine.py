@@ -25,6 +25,7 @@ class Port(NamedTuple):
     element: int
     dims: tuple[int, ...] | None
     traits: int
+    columns: dict[Any, int] | None = None
 
     def fits(self, value: Any) -> bool:
         if self.dtype is None or type(value) is not np.ndarray or value.dtype != self.dtype:

@@ -140,7 +140,8 @@ class Plan:
         if port.dtype is not None:
             element, shape = self.__engine.layout(value)
             if element == port.element:
-                return self.__engine.copy_out(value, port.dtype, shape)
+                array = self.__engine.copy_out(value, port.dtype, shape)
+                return array if port.columns is None else self._zip(port.name, array)
         return self._unpack(address(value))
 
     # What the subclass supplies.
@@ -155,6 +156,9 @@ class Plan:
         raise NotImplementedError
 
     def _unpack(self, value: int) -> Any:
+        raise NotImplementedError
+
+    def _zip(self, name: str, scores: Array) -> list[dict[Any, float]]:
         raise NotImplementedError
 
     def _refuse_names(self, feed: dict[Any, Any]) -> NoReturn:
