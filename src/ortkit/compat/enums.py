@@ -61,10 +61,10 @@ class OrtDeviceMemoryType(_Enum):
 class OrtDeviceVendorId(_Enum):
     NONE = 0
     AMD = 0x1002
-    NVIDIA = 0x10de
-    ARM = 0x13b5
+    NVIDIA = 0x10DE
+    ARM = 0x13B5
     MICROSOFT = 0x1414
-    HUAWEI = 0x19e5
+    HUAWEI = 0x19E5
     QUALCOMM = 0x5143
     INTEL = 0x8086
 

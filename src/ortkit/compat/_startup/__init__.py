@@ -1,0 +1,1 @@
+"""The folder that `python -m ortkit.compat` puts on PYTHONPATH."""

@@ -1,0 +1,93 @@
+"""The official way with providers: warn about one that cannot be had, and go on without it."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import ortkit
+from ortkit.compat.functions import get_all_providers, get_available_providers
+
+CPU = "CPUExecutionProvider"
+Requests = dict[str, dict[str, str]]
+"""Each provider's options, in order of preference."""
+
+
+def check_and_normalize_provider_args(
+    providers: Any, provider_options: Any, available_provider_names: Sequence[str]
+) -> tuple[list[str], list[dict[str, str]]]:
+    """The names, each once, and the options of each as text."""
+    asked: Requests = {}
+    for name, options in _pairs(providers, provider_options):
+        if name not in available_provider_names:
+            warnings.warn(
+                f"Specified provider '{name}' is not in available provider names. "
+                f"Available providers: '{', '.join(available_provider_names)}'",
+                stacklevel=2,
+            )
+        if name in asked:
+            warnings.warn(f"Duplicate provider '{name}' encountered, ignoring.", stacklevel=2)
+        asked.setdefault(name, {str(key): str(value) for key, value in options.items()})
+    return list(asked), list(asked.values())
+
+
+def _pairs(providers: Any, options: Any) -> list[tuple[str, dict[Any, Any]]]:
+    if providers is None:
+        return []
+    if isinstance(providers, str):
+        providers = [providers]
+    if not isinstance(providers, Sequence):
+        raise ValueError("'providers' should be a sequence.")
+    if options is None:
+        pairs = [(each, {}) if isinstance(each, str) else each for each in providers]
+    elif isinstance(options, Sequence) and len(options) == len(providers):
+        pairs = list(zip(providers, options, strict=True))
+    else:
+        raise ValueError("'providers' and 'provider_options' should be sequences of one length.")
+    for pair in pairs:
+        match pair:
+            case tuple((str(), dict())):
+                continue
+        raise ValueError(f"A provider is a name with a dictionary of options; got {pair!r}.")
+    return pairs
+
+
+def available_among(providers: Any, provider_options: Any, *, fall_back: bool) -> Requests:
+    available = get_available_providers()
+    names, options = check_and_normalize_provider_args(providers, provider_options, available)
+    unknown = set(names).difference(available, get_all_providers())
+    if unknown and not fall_back:
+        raise RuntimeError(f"Unknown Provider Type: {min(unknown)}")
+    return {name: own for name, own in zip(names, options, strict=True) if name in available}
+
+
+def accelerators(asked: Requests, *, fall_back: bool) -> list[ortkit.Provider]:
+    """Those before the CPU, which leaves no node to any after it."""
+    names = [*asked, CPU]
+    return [
+        ortkit.Provider(name, optional=fall_back, **dict[str, Any](asked[name]))
+        for name in names[: names.index(CPU)]
+    ]
+
+
+def active(session: ortkit.Session, asked: Requests) -> Requests:
+    """What `get_provider_options` reports. Warns about those that did not start."""
+    names = [*asked, CPU]
+    before, after = names[: names.index(CPU)], names[names.index(CPU) :]
+    for name in before:
+        if name not in session.providers:
+            warnings.warn(
+                f"{name} did not start; falling back to {list(session.providers)}. "
+                "Pass enable_fallback=False to see why.",
+                stacklevel=2,
+            )
+    found = {name: {} for name in (*session.providers, *after)} | {
+        each.name: dict(each.options)
+        for each in session.options.providers
+        if isinstance(each, ortkit.Provider) and each.name in session.providers
+    }
+    for name in ("CUDAExecutionProvider", "TensorrtExecutionProvider"):
+        if name in found:
+            found[name].setdefault("device_id", "0")
+    return found

@@ -1,0 +1,263 @@
+"""`InferenceSession`."""
+
+from __future__ import annotations
+
+import itertools
+import logging
+import os
+import warnings
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+import ortkit
+from ortkit import compat
+from ortkit.compat import loading, running
+from ortkit.compat import providers as choosing
+from ortkit.compat.descriptions import (
+    ModelMetadata,
+    NodeArg,
+    OrtEpAssignedNode,
+    OrtEpAssignedSubgraph,
+)
+from ortkit.compat.exceptions import EPFail, left_out, translate, translated
+from ortkit.compat.options import RunOptions, SessionOptions
+
+Names = Iterable[str] | None
+Feed = Mapping[str, Any]
+
+
+class InferenceSession:
+    """A loaded model."""
+
+    def __init__(
+        self,
+        path_or_bytes: str | bytes | os.PathLike[str],
+        sess_options: SessionOptions | None = None,
+        providers: Sequence[str | tuple[str, dict[Any, Any]]] | None = None,
+        provider_options: Sequence[dict[Any, Any]] | None = None,
+        **kwargs: Any,
+    ) -> None:
+        if not isinstance(path_or_bytes, str | bytes | os.PathLike):
+            raise TypeError(f"Unable to load from type '{type(path_or_bytes)}'")
+        if not isinstance(sess_options, SessionOptions | None):
+            raise TypeError(f"sess_options must be a SessionOptions, not {type(sess_options)}.")
+        if kwargs.pop("read_config_from_model", False):
+            raise left_out("read_config_from_model", "set ORT_LOAD_CONFIG_FROM_MODEL=1")
+        self._model_bytes = path_or_bytes if isinstance(path_or_bytes, bytes) else None
+        self._model_path = None if self._model_bytes is not None else os.fsdecode(path_or_bytes)
+        self._sess_options = sess_options or SessionOptions()
+        self._enable_fallback = bool(int(kwargs.pop("enable_fallback", True)))
+        self._disabled_optimizers = sorted(kwargs.pop("disabled_optimizers", None) or ())
+        for name in kwargs:
+            warnings.warn(f"InferenceSession ignores the keyword {name!r}.", stacklevel=2)
+        self.__load(providers, provider_options)
+
+    # Private methods have mangled names, so that those of a subclass cannot replace them.
+    def __load(self, providers: Any, provider_options: Any) -> None:
+        fall_back, keywords = self._enable_fallback, self._sess_options._keywords()
+        asked = choosing.available_among(providers, provider_options, fall_back=fall_back)
+        if providers:
+            with translated():
+                keywords["providers"] = choosing.accelerators(asked, fall_back=fall_back)
+            keywords["device_policy"] = None
+        if self._disabled_optimizers:
+            disabled = ";".join(self._disabled_optimizers)
+            keywords["config"] = {
+                "optimization.disable_specified_optimizers": disabled,
+                **keywords["config"],
+            }
+        model = self._model_path if self._model_bytes is None else self._model_bytes
+        self._session = session = loading.load(model or b"", keywords)
+        self._provider_options = choosing.active(session, asked)
+        self._providers = list(self._provider_options)
+        self._wraps_outputs = any(
+            isinstance(each, ortkit.SparseTensorType) for each in session.outputs.values()
+        )
+
+    def run(
+        self, output_names: Names, input_feed: Feed, run_options: RunOptions | None = None
+    ) -> list[Any]:
+        """The outputs named, or all of them, as a list."""
+        if run_options is None and not self._wraps_outputs:
+            try:
+                return [*self._session.run(input_feed, output_names or None).values()]  # type: ignore[arg-type]
+            except ortkit.InputError:
+                pass  # nothing has run yet
+            except ortkit.Error as error:
+                if not self.__fell_back(error):
+                    raise translate(error) from error
+        return [
+            compat.SparseTensor(each) if isinstance(each, ortkit.SparseTensor) else each
+            for each in self.__run(output_names, input_feed, run_options)
+        ]
+
+    def __run(self, output_names: Names, feed: Feed, run_options: RunOptions | None) -> list[Any]:
+        names = running.output_list(self._session, output_names)
+        try:
+            results = self._session.run(
+                running.plain_feed(self._session, feed),
+                list(dict.fromkeys(names)),
+                **running.run_keywords(run_options),
+            )
+        except ortkit.Error as error:
+            if self.__fell_back(error):
+                return self.__run(names, feed, run_options)
+            raise translate(error) from error
+        return [results[name] for name in names]
+
+    def __fell_back(self, error: ortkit.Error) -> bool:
+        if not (self._enable_fallback and isinstance(translate(error), EPFail)):
+            return False
+        warnings.warn(f"{error} Falling back to {choosing.CPU}.", stacklevel=3)
+        self._enable_fallback = False
+        self.__load([choosing.CPU], None)
+        return True
+
+    def run_async(
+        self,
+        output_names: Names,
+        input_feed: Feed,
+        callback: Callable[[list[Any], Any, str], object],
+        user_data: Any,
+        run_options: RunOptions | None = None,
+    ) -> None:
+        """Return at once. Another thread then calls `callback(results, user_data, error)`."""
+        running.refuse_missing(self._session, input_feed)
+        names, feed = running.output_list(self._session, output_names), dict(input_feed)
+
+        def work() -> None:
+            try:
+                results, failure = InferenceSession.run(self, names, feed, run_options), ""
+            except Exception as error:
+                results, failure = [], str(error)
+            try:
+                callback(results, user_data, failure)
+            except Exception:
+                logging.getLogger().exception("The callback of run_async raised.")
+
+        running.executor().submit(work)
+
+    def run_with_ort_values(
+        self,
+        output_names: Names,
+        input_dict_ort_values: Feed,
+        run_options: RunOptions | None = None,
+    ) -> list[compat.OrtValue]:
+        results = self.__run(output_names, input_dict_ort_values, run_options)
+        return [compat.OrtValue._of(each) for each in results]
+
+    def io_binding(self) -> compat.IOBinding:
+        return compat.IOBinding(self)
+
+    def run_with_iobinding(
+        self, iobinding: compat.IOBinding, run_options: RunOptions | None = None
+    ) -> None:
+        with translated():
+            keywords = running.run_keywords(run_options)
+        iobinding._run(keywords)
+
+    def create_ortvalue_from_shape_and_type(
+        self,
+        shape: Sequence[int],
+        element_type: Any,
+        device_type: str,
+        device_id: int = 0,
+        vendor_id: int = -1,
+    ) -> compat.OrtValue:
+        make = compat.OrtValue.ortvalue_from_shape_and_type
+        return make(shape, element_type, device_type, device_id, vendor_id)
+
+    def get_inputs(self) -> list[NodeArg]:
+        return [NodeArg(*port) for port in self._session.inputs.items()]
+
+    def get_outputs(self) -> list[NodeArg]:
+        return [NodeArg(*port) for port in self._session.outputs.items()]
+
+    def get_overridable_initializers(self) -> list[NodeArg]:
+        return [NodeArg(*port) for port in self._session.initializers.items()]
+
+    def get_modelmeta(self) -> ModelMetadata:
+        return ModelMetadata(self._session.metadata)
+
+    def get_session_options(self) -> SessionOptions:
+        return self._sess_options
+
+    def get_providers(self) -> list[str]:
+        return self._providers
+
+    def get_provider_options(self) -> dict[str, dict[str, str]]:
+        return self._provider_options
+
+    def set_providers(self, providers: Any = None, provider_options: Any = None) -> None:
+        """Load the model again. If that fails, the session stays as it was."""
+        self.__load(providers, provider_options)
+
+    def disable_fallback(self) -> None:
+        self._enable_fallback = False
+
+    def enable_fallback(self) -> None:
+        self._enable_fallback = True
+
+    def get_provider_graph_assignment_info(self) -> list[OrtEpAssignedSubgraph]:
+        with translated():
+            placement = self._session.placement
+        return [
+            OrtEpAssignedSubgraph(
+                name, tuple(OrtEpAssignedNode(each.node, each.domain, each.op) for each in nodes)
+            )
+            for name, nodes in itertools.groupby(placement, lambda each: each.provider)
+        ]
+
+    def end_profiling(self) -> str:
+        if self._session.options.profile is None:
+            return ""
+        with translated():
+            return str(self._session.end_profiling())
+
+    def get_profiling_start_time_ns(self) -> int:
+        return self._session.profiling_start_ns if self._session.options.profile else 0
+
+    def get_input_memory_infos(self) -> list[compat.OrtMemoryInfo]:
+        return [self.__host_memory() for _ in self._session.inputs]
+
+    def get_output_memory_infos(self) -> list[compat.OrtMemoryInfo]:
+        return [self.__host_memory() for _ in self._session.outputs]
+
+    def get_input_epdevices(self) -> list[compat.OrtEpDevice]:
+        self.__require_cpu("get_input_epdevices")
+        cpu = next(each for each in compat.get_ep_devices() if each.ep_name == choosing.CPU)
+        return [cpu] * len(self._session.inputs)
+
+    def set_ep_dynamic_options(self, options: dict[str, str]) -> None:
+        self.__require_cpu("set_ep_dynamic_options")  # which has no such options
+
+    def release_captured_graph(self, graph_annotation_id: int = 0) -> None:
+        self.__require_cpu("release_captured_graph")  # which captures none
+
+    def get_tuning_results(self) -> list[Any]:
+        self.__require_cpu("get_tuning_results")
+        return []
+
+    def set_tuning_results(self, results: Any, *, error_on_invalid: bool = False) -> None:
+        if results:
+            raise left_out("set_tuning_results", "it is not part of the C API")
+
+    def run_with_ortvaluevector(
+        self,
+        run_options: Any,
+        feed_names: Any,
+        feeds: Any,
+        fetch_names: Any,
+        fetches: Any,
+        fetch_devices: Any,
+    ) -> None:
+        raise left_out("run_with_ortvaluevector", "use run_with_ort_values")
+
+    def __host_memory(self) -> compat.OrtMemoryInfo:
+        self.__require_cpu("asking for a session's memory")
+        kind = compat.OrtAllocatorType.ORT_DEVICE_ALLOCATOR
+        return compat.OrtMemoryInfo("Cpu", kind, 0, compat.OrtMemType.DEFAULT)
+
+    def __require_cpu(self, what: str) -> None:
+        if not {choosing.CPU, "AzureExecutionProvider"}.issuperset(self._session.providers):
+            raise left_out(f"{what} on an accelerator", "ortkit.Session does not offer it")
