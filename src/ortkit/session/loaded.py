@@ -34,6 +34,8 @@ class Loaded:
         self.weight_files = WeightFiles(source, options)
         self._in_file = source.declared_types()
         refuse_unknown_dims(options, self._in_file)
+        if options.dims or options.denoted_dims:  # before a load that may take minutes
+            refuse_unknown_dims(options, source.declared_types())
         self._create(options)
         lifecycle.watch_forks(self)
         try:
