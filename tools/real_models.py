@@ -38,6 +38,14 @@ def minilm_tokenizer() -> Path:
     return from_hub(_MINILM, "tokenizer.json")
 
 
+def minilm_folder() -> Path:
+    """The encoder with its tokenizer and configuration, laid out as in its repository."""
+    minilm()
+    for file in ("config.json", "special_tokens_map.json", "tokenizer_config.json"):
+        from_hub(_MINILM, file)
+    return minilm_tokenizer().parent
+
+
 def silero_vad() -> Path:
     """The Silero voice activity detector (Silero Team, MIT)."""
     return from_wheel(_SILERO, "silero_vad/data/silero_vad.onnx")

@@ -9,6 +9,7 @@ from typing import Any
 
 import ortkit
 from ortkit.compat import options
+from ortkit.compat.devices import as_listed
 from ortkit.compat.exceptions import left_out, translated
 
 _ALL_PROVIDERS = (
@@ -37,7 +38,7 @@ def get_all_providers() -> list[str]:
 
 
 def get_available_providers() -> list[str]:
-    return list(runtime().providers)
+    return as_listed(runtime().providers)
 
 
 def get_device() -> str:

@@ -66,8 +66,8 @@ class InferenceSession:
                 "optimization.disable_specified_optimizers": disabled,
                 **keywords["config"],
             }
-        model = self._model_path if self._model_bytes is None else self._model_bytes
-        self._session = session = loading.load(model or b"", keywords)
+        model = self._model_path or self._model_bytes or b""
+        self._session = session = loading.load(model, keywords)
         self._provider_options = choosing.active(session, asked)
         self._providers = list(self._provider_options)
         self._wraps_outputs = any(
@@ -154,6 +154,8 @@ class InferenceSession:
     ) -> None:
         with translated():
             keywords = running.run_keywords(run_options)
+        if iobinding._session is not self._session:
+            raise ValueError("This IOBinding is another session's, or older than set_providers.")
         iobinding._run(keywords)
 
     def create_ortvalue_from_shape_and_type(
