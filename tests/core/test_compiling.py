@@ -94,3 +94,9 @@ def test_a_failure_loses_nothing(tmp_path):
         with pytest.raises(ortkit.Error, match=message):
             ortkit.compile_model(model, path, **keywords)
     assert {file: file.read_bytes() for file in tmp_path.iterdir()} == before
+
+
+def test_must_compile_fails_where_no_provider_compiles(tmp_path):
+    with pytest.raises(ortkit.FailError if minor_version() >= 23 else ortkit.UnsupportedError):
+        ortkit.compile_model(models.relu(), tmp_path / "out.onnx", must_compile=True)
+    assert not list(tmp_path.iterdir())

@@ -80,6 +80,12 @@ class Runtime:
         """What a session can choose from. Every installed plug-in package is registered first."""
         self.api.require(22, "Runtime.devices")
         register_all_packages(self._environment)
+        return self.registered_devices
+
+    @property
+    def registered_devices(self) -> tuple[Device, ...]:
+        """As `devices`, without registering anything."""
+        self.api.require(22, "Runtime.registered_devices")
         return tuple(engine_devices(self._environment))
 
     @property
@@ -95,9 +101,12 @@ class Runtime:
         with _needing_gpu():
             self.api.checked.SetCurrentGpuDeviceId(index)
 
-    def register_plugin(self, library: PathLike) -> tuple[str, ...]:
-        """Load a plug-in provider from its path. Returns the names of the providers it brings."""
-        return provider_names(register_plugin(self._environment, library))
+    def register_plugin(self, library: PathLike, *, name: str | None = None) -> tuple[str, ...]:
+        """Load a plug-in provider from its path. Returns the names of the providers it brings.
+
+        Some plug-ins call their provider by the `name` that they are first registered under.
+        """
+        return provider_names(register_plugin(self._environment, library, name))
 
     @property
     def thread_pool(self) -> ThreadPool | None:
