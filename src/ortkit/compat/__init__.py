@@ -7,11 +7,22 @@ Use `import ortkit.compat as onnxruntime`, or `install()`. Importing it loads no
 # mypy: implicit-reexport
 
 from ortkit.compat import capi
+from ortkit.compat.adapters import AdapterFormat, LoraAdapter
+from ortkit.compat.binding import IOBinding
+from ortkit.compat.compiler import ModelCompiler
 from ortkit.compat.descriptions import (
     ModelMetadata,
     NodeArg,
     OrtEpAssignedNode,
     OrtEpAssignedSubgraph,
+)
+from ortkit.compat.devices import (
+    OrtEpDevice,
+    OrtHardwareDevice,
+    copy_tensors,
+    get_ep_devices,
+    register_execution_provider_library,
+    unregister_execution_provider_library,
 )
 from ortkit.compat.enums import (
     ExecutionMode,
@@ -45,8 +56,29 @@ from ortkit.compat.functions import (
     set_seed,
 )
 from ortkit.compat.installing import install
+from ortkit.compat.memory import (
+    OrtArenaCfg,
+    OrtDevice,
+    OrtMemoryInfo,
+    create_and_register_allocator,
+    create_and_register_allocator_v2,
+)
+from ortkit.compat.omitted import (
+    ModelPackage,
+    ModelPackageComponentContext,
+    ModelPackageContext,
+    ModelPackageOptions,
+    ModelPackageWriteMode,
+    OrtEpContextData,
+    OrtEpContextDataBuffer,
+    OrtExternalInitializerInfo,
+    OrtSyncStream,
+    SessionIOBinding,
+)
 from ortkit.compat.options import RunOptions, SessionOptions
 from ortkit.compat.session import InferenceSession
+from ortkit.compat.sparse import SparseTensor
+from ortkit.compat.values import OrtValue
 
 package_name = "onnxruntime"
 cuda_version = ""
@@ -57,10 +89,3 @@ def __getattr__(name: str) -> str:
     if name in ("__version__", "version"):
         return get_version_string()
     raise AttributeError(f"module 'ortkit.compat' has no attribute {name!r}")
-from ortkit.compat.adapters import AdapterFormat, LoraAdapter
-from ortkit.compat.binding import IOBinding
-from ortkit.compat.compiler import ModelCompiler
-from ortkit.compat.devices import OrtEpDevice, OrtHardwareDevice, copy_tensors, get_ep_devices, register_execution_provider_library, unregister_execution_provider_library
-from ortkit.compat.memory import OrtArenaCfg, OrtDevice, OrtMemoryInfo, create_and_register_allocator, create_and_register_allocator_v2
-from ortkit.compat.sparse import SparseTensor
-from ortkit.compat.values import OrtValue

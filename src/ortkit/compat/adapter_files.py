@@ -22,7 +22,9 @@ _VTABLE_AT, _VTABLE = 8, struct.pack("<6H", 12, 20, 4, 8, 12, 16)
 _LARGEST = 2**31 - 1
 
 
-def encode(adapter_version: int, model_version: int, arrays: Mapping[str, NDArray[Any]]) -> bytearray:
+def encode(
+    adapter_version: int, model_version: int, arrays: Mapping[str, NDArray[Any]]
+) -> bytearray:
     out = bytearray(bytes(4) + _IDENTIFIER + _VTABLE)
 
     def append(referrer: int, content: bytes) -> int:

@@ -24,7 +24,9 @@ class Capsule:
         try:
             pointer = signature(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, b"dltensor")
         except ValueError:
-            raise RuntimeError("Expected an object with __dlpack__, or an unused capsule.") from None
+            raise RuntimeError(
+                "Expected an object with __dlpack__, or an unused capsule."
+            ) from None
         tensor = _DLTensor.from_address(pointer)
         self.address: int = tensor.data + tensor.byte_offset
         self._capsule, self._device = capsule, (tensor.device[0], tensor.device[1])

@@ -17,7 +17,7 @@ _NO_STREAMS = "streams", "every copy waits for its end"
 # A library stays loaded, since a session or a tensor may still use it. Once unregistered, its
 # providers are only hidden.
 _registered: dict[str, tuple[str, ...]] = {}
-hidden_providers: set[str] = set()
+_hidden: set[str] = set()
 
 
 class OrtHardwareDevice:
@@ -61,6 +61,12 @@ def _pairs(pointer: Any) -> dict[str, str]:
     return {_text(keys[index]): _text(values[index]) for index in range(count)}
 
 
+def as_listed(providers: Sequence[str]) -> list[str]:
+    """The official order, with plug-ins after the CPU."""
+    plugins = {name for names in _registered.values() for name in names}
+    return sorted((name for name in providers if name not in _hidden), key=plugins.__contains__)
+
+
 def get_ep_devices() -> list[OrtEpDevice]:
     """Those of the built-in providers, and of the plug-ins that are registered."""
     with translated():
@@ -70,7 +76,7 @@ def get_ep_devices() -> list[OrtEpDevice]:
         with api.owning(api.checked.CreateEnv(2, b"")) as env:
             pointers, _ = api.checked.GetEpDevices(env)
             found = [OrtEpDevice(each, pointers[index]) for index, each in enumerate(devices)]
-    return [each for each in found if each.ep_name not in hidden_providers]
+    return [each for each in found if each.ep_name not in _hidden]
 
 
 def register_execution_provider_library(name: str, path: str | os.PathLike[str], /) -> None:
@@ -85,14 +91,14 @@ def register_execution_provider_library(name: str, path: str | os.PathLike[str],
         except ortkit.ProviderError as error:
             raise Fail(str(error)) from error
     _registered[name] = providers
-    hidden_providers.difference_update(providers)
+    _hidden.difference_update(providers)
 
 
 def unregister_execution_provider_library(name: str, /) -> None:
     if name not in _registered:
         raise Fail(f"Execution provider library: {name} was not registered.")
-    hidden_providers.update(_registered.pop(name))
-    hidden_providers.difference_update(*_registered.values())
+    _hidden.update(_registered.pop(name))
+    _hidden.difference_update(*_registered.values())
 
 
 def copy_tensors(src: Sequence[OrtValue], dst: Sequence[OrtValue], stream: None = None) -> None:

@@ -7,9 +7,14 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import ortkit
-from ortkit.compat.enums import OrtAllocatorType, OrtDeviceMemoryType, OrtDeviceVendorId, OrtMemoryInfoDeviceType, OrtMemType
+from ortkit.compat.enums import (
+    OrtAllocatorType,
+    OrtDeviceMemoryType,
+    OrtDeviceVendorId,
+    OrtMemoryInfoDeviceType,
+    OrtMemType,
+)
 from ortkit.compat.exceptions import as_runtime_error
-
 
 _Type, _Vendor = OrtMemoryInfoDeviceType, OrtDeviceVendorId
 _OFFICIAL_DEVICES = {
@@ -64,7 +69,8 @@ class OrtDevice:
             known = ", ".join(_OFFICIAL_DEVICES)
             raise Exception(f"Unsupported device type: {ort_device_name}. They are: {known}.")
         kind, vendor = _OFFICIAL_DEVICES[ort_device_name]
-        return OrtDevice(Place(int(kind), int(vendor if vendor_id < 0 else vendor_id), device_id))
+        own = vendor_id < 0 or ort_device_name == "dml"  # DirectML hides the hardware's vendor
+        return OrtDevice(Place(int(kind), int(vendor if own else vendor_id), device_id))
 
     def device_id(self) -> int:
         return self._place.index
@@ -181,7 +187,9 @@ def _size(setting: int) -> int | None:
     return int(setting) if 0 < setting < 2**63 else None
 
 
-def create_and_register_allocator(mem_info: OrtMemoryInfo, arena_cfg: OrtArenaCfg | None, /) -> None:
+def create_and_register_allocator(
+    mem_info: OrtMemoryInfo, arena_cfg: OrtArenaCfg | None, /
+) -> None:
     """Share one arena among the sessions that set `session.use_env_allocators`."""
     if mem_info._place.type != _Type.CPU:
         raise RuntimeError("Only an allocator of host memory can be shared between sessions.")

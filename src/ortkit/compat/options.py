@@ -223,7 +223,7 @@ class SessionOptions(_Options):
             "external_data": self._files or None,
             "profile": self.enable_profiling and (self.profile_file_prefix or True),
             "log_id": self.logid,
-            "config": self._config,
+            "config": {"session.use_env_allocators": "0", **self._config},
         }
 
 

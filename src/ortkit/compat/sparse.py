@@ -10,10 +10,9 @@ from numpy.typing import NDArray
 
 import ortkit
 from ortkit.compat.elements import onnx_name
-from ortkit.compat.exceptions import as_runtime_error, left_out
 from ortkit.compat.enums import OrtSparseFormat
+from ortkit.compat.exceptions import as_runtime_error, left_out
 from ortkit.compat.memory import OrtDevice
-
 
 _FORMATS = {
     "coo": OrtSparseFormat.ORT_SPARSE_COO,
@@ -49,6 +48,10 @@ class SparseTensor:
             raise ValueError("Use SparseTensor.sparse_coo_from_numpy or .sparse_csr_from_numpy.")
         self._value = sparse_tensor
         self._flat_indices = False
+
+    @classmethod
+    def _of(cls, value: ortkit.SparseTensor) -> Self:
+        return cls(value)
 
     @classmethod
     def sparse_coo_from_numpy(
