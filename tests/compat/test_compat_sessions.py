@@ -12,7 +12,7 @@ import numpy as np
 import onnx
 import pytest
 from onnx import helper
-from support import need
+from support import need, need_webgpu
 
 from ortkit import compat
 
@@ -198,7 +198,7 @@ def names_that_the_model_lacks(ort):
 @case
 def bytes_with_external_data(ort):
     model = models.matmul(np.tile(WEIGHTS, 1000))  # the official package refuses small ones
-    path = models.save_with_external_data(model, Path(f"{ort.__name__}.onnx"))
+    path = models.save_with_external_data(model, Path("model.onnx"), f"{ort.__name__}.bin")
     return ort.InferenceSession(path.read_bytes()).run(None, {"x": X})
 
 
@@ -308,6 +308,19 @@ def test_wrong_data_is_not_kept():
         compat.InferenceSession(models.identity("int64", [1])).run(None, {"x": [1.9]})
     with pytest.warns(UserWarning, match="'provider'"):
         compat.InferenceSession(RELU, provider=[CPU])
+
+
+def test_an_accelerator_that_does_not_start_is_left_out():
+    need_webgpu()
+    name = "WebGpuExecutionProvider"
+    session = compat.InferenceSession(RELU, providers=[(name, {"preferredLayout": "NCHW"})])
+    assert session.get_provider_options() == {name: {"preferredLayout": "NCHW"}, CPU: {}}
+    assert session.run(None, {"x": X})[0].tolist() == [[0, 2, 0, 4]]
+    broken = [(name, {"preferredLayout": "sideways"})]
+    with pytest.warns(UserWarning, match="did not start"):
+        assert compat.InferenceSession(RELU, providers=broken).get_providers() == [CPU]
+    with pytest.raises(Exception, match="sideways"):
+        compat.InferenceSession(RELU, providers=broken, enable_fallback=False)
 
 
 def test_a_session_pickles():

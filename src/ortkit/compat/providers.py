@@ -39,6 +39,7 @@ def _pairs(providers: Any, options: Any) -> list[tuple[str, dict[Any, Any]]]:
         providers = [providers]
     if not isinstance(providers, Sequence):
         raise ValueError("'providers' should be a sequence.")
+    pairs: list[Any]
     if options is None:
         pairs = [(each, {}) if isinstance(each, str) else each for each in providers]
     elif isinstance(options, Sequence) and len(options) == len(providers):
@@ -82,7 +83,7 @@ def active(session: ortkit.Session, asked: Requests) -> Requests:
                 "Pass enable_fallback=False to see why.",
                 stacklevel=2,
             )
-    found = {name: {} for name in (*session.providers, *after)} | {
+    found: Requests = {name: {} for name in (*session.providers, *after)} | {
         each.name: dict(each.options)
         for each in session.options.providers
         if isinstance(each, ortkit.Provider) and each.name in session.providers
