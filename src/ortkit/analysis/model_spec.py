@@ -2,15 +2,22 @@
 
 import importlib
 import importlib.util
+import mmap
+import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 import ortkit
+import ortkit.contrib
 from ortkit.analysis import hub
+from ortkit.contrib._declare import DOMAIN, TOKENIZER_DOMAIN
+from ortkit.model import outline
+
+_CONTRIB_DOMAINS = {DOMAIN, TOKENIZER_DOMAIN}
 
 
 @dataclass(frozen=True)
@@ -48,7 +55,39 @@ class ModelSpec:
 
     def _operators(self) -> list[Any]:
         """Every custom operator that the session gets."""
-        return [each for reference in self.ops for each in load_ops(reference)]
+        own = [each for reference in self.ops for each in load_ops(reference)]
+        if any(map(_supplies_contrib, self.op_libraries)) or not _uses_contrib(self.path()):
+            return own
+        return [*own, *ortkit.contrib.OPS]
+
+
+def _supplies_contrib(library: str) -> bool:
+    """The engine cannot list a library's operators, but their domain is a string in its file."""
+    return _examined(Path(library).expanduser(), _mentions_contrib)
+
+
+def _uses_contrib(model: Path) -> bool:
+    def imports_contrib(data: mmap.mmap) -> bool:
+        if outline.is_ort_format(data):
+            return _mentions_contrib(data)
+        return not _CONTRIB_DOMAINS.isdisjoint(outline.versions(data)[1])
+
+    return _examined(model.expanduser(), imports_contrib)
+
+
+def _mentions_contrib(data: mmap.mmap) -> bool:
+    return any(data.find(domain.encode()) >= 0 for domain in _CONTRIB_DOMAINS)
+
+
+def _examined(path: Path, test: Callable[[mmap.mmap], bool]) -> bool:
+    """False for a file that cannot be read: loading it will say why."""
+    if not os.path.isfile(path):  # a pipe can be read only once
+        return False
+    try:
+        with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+            return test(data)
+    except (OSError, ValueError):
+        return False
 
 
 def load_ops(reference: str) -> list[Any]:

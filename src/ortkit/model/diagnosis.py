@@ -95,6 +95,6 @@ def _unknown_op(detail: str) -> str | None:
     return (
         f"it uses the operator {found[1]!r}, which the runtime lacks at this opset. Declare it "
         "with @ortkit.op and pass ops=[...], or pass op_libraries=[path] for a compiled one."
-        + " Most of this domain is in the library of onnxruntime-extensions."
+        + " For this domain's math, text and tokenizer operators, pass ops=ortkit.contrib.OPS."
         * contrib
     )
