@@ -150,6 +150,19 @@ def test_optional_outputs(names, kind):
             assert_same(result[name], X * ("abc".index(name) + 1))
 
 
+@pytest.mark.parametrize("names", [["a"], ["a", "b"], ["a", "b", ""], ["a", "b", "c"]])
+def test_results_for_just_the_outputs_that_the_node_has(names):
+    kept = list(filter(None, names))
+    declare = op(inputs=["float32"], outputs=["float32", "float32?", "float32?"], name="F")
+    nodes, outputs = [node(["x"], names)], dict.fromkeys(kept, "float32")
+    if kept == names or minor_version() >= 14:
+        exact = declare(lambda x: (x, x * 2, x * 3)[: len(kept)])
+        results = run(exact, nodes, outputs=outputs)
+        assert_same(np.stack(list(results.values())), np.stack([X, X * 2, X * 3][: len(kept)]))
+    with pytest.raises(ortkit.OpError, match=f"nothing for output {len(kept) - 1}"):
+        run(declare(lambda x: (x,) * (len(kept) - 1)), nodes, outputs=outputs)
+
+
 def test_opset_ranges():
     old = op(inputs=["float32"], outputs=["float32"], name="F", opsets=(1, 2))(lambda x: x)
     new = op(inputs=["float32"], outputs=["float32"], name="F", opsets=(4, None))(lambda x: -x)

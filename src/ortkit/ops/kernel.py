@@ -52,6 +52,18 @@ def port(formal: Formal) -> tuple[Any, int]:
     return (element.dtype, element.number) if element and not element.packed else (None, 0)
 
 
+def _known_outputs(
+    signature: Signature, names: tuple[str, ...] | None
+) -> tuple[tuple[Any, int], ...]:
+    """C writes the results itself only where it knows how many outputs the node has."""
+    formals = signature.outputs
+    if not any(each.optional or each.variadic for each in formals):
+        return tuple(map(port, formals))
+    if names and all(names):
+        return tuple(port(formal_at(formals, index)) for index in range(len(names)))
+    return ()
+
+
 def annotate(error: BaseException, subject: str) -> None:
     note = f"Raised by {subject}."
     with suppress(Exception):  # an exception class may forbid new attributes
@@ -86,9 +98,7 @@ class Kernel(native.Kernel):
         self._function, self._context_keyword = function, op._parameters.context
         fixed = sum(not each.variadic for each in signature.inputs)
         absent = (*op._parameters.defaults, *(None,) * fixed)[:fixed]
-        # C writes the results itself only where it knows that the node has every output.
-        simple = not any(each.optional or each.variadic for each in signature.outputs)
-        outputs = tuple(map(port, signature.outputs)) if simple else ()
+        outputs = _known_outputs(signature, facts.outputs)
         direct = None if self._context_keyword else function
         super().__init__(env.engine, tuple(map(port, signature.inputs)), outputs, direct, absent)
 
@@ -125,7 +135,8 @@ class Kernel(native.Kernel):
         several = len(formals) > 1 or formals[0].variadic
         listed = isinstance(result, tuple) or (several and isinstance(result, list))
         results = result if listed else [None] * count if result is None else [result]
-        if not count <= len(results) <= max(count, len(formals)):
+        lacking = any(names[len(results) :]) if names else len(results) < count
+        if lacking or len(results) > max(count, len(formals)):
             lack = f": nothing for {self._output(len(results))}" if len(results) < count else ""
             outputs = f"{count} ({listing(names)})" if names else count
             raise OpError(
