@@ -53,6 +53,7 @@ def word_splitter(
         for point in characters.code_points(characters.CONTROL):
             if not any(point in span for span in alone):
                 table[point] = None
-    spaces, breaks = map(characters.regex_class, (characters.SPACE, characters.SPACE + alone))
-    words = re.compile(f"[^{breaks}]+|[^{spaces}]").findall
-    return lambda text: words(text.translate(table))
+    table |= dict.fromkeys(characters.code_points(characters.SPACE), ord(" "))
+    isolate = re.compile(f"([{characters.regex_class(alone)}])" if alone else "(?!)").split
+    # A regex is slow for each match, so it is given only the rare breaks and not the spaces.
+    return lambda text: list(filter(None, " ".join(isolate(text.translate(table))).split(" ")))

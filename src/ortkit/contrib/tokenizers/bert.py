@@ -27,16 +27,23 @@ _ZERO, _ONE = np.int64(0).tobytes(), np.int64(1).tobytes()
 
 
 class _WordIds(dict[str, bytes]):
-    """The ids of recent words. Threads that race on it only repeat each other's work."""
+    """The ids of the words that are one piece, and of recent others.
 
-    def __init__(self, pieces: Pieces[bytes]) -> None:
-        self._cut = pieces.cut
+    Threads that race on it only repeat each other's work.
+    """
+
+    def __init__(self, ids: dict[str, bytes], suffix: str, unknown: bytes) -> None:
+        self._cut = Pieces(ids, suffix, unknown, _LONGEST_WORD).cut
+        self._whole = {word: ids[word] for word in ids if len(word) <= _LONGEST_WORD}
+        self._capacity = len(self._whole) + _MOST_CACHED_WORDS
+        self.update(self._whole)
 
     def __missing__(self, word: str) -> bytes:
         ids = b"".join(self._cut(word))
         if len(word) <= _LONGEST_WORD:
-            if len(self) >= _MOST_CACHED_WORDS:
+            if len(self) >= self._capacity:
                 self.clear()
+                self.update(self._whole)
             self[word] = ids
         return ids
 
@@ -68,8 +75,7 @@ class _Encoder:
                 reason = f"it lacks the token {token!r}. It holds the vocabulary, not its path."
                 raise malformed(type(self).__name__, "vocab_file", reason)
         self._cls, self._sep = ids[cls_token], ids[sep_token]
-        pieces = Pieces(ids, suffix_indicator, ids[unk_token], _LONGEST_WORD)
-        self._ids_of = _WordIds(pieces).__getitem__
+        self._ids_of = _WordIds(ids, suffix_indicator, ids[unk_token]).__getitem__
         self._words = word_splitter(
             lower=do_lower_case,
             chinese=tokenize_chinese_chars,

@@ -45,9 +45,9 @@ class BertTokenizerDecoder:
         ]
         ids = {line: number for number, line in enumerate(lines)}
         # Upstream keeps one id for both SEP and PAD: that of the later line, which is SEP's in
-        # BERT's vocabularies.
+        # BERT's vocabularies. Its id for PAD stays -1.
         separator = max(ids.get(sep_token, -1), ids.get(pad_token, -1))
-        special = {separator, ids.get(cls_token, -1), ids.get(mask_token, -1)}
+        special = {-1, separator, ids.get(cls_token, -1), ids.get(mask_token, -1)}
         self._skipped = special if skip_special_tokens else set()
         self._unknown, self._use_spans = unk_token, use_indices
         self._clean_up = clean_up_tokenization_spaces
@@ -58,7 +58,7 @@ class BertTokenizerDecoder:
             return strings([self._decode(numbers)])
         if spans.size and spans.shape[1:] != (2,):
             raise InputError(
-                f"The spans of BertTokenizerDecoder must have shape [m, 2], not {list(spans.shape)}."
+                f"The spans of BertTokenizerDecoder must be [m, 2], not {list(spans.shape)}."
             )
         texts = []
         for start, end in spans.reshape(-1, 2).tolist():

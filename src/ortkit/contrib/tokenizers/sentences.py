@@ -7,9 +7,11 @@ text. So it runs in a child process, whose death is an error here.
 from __future__ import annotations
 
 import os
+import struct
 import subprocess
 import sys
 import weakref
+import zlib
 from contextlib import suppress
 from typing import IO, cast
 
@@ -18,6 +20,7 @@ from ortkit.contrib._values import Array, malformed, single, strings
 from ortkit.contrib.tokenizers import _sentence_worker
 from ortkit.errors import InputError, import_extra
 
+_OP = "BlingFireSentenceBreaker"
 _MOST_IDLE_WORKERS = 4
 _MOST_TEXT_BYTES = 2**29  # the library counts twice the text in a C int
 
@@ -27,7 +30,8 @@ class BlingFireSentenceBreaker:
     """The sentences of one text; one empty string if it has none."""
 
     def __init__(self, model: bytes, max_sentence: int = -1) -> None:
-        package = import_extra("blingfire", extra="blingfire", purpose="BlingFireSentenceBreaker")
+        package = import_extra("blingfire", extra="blingfire", purpose=_OP)
+        _check_integrity(model)
         self._library: str = package.blingfire._name
         self._model = model
         self._idle: list[_Worker] = []
@@ -49,7 +53,7 @@ class BlingFireSentenceBreaker:
             lines = worker.ask(text).decode()
         except (EOFError, BrokenPipeError, UnicodeDecodeError):
             reason = "BlingFire failed on it. It must be a compiled sentence-breaking model."
-            raise malformed("BlingFireSentenceBreaker", "model", reason) from None
+            raise malformed(_OP, "model", reason) from None
         if len(self._idle) < _MOST_IDLE_WORKERS:
             self._idle.append(worker)
         return lines
@@ -60,6 +64,20 @@ class BlingFireSentenceBreaker:
                 pass
             return worker
         return _Worker(self._library, self._model)
+
+
+def _check_integrity(model: bytes) -> None:
+    """A model lists the offsets of its sections. Most end in a size and a checksum of the rest."""
+    count = int.from_bytes(model[:4], "little")
+    if not 0 < count < len(model) // 4:
+        raise malformed(_OP, "model", "it must hold a compiled model, not its path.")
+    offsets = struct.unpack_from(f"<{count}I", model, 4)
+    if max(offsets) >= len(model):
+        raise malformed(_OP, "model", "it is cut short.")
+    body, trailer = model[offsets[0] : offsets[-1]], model[offsets[-1] :]
+    checksum = struct.pack("<3I", 0, len(body), zlib.crc32(body))
+    if trailer[:8] == checksum[:8] and trailer[:12] != checksum:
+        raise malformed(_OP, "model", "its checksum is wrong.")
 
 
 class _Worker:
