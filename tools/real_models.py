@@ -14,9 +14,11 @@ from pathlib import Path
 
 from tools.assets import assets_folder
 
+_GPT2 = "openai-community/gpt2"
 _MINILM = "Xenova/all-MiniLM-L6-v2"
 _RAPIDOCR = "rapidocr==3.10.0"
 _SILERO = "silero-vad==6.3"
+_T5 = "google-t5/t5-small"
 
 
 class FetchError(RuntimeError):
@@ -44,6 +46,36 @@ def minilm_folder() -> Path:
     for file in ("config.json", "special_tokens_map.json", "tokenizer_config.json"):
         from_hub(_MINILM, file)
     return minilm_tokenizer().parent
+
+
+def gpt2_vocab() -> Path:
+    """GPT-2's ``vocab.json`` (OpenAI, MIT)."""
+    return from_hub(_GPT2, "vocab.json")
+
+
+def gpt2_merges() -> Path:
+    """Its ``merges.txt``, which RoBERTa shares."""
+    return from_hub(_GPT2, "merges.txt")
+
+
+def gpt2_tokenizer() -> Path:
+    """Its ``tokenizer.json``."""
+    return from_hub(_GPT2, "tokenizer.json")
+
+
+def roberta_vocab() -> Path:
+    """RoBERTa's ``vocab.json`` (Facebook AI, MIT)."""
+    return from_hub("FacebookAI/roberta-base", "vocab.json")
+
+
+def t5_sentencepiece() -> Path:
+    """T5's SentencePiece model (Google, Apache-2.0)."""
+    return from_hub(_T5, "spiece.model")
+
+
+def t5_tokenizer() -> Path:
+    """Its ``tokenizer.json``."""
+    return from_hub(_T5, "tokenizer.json")
 
 
 def silero_vad() -> Path:
@@ -82,6 +114,12 @@ ALL: list[Callable[[], Path]] = [
     minilm,
     minilm_quantized,
     minilm_tokenizer,
+    gpt2_vocab,
+    gpt2_merges,
+    gpt2_tokenizer,
+    roberta_vocab,
+    t5_sentencepiece,
+    t5_tokenizer,
     silero_vad,
     magika,
     rapidocr_detector,

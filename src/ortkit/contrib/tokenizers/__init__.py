@@ -1,5 +1,6 @@
 """The Tokenizer family, under both `ai.onnx.contrib` and `com.microsoft.extensions`."""
 
+from ortkit.contrib.tokenizers import bpe, bpe_decoder, hf_json, sentencepiece
 from ortkit.contrib.tokenizers.basic import BasicTokenizer
 from ortkit.contrib.tokenizers.bert import BertTokenizer, HfBertTokenizer
 from ortkit.contrib.tokenizers.bert_decoder import BertTokenizerDecoder
@@ -18,4 +19,8 @@ OPS = (
     TrieTokenizer,
     TrieDetokenizer,
     BlingFireSentenceBreaker,
+    *bpe.OPS,
+    *hf_json.OPS,
+    *bpe_decoder.OPS,
+    *sentencepiece.OPS,
 )
