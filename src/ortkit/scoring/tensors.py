@@ -1,0 +1,109 @@
+"""Arrow columns as the tensors of an input."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import ml_dtypes
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+import ortkit
+
+Rows = NDArray[np.intp]
+
+
+class Misfit(NamedTuple):
+    rows: Rows
+    column: str | None
+    reason: str
+
+
+def is_list(kind: pa.DataType) -> bool:
+    return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
+
+
+class Cells:
+    """One column in an input's element type. Each cell is a value, or a tensor of its own shape."""
+
+    def __init__(self, name: str, column: pa.ChunkedArray, dtype: np.dtype[Any]) -> None:
+        self.name = name
+        self.misfits: list[Misfit] = []
+        self._count = len(column)
+        self._owners = np.arange(self._count)  # the row of each item, at the depth reached
+        self.sizes: list[Rows] = []
+        """For each axis of a cell, its size in every row."""
+        items = column.combine_chunks()
+        while is_list(items.type):
+            items = self._descend(items)
+        self._values = self._converted(items, dtype)
+
+    def take(self, rows: Rows) -> NDArray[Any]:
+        """The cells of rising rows, which must have one shape."""
+        shape = [int(size[rows[0]]) for size in self.sizes]
+        if len(rows) == self._count:
+            return self._values.reshape(len(rows), *shape)
+        starts = np.searchsorted(self._owners, rows)
+        places = starts[:, None] + np.arange(math.prod(shape))
+        return self._values[places].reshape(len(rows), *shape)
+
+    def _descend(self, lists: pa.Array) -> pa.Array:
+        self._refuse_nulls(lists, "the list is missing")
+        lengths = pc.list_value_length(lists).fill_null(0).to_numpy()
+        size = np.zeros(self._count, np.intp)
+        size[self._owners] = lengths
+        self._refuse(size[self._owners] != lengths, "its inner lists differ in length")
+        self.sizes.append(size)
+        self._owners = np.repeat(self._owners, lengths)
+        return lists.flatten()
+
+    def _converted(self, items: pa.Array, dtype: np.dtype[Any]) -> NDArray[Any]:
+        if items.null_count and not pa.types.is_floating(items.type):
+            self._refuse_nulls(items, "a value is missing")
+            items = items.fill_null("" if dtype.kind == "O" else pa.scalar(0).cast(items.type))
+        values: NDArray[Any] = items.to_numpy(zero_copy_only=False)
+        if values.dtype == dtype:
+            return values
+        with np.errstate(all="ignore"):
+            converted = values.astype(dtype)
+        if "int" in dtype.name:
+            limits = ml_dtypes.iinfo(dtype)
+            beyond = (values < int(limits.min)) | (values > int(limits.max))
+        else:
+            beyond = np.isfinite(values) & ~np.isfinite(converted)
+        self._refuse(beyond, f"the value is out of the range of {dtype.name}")
+        return converted
+
+    def _refuse_nulls(self, items: pa.Array, reason: str) -> None:
+        if items.null_count:
+            self._refuse(items.is_null().to_numpy(zero_copy_only=False), reason)
+
+    def _refuse(self, items: NDArray[np.bool_], reason: str) -> None:
+        if items.any():
+            self.misfits.append(Misfit(np.unique(self._owners[items]), self.name, reason))
+
+
+def gather(cells: Sequence[Cells], rows: Rows, declared: ortkit.TensorType) -> NDArray[Any] | str:
+    """The input's tensor for these rows, or why they make none."""
+    parts = [each.take(rows) for each in cells]
+    if len(parts) == 1:
+        tensor = parts[0]
+    else:
+        tensor = np.concatenate([part.reshape(len(rows), -1) for part in parts], axis=1)
+    if declared.shape is None:
+        return tensor
+    wanted, found = declared.shape[1:], tensor.shape[1:]
+    if ortkit.TensorType(declared.dtype, wanted).accepts_shape(found):
+        return tensor
+    # Flat values fill any shape that they settle. A nested list has stated its own.
+    count = math.prod(found)
+    fixed = math.prod(size for size in wanted if isinstance(size, int))
+    free = sum(not isinstance(size, int) for size in wanted)
+    if len(found) <= 1 and fixed and (count == fixed or (free == 1 and count % fixed == 0)):
+        shape = [size if isinstance(size, int) else count // fixed for size in wanted]
+        return tensor.reshape(len(rows), *shape)
+    return f"values of shape {list(found) or [1]} do not make one row of {declared}"
