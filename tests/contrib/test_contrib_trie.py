@@ -117,6 +117,8 @@ def test_sentences(automaton):
     expected = {
         "Dr. Lee left. Did he\nreturn? Yes!": ["Dr. Lee left.", "Did he return?", "Yes!"],
         "": [""],
+        "Go\0on. Go home.": ["Go on.", "Go home."],
+        "\ufeff": [""],
         "Go on. " * 20_000: ["Go on."] * 20_000,
         **{f"It is {n}. Go home.": [f"It is {n}.", "Go home."] for n in ("late", "ten", "dark")},
     }

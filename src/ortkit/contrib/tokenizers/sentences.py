@@ -6,6 +6,7 @@ text. So it runs in a child process, whose death is an error here.
 
 from __future__ import annotations
 
+import codecs
 import os
 import struct
 import subprocess
@@ -44,6 +45,8 @@ class BlingFireSentenceBreaker:
             raise InputError("BlingFireSentenceBreaker needs text that is valid UTF-8.") from None
         if len(data) > _MOST_TEXT_BYTES:
             raise InputError("BlingFireSentenceBreaker takes at most 512 MiB of text.")
+        if data == codecs.BOM_UTF8:  # the library fails on a text that is only this
+            data = b""
         return strings(self._split(data).split("\n"))
 
     def _split(self, text: bytes) -> str:
