@@ -9,7 +9,9 @@ from typing import TYPE_CHECKING
 __all__ = ["OPS", "math", "text", "tokenizers"]
 
 if TYPE_CHECKING:
-    from ortkit.contrib import math, text, tokenizers
+    import ortkit.contrib.math as math
+    import ortkit.contrib.text as text
+    import ortkit.contrib.tokenizers as tokenizers
 
     OPS = (*math.OPS, *text.OPS, *tokenizers.OPS)
 else:

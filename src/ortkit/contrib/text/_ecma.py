@@ -65,8 +65,10 @@ def _compiled(pattern: str, ignore_case: int) -> re.Pattern[bytes]:
 def _replacer(pattern: str, rewrite: str, once: bool, ignore_case: int) -> Callable[[bytes], bytes]:
     regex = _compiled(pattern, ignore_case)
     parts = _REFERENCE.split(to_bytes(rewrite))  # literal, reference, literal, ...
-    if len(parts) == 1:
-        return functools.partial(regex.sub, parts[0].replace(b"\\", b"\\\\"), count=once)
+    if not {b"`", b"'"} & set(parts[1::2]):
+        template = [part.replace(b"\\", b"\\\\") for part in parts]
+        template[1::2] = [_in_template(name, regex.groups) for name in parts[1::2]]
+        return functools.partial(regex.sub, b"".join(template), count=once)
 
     def replace(data: bytes) -> bytes:
         output, position = [], 0
@@ -78,6 +80,13 @@ def _replacer(pattern: str, rewrite: str, once: bool, ignore_case: int) -> Calla
         return b"".join([*output, data[position:]])
 
     return replace
+
+
+def _in_template(name: bytes, groups: int) -> bytes:
+    if name == b"$":
+        return name
+    group = 0 if name == b"&" else int(name)
+    return b"\\g<%d>" % group if group <= groups else b""
 
 
 def _referred(name: bytes, match: re.Match[bytes], before: bytes) -> bytes:

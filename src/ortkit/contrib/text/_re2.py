@@ -108,7 +108,8 @@ def _as_standard_class(pattern: str) -> re.Pattern[str] | None:
     accepts = _compiled(pattern).fullmatch
     members = "".join(f"\\x{byte:02x}" for byte in range(128) if accepts(bytes([byte])))
     members += "\x80-\U0010ffff" if accepts("é".encode()) else ""
-    return re.compile(f"[{members}]{shape[1]}") if members else None
+    # `re` scans for the start of `[x][x]*` faster than for that of `[x]+`.
+    return re.compile(f"[{members}]" + f"[{members}]*" * bool(shape[1])) if members else None
 
 
 def _is_utf8(text: str) -> bool:
