@@ -4,6 +4,7 @@ import functools
 import itertools
 import json
 import random
+import re
 from collections import Counter
 
 import numpy as np
@@ -178,7 +179,7 @@ def test_the_encoders_match_upstream():
             built = oracle.model(
                 op, "string bool", "int64 int64", added_token="<x>=7000\n<x>y=7001", **files
             )
-            feeds = itertools.product([*batches(), [" "]], [[True], [False]])
+            feeds = itertools.product([*batches(), [" "], *zip(TEXTS[-12:])], [[True], [False]])
             cases += [Case(built, oracle.feed(*each)) for each in feeds]
         if "padding_length" not in files:
             # Upstream leaves the offsets of a blank text uninitialised.
@@ -208,6 +209,8 @@ def hf_model(description, outputs, **config):
     )
 
 
+# Upstream reads any such Unigram piece as <0xNN>, so that an apostrophe gets the id of "▁27,".
+MISTAKEN_FOR_A_BYTE = re.compile(rb"...[0-9A-Fa-f]{2}.")
 T5 = {"tokenizer_class": "T5Tokenizer", "eos_token": "</s>", "pad_token": "<pad>"}
 
 
@@ -215,6 +218,7 @@ def test_hf_json_gives_t5s_known_ids_for_one_text():
     built = hf_model(real_models.t5_tokenizer().read_bytes(), "int64", **T5)
     with oracle.session(built, OPS) as session:
         assert session.run(oracle.feed(["Hello  world"]))["y0"].tolist() == [8774, 296, 1]
+        assert session.run(oracle.feed(["it's"]))["y0"].tolist() == [34, 31, 7, 1]
         with pytest.raises(ortkit.InputError, match="must be one value"):
             session.run(oracle.feed(["a", "b"]))
 
@@ -242,7 +246,11 @@ def test_hf_json_matches_upstream():
     ]:
         built = hf_model(description, "int64 int64", tokenizer_class=f"{name}Tokenizer", **config)
         cases += [Case(built, oracle.feed(batch)) for batch in batches()]
-    built = hf_model(real_models.t5_tokenizer().read_bytes(), "int64", **T5)
+    t5 = json.loads(real_models.t5_tokenizer().read_bytes())
+    for index, entry in enumerate(t5["model"]["vocab"]):
+        if MISTAKEN_FOR_A_BYTE.fullmatch(entry[0].encode()):
+            entry[0] = f"<unused {index}>"
+    built = hf_model(json.dumps(t5), "int64", **T5)
     cases += [Case(built, oracle.feed([text])) for text in TEXTS + with_markers(TEXTS[:40])]
     oracle.assert_matches_upstream(cases, ops=OPS)
 

@@ -11,16 +11,18 @@ from ortkit.contrib._values import Array
 from ortkit.contrib.tokenizers._merging import ByteLevel, CharacterLevel, Span
 from ortkit.errors import UnsupportedError
 
-Outputs = tuple[Array, Array | None, Array | None]
+Outputs = tuple[Array, ...]
 
+_ONE = np.ones(1, np.int64).tobytes()
 _WHITESPACE = re.compile(r"(\s)\s+")
 
 
-def wanted_outputs(context: ortkit.OpContext, count: int) -> tuple[bool, ...]:
+def output_count(context: ortkit.OpContext, most: int) -> int:
+    """How many results to return. Exactly the node's number is the quickest to deliver."""
     try:
-        return context.outputs
+        return max((n for n, present in enumerate(context.outputs, 1) if present), default=1)
     except UnsupportedError:  # an old runtime cannot tell at load, and ignores the surplus
-        return (True,) * count
+        return most
 
 
 def any_of(tokens: Iterable[str]) -> re.Pattern[str]:
@@ -67,27 +69,30 @@ class Encoder:
     end: list[int]
     pad: int
     clip: bool
-    outputs: tuple[bool, ...]
+    output_count: int
     length: int | None = None
 
     def __call__(self, texts: Array, wrap: bool = True) -> Outputs:
+        if texts.shape == (1,) and not (self.length or self.clip) and self.output_count < 3:
+            ids = self._ids(texts.item(), wrap)[None]  # the usual call, with nothing to pad
+            if self.output_count == 1:
+                return (ids,)
+            return ids, np.ndarray(ids.shape, np.int64, _ONE * ids.size)
         items = texts.ravel().tolist()
         if self.clip:
             items = [_cleaned_for_clip(text) for text in items]
         rows = [self._ids(text, wrap) for text in items]
-        length = self.length or max(map(len, rows), default=0)
+        sizes = [len(row) for row in rows]
+        length = self.length or max(sizes, default=0)
         shape = (*texts.shape, length)
-        ids = _padded(rows, length, self.pad).reshape(shape)
-        mask = offsets = None
-        if self.outputs[1]:
-            mask = np.zeros((len(rows), length), np.int64)
-            for index, row in enumerate(rows):
-                mask[index, : len(row)] = 1
-            mask = mask.reshape(shape)
-        if self.outputs[2]:
+        results = [_padded(rows, length, self.pad).reshape(shape)]
+        if self.output_count > 1:
+            mask = np.arange(length) < np.array(sizes)[:, None]
+            results.append(mask.astype(np.int64).reshape(shape))
+        if self.output_count > 2:
             spans = [np.array(self._spans(text, wrap), np.int64).ravel() for text in items]
-            offsets = _padded(spans, 2 * length, 0).reshape(*shape, 2)
-        return ids, mask, offsets
+            results.append(_padded(spans, 2 * length, 0).reshape(*shape, 2))
+        return tuple(results)
 
     def _ends(self, text: str, wrap: bool) -> tuple[list[int], list[int]]:
         # CLIP wraps an empty text even when told not to.
@@ -116,8 +121,6 @@ class Encoder:
 
 
 def _padded(rows: list[Array], length: int, fill: int) -> Array:
-    if len(rows) == 1 and len(rows[0]) == length:
-        return rows[0]
     table = np.full((len(rows), length), fill, np.int64)
     for index, row in enumerate(rows):
         table[index, : len(row)] = row[:length]

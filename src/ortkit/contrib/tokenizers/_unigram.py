@@ -7,7 +7,7 @@ import numpy as np
 from ortkit.contrib._values import Array, single
 from ortkit.contrib.tokenizers._encoder import Outputs, any_of
 from ortkit.contrib.tokenizers._library import Json, Tokenizer, utf8
-from ortkit.contrib.tokenizers._merging import SPACE_MARK
+from ortkit.contrib.tokenizers._merging import BYTE_PIECES, SPACE_MARK
 from ortkit.errors import OpError
 
 
@@ -59,9 +59,9 @@ class Unigram:
             for index, (piece, score) in enumerate(model["vocab"])
         ]
         unknown = model["unk_id"]
-        self._op = op
-        self._encode = Tokenizer(op, {"type": "Unigram", "vocab": vocab, "unk_id": unknown})
         ids = {piece: index for index, (piece, _) in enumerate(vocab)}
+        settings = {"unk_id": unknown, "byte_fallback": BYTE_PIECES.keys() <= ids.keys()}
+        self._op, self._encode = op, Tokenizer(op, {"type": "Unigram", "vocab": vocab, **settings})
         self._start = np.array([ids.get(token, unknown) for token in start], np.int64)
         self._end = np.array([ids.get(token, unknown) for token in end], np.int64)
         self._added = any_of(token["content"] for token in added)
@@ -74,8 +74,8 @@ class Unigram:
         words = self._normalised(single(texts, "The text of a Unigram tokenizer")).split(" ")
         marked = "".join(SPACE_MARK + word for word in words if word)
         if not marked:
-            return np.zeros(0, np.int64), None, None
-        return np.concatenate([self._start, self._encode(marked), self._end]), None, None
+            return (np.zeros(0, np.int64),)
+        return (np.concatenate([self._start, self._encode(marked), self._end]),)
 
     def _normalised(self, text: str) -> str:
         parts = [utf8(self._op, part) for part in self._added.split(text)]

@@ -5,7 +5,7 @@ from typing import ClassVar, NamedTuple
 import ortkit
 from ortkit.contrib._declare import contrib_op
 from ortkit.contrib._values import Array, malformed, single
-from ortkit.contrib.tokenizers._encoder import Encoder, Markers, Outputs, wanted_outputs
+from ortkit.contrib.tokenizers._encoder import Encoder, Markers, Outputs, output_count
 from ortkit.contrib.tokenizers._library import json_object, parsing
 from ortkit.contrib.tokenizers._merging import (
     GPT2_PATTERN,
@@ -91,7 +91,7 @@ class _BytePair:
             # Upstream pads SpmTokenizer's rows with its code for "no such token".
             pad=special.get(style.pad, 2**32 - 1 if style.character_level else 0),
             clip=name == "CLIP" and not style.character_level,
-            outputs=wanted_outputs(context, 3),
+            output_count=output_count(context, 3),
             length=max(padding_length, 0),
         )
 

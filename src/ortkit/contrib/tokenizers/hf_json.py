@@ -7,7 +7,7 @@ from typing import NamedTuple
 import ortkit
 from ortkit.contrib._declare import contrib_op
 from ortkit.contrib._values import Array
-from ortkit.contrib.tokenizers._encoder import Encoder, Markers, Outputs, wanted_outputs
+from ortkit.contrib.tokenizers._encoder import Encoder, Markers, Outputs, output_count
 from ortkit.contrib.tokenizers._library import Json, json_object, parsing
 from ortkit.contrib.tokenizers._merging import (
     GPT2_PATTERN,
@@ -89,7 +89,7 @@ def _model(family: str, description: Json) -> ByteLevel | CharacterLevel:
     return CharacterLevel(_OP, vocab, merges, patterns, prefix=prefix)
 
 
-def _byte_pair(config: _Config, description: Json, outputs: tuple[bool, ...]) -> Encoder:
+def _byte_pair(config: _Config, description: Json, outputs: int) -> Encoder:
     tokens = {each["content"]: each for each in config.added + description.get("added_tokens", [])}
     added = {text: checked_id(token["id"]) for text, token in tokens.items()}
     model = _model(config.family, description)
@@ -105,7 +105,7 @@ def _byte_pair(config: _Config, description: Json, outputs: tuple[bool, ...]) ->
         end=[end_id] if end and byte_level else [],
         pad=pad_id,
         clip=byte_level and config.family == "CLIP",
-        outputs=outputs,
+        output_count=outputs,
     )
 
 
@@ -120,9 +120,9 @@ class HfJsonTokenizer:
         with parsing(_OP, "tokenizer_vocab"):
             description = json_object(tokenizer_vocab)
             if config.family in _BYTE_PAIR:
-                self._encode = _byte_pair(config, description, wanted_outputs(context, 3))
+                self._encode = _byte_pair(config, description, output_count(context, 3))
                 return
-            if any(wanted_outputs(context, 1)[1:]):
+            if output_count(context, 1) > 1:
                 raise OpError(f"{_OP} gives no mask or offsets with a Unigram tokenizer.")
             start = [config.start] if config.add_start else []
             self._encode = Unigram(_OP, description, start, [config.end] if config.add_end else [])

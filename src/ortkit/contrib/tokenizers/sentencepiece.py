@@ -10,9 +10,9 @@ import numpy as np
 import ortkit
 from ortkit.contrib._declare import contrib_op
 from ortkit.contrib._values import Array, row, single, strings, to_bytes, to_text
-from ortkit.contrib.tokenizers._encoder import wanted_outputs
+from ortkit.contrib.tokenizers._encoder import output_count
 from ortkit.contrib.tokenizers._library import parsing
-from ortkit.errors import InputError, OpError, import_extra
+from ortkit.errors import InputError, import_extra
 
 
 def _load(op: str, model: bytes) -> Any:
@@ -41,8 +41,8 @@ class SentencepieceTokenizer:
         with suppress(binascii.Error):
             model = base64.b64decode(model, validate=True)
         self._processor = _load("SentencepieceTokenizer", model)
-        self._bos, self._eos = self._processor.bos_id(), self._processor.eos_id()
-        self._wants_starts = wanted_outputs(context, 3)[2]
+        self._bos, self._eos = [self._processor.bos_id()], [self._processor.eos_id()]
+        self._wants_starts = output_count(context, 3) > 2
 
     def __call__(
         self,
@@ -53,33 +53,32 @@ class SentencepieceTokenizer:
         add_eos: Array,
         reverse: Array,
         fairseq: Array | None = None,
-    ) -> tuple[Array, Array, Array | None]:
-        before = [self._bos] if single(add_bos, "add_bos") else []
-        after = [self._eos] if single(add_eos, "add_eos") else []
-        step = -1 if single(reverse, "reverse") else 1
+    ) -> tuple[Array, ...]:
+        try:
+            before = self._bos if add_bos.item() else []
+            after = self._eos if add_eos.item() else []
+            step = -1 if reverse.item() else 1
+        except ValueError:
+            raise InputError("add_bos, add_eos and reverse must each be one value.") from None
         ids: list[int] = []
         starts: list[int] = []
         splits = [0]
-        for data in map(to_bytes, texts.ravel().tolist()):
-            pieces, positions = self._encode(data)
+        for text in texts.flat:
+            data = to_bytes(text)
+            if self._wants_starts:
+                found = self._processor.Encode(data, return_type="offset_mapping")
+                pieces, places = found["ids"], [start for start, _ in found["offsets"]]
+                starts += ([0] * len(before) + places + [len(data)] * len(after))[::step]
+            else:
+                pieces = self._processor.Encode(data)
             ids += (before + pieces + after)[::step]
             splits.append(len(ids))
-            if self._wants_starts:
-                starts += ([0] * len(before) + positions + [len(data)] * len(after))[::step]
         result = np.array(ids, np.int32)
         if fairseq is not None and single(fairseq, "fairseq") and step == 1:
             result = _to_fairseq(result)
-        places = np.array(starts, np.int32) if self._wants_starts else None
-        return result, np.array(splits, np.int64), places
-
-    def _encode(self, data: bytes) -> tuple[list[int], list[int]]:
-        try:
-            if not self._wants_starts:
-                return self._processor.Encode(data), []
-            found = self._processor.Encode(data, return_type="offset_mapping", return_bytes=True)
-        except RuntimeError as error:
-            raise OpError(f"SentencepieceTokenizer cannot encode a text: {error}") from error
-        return found["ids"], [start for start, _ in found["offsets"]]
+        if self._wants_starts:
+            return result, np.array(splits, np.int64), np.array(starts, np.int32)
+        return result, np.array(splits, np.int64)
 
 
 @contrib_op(inputs=["int64", "bool?"], outputs=["string"], tokenizer=True)
