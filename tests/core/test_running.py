@@ -189,3 +189,25 @@ def test_the_gil_is_released_in_the_engine():
         seen += bool(native.list_flights())
         time.sleep(0.001)
     assert seen > 3
+
+
+def test_a_very_large_output_is_recycled_only_once_it_is_dropped():
+    function = ortkit.Session(models.unary("Neg"), threads=1).function()
+    x = np.ones(5_000_000, "f")
+    kept = function(x)
+    dropped = function(x * 2)
+    address = dropped.ctypes.data
+    del dropped
+    again = function(x * 3)
+    assert (kept == -1).all() and (again == -3).all()
+    if ortkit.load_runtime().compiled and ortkit.load_runtime().api_version >= 16:
+        assert again.ctypes.data == address
+
+
+def test_a_run_that_needs_more_memory_than_exists():
+    shape, y = models.tensor("shape", "int64", [1]), models.tensor("y")
+    model = models.build([models.node("ConstantOfShape", ["shape"], ["y"])], [shape], [y])
+    function = ortkit.Session(model).function()
+    with pytest.raises(ortkit.Error):
+        function([2**50])
+    assert function([2]).tolist() == [0, 0]

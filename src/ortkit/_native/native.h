@@ -37,7 +37,9 @@ void shared_state_unlock(void);
 #define ATOMIC_ADD(target, amount) _InterlockedExchangeAdd(target, amount)
 #define ATOMIC_READ(target) _InterlockedOr(target, 0)
 #define ATOMIC_SET_POINTER(target, value) _InterlockedExchangePointer((void **)(target), value)
+#define ATOMIC_EXCHANGE_POINTER ATOMIC_SET_POINTER
 #else
+#define ATOMIC_EXCHANGE_POINTER(target, value) __atomic_exchange_n(target, value, __ATOMIC_SEQ_CST)
 #define ATOMIC_ADD(target, amount) __atomic_fetch_add(target, amount, __ATOMIC_SEQ_CST)
 #define ATOMIC_READ(target) __atomic_load_n(target, __ATOMIC_SEQ_CST)
 #define ATOMIC_SET_POINTER(target, value) __atomic_store_n(target, value, __ATOMIC_SEQ_CST)
@@ -207,3 +209,7 @@ extern PyType_Spec plan_spec;
 /* ---- kernel.c: the trampoline of custom ops ---- */
 
 int kernel_add_to(PyObject *module);
+
+/* ---- recycler.c ---- */
+
+extern PyMethodDef recycler_functions[];

@@ -218,13 +218,27 @@ class SessionOptions(_Options):
             "optimize": _OPTIMIZE[self.graph_optimization_level],
             "deterministic": self.use_deterministic_compute,
             "save_optimized": self.optimized_model_filepath or None,
-            "arena": self.enable_cpu_mem_arena,
             "memory_pattern": self.enable_mem_pattern,
             "external_data": self._files or None,
             "profile": self.enable_profiling and (self.profile_file_prefix or True),
             "log_id": self.logid,
-            "config": {"session.use_env_allocators": "0", **self._config},
+            # In the official package, a session uses a shared arena only if it asks to.
+            "config": ({"session.use_env_allocators": "0"} if _shares_arena() else {})
+            | self._config,
         }
+
+
+def _shares_arena() -> bool:
+    return ortkit.load_runtime().shared_arena is not None
+
+
+def _without_host_shrinking(config: dict[str, str]) -> dict[str, str]:
+    """A session has no arena of its own, and the engine refuses to shrink one that is not there."""
+    key = "memory.enable_memory_arena_shrinkage"
+    if key not in config or _shares_arena():
+        return config
+    devices = [each for each in config[key].split(";") if not each.startswith("cpu")]
+    return config | {key: ";".join(devices)}
 
 
 def _threads(count: int) -> int | None:
@@ -268,6 +282,9 @@ class RunOptions(_Options):
         if not (self._values or self._config or self._adapters):
             return {"cancel": self._cancel}
         options = ortkit.RunOptions(
-            tag=self.logid, config=self._config, adapters=self._adapters, **self._log_keywords()
+            tag=self.logid,
+            config=_without_host_shrinking(self._config),
+            adapters=self._adapters,
+            **self._log_keywords(),
         )
         return {"cancel": self._cancel, "options": options}

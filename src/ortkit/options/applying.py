@@ -12,6 +12,7 @@ from ortkit.handle import Handle
 from ortkit.ops.kernel import Failures
 from ortkit.options.session_options import Optimize, SessionOptions
 from ortkit.providers import choosing, routes
+from ortkit.providers.catalogue import CPU
 from ortkit.providers.routes import Added
 from ortkit.runtime import Environment, logs
 from ortkit.runtime.cpus import default_threads
@@ -143,7 +144,9 @@ class EngineOptions:
         (checked.EnableCpuMemArena if self.uses_arena else checked.DisableCpuMemArena)(self.pointer)
         pattern = checked.EnableMemPattern if options.memory_pattern else checked.DisableMemPattern
         pattern(self.pointer)
-        if self.env.shares_allocators:
+        # The key takes all of the Env's allocators, so a session with a device keeps its own.
+        plain = not options.arena and on_cpu_only(options)
+        if self.env.shares_allocators or (self.env.recycles and plain):
             self.config["session.use_env_allocators"] = "1"
 
     def _set_reporting(self) -> None:
@@ -157,6 +160,12 @@ class EngineOptions:
         checked.SetSessionLogVerbosityLevel(self.pointer, options.log_verbosity)
         if options.log_level:
             checked.SetSessionLogSeverityLevel(self.pointer, logs.severity(options.log_level))
+
+
+def on_cpu_only(options: SessionOptions) -> bool:
+    if options.device_policy or options.providers == "auto":
+        return False
+    return all(each.name == CPU.official for each in options.providers)
 
 
 def check_folder(option: str, path: Path) -> None:

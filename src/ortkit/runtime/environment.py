@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from ortkit import lifecycle
 from ortkit._native import native
 from ortkit.capi import Api
-from ortkit.capi.cdata import NULL, CData, address, decode
+from ortkit.capi.cdata import NULL, CData, address, decode, ffi
 from ortkit.capi.generated import enums
 from ortkit.capi.search import version_key
 from ortkit.errors import OptionError
@@ -93,6 +93,9 @@ class Environment:
             enums.OrtAllocatorType.OrtDeviceAllocator, enums.OrtMemType.OrtMemTypeDefault
         )
         self.engine = native.Engine(api, address(self.cpu_memory), address(self.allocator))
+        self._recycler = native.new_recycler(address(self.allocator)) if api.version >= 16 else 0
+        self.recycles = False
+        self._register_recycler(True)
         lifecycle.watch_forks(self)
 
     def _create(self) -> CData:
@@ -120,8 +123,23 @@ class Environment:
         self.pool_threads = 0
         self.shares_allocators = self.shares_allocators and not fork.busy_sessions
 
+    def _register_recycler(self, wanted: bool) -> None:
+        """An Env has room for one allocator of host memory, and the caller's comes first."""
+        if self._recycler and wanted and not self.recycles:
+            self.api.checked.RegisterAllocator(
+                self.pointer, ffi.cast("OrtAllocator*", self._recycler)
+            )
+        elif self.recycles and not wanted:
+            self.api.checked.UnregisterAllocator(self.pointer, self.allocator.Info(self.allocator))
+        self.recycles = wanted and bool(self._recycler)
+
+    def give_back_memory(self) -> None:
+        if self._recycler:
+            native.empty_recycler(self._recycler)
+
     def set_shared_arena(self, arena: Arena | None) -> None:
         api = self.api
+        self._register_recycler(False)
         if own := self.own_allocator:
             api.checked.UnregisterAllocator(self.pointer, own.Info(own))
             self.own_allocator, self.shares_allocators = None, False
@@ -133,12 +151,14 @@ class Environment:
                 with engine_arena(api, arena) as config:
                     api.checked.CreateAndRegisterAllocator(self.pointer, memory, config)
                 self.arena, self.shares_allocators = arena, True
+        self._register_recycler(arena is None)
 
     def share_own_allocator(self, allocator: CData, owners: tuple[object, ...]) -> None:
         info = read_memory_info(self.api, allocator.Info(allocator))
         if info != MemoryInfo():
             raise OptionError(f"A shared allocator's Info must be {MemoryInfo()}; got {info}.")
         self.set_shared_arena(None)
+        self._register_recycler(False)
         self._allocator_owners.update((id(owner), owner) for owner in owners)
         self.api.checked.RegisterAllocator(self.pointer, allocator)
         self.own_allocator, self.shares_allocators = allocator, True

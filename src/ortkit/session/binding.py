@@ -125,7 +125,7 @@ class Binding:
             refuse_missing(loaded, inputs)
             stop = self._env.api.address("RunOptionsSetTerminate")
             with (
-                controlled(self._env, options, timeout, cancel) as run_options,
+                controlled(loaded, options, timeout, cancel) as run_options,
                 native.Flight(address(session.pointer), stop, run_options),
             ):
                 written = self._bind_all(io, inputs, outputs, held)

@@ -18,10 +18,10 @@ from typing import NoReturn
 
 from ortkit.capi.cdata import address
 from ortkit.errors import ClosedError, Error, RunCancelled, RunTimeout
-from ortkit.handle import Handle
 from ortkit.options import checks
 from ortkit.options.run_options import RunOptions, engine_run_options
 from ortkit.runtime import Environment, logs
+from ortkit.session.loaded import Loaded
 
 
 def _is_not_about_a_stop(record: logging.LogRecord) -> bool:
@@ -33,11 +33,15 @@ logs.logger.addFilter(_is_not_about_a_stop)
 
 
 class _Run:
-    def __init__(self, env: Environment, options: Handle) -> None:
-        self._api, self._options = env.api, options
+    """The engine's options for one run at a time."""
+
+    def __init__(self, env: Environment, options: RunOptions | None) -> None:
+        self.options, self._api = options, env.api
+        self.handle = engine_run_options(env, options)
+        self.address = address(self.handle.pointer)
 
     def stop(self) -> None:
-        with suppress(ClosedError), self._options as pointer:  # closed: the run has ended
+        with suppress(ClosedError), self.handle as pointer:  # closed: the run has ended
             self._api.checked.RunOptionsSetTerminate(pointer)
 
 
@@ -113,6 +117,9 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_watchdog.reset)
 
 
+_check_token = checks.instance_of(CancelToken)
+
+
 def check_timeout(timeout: float | None) -> float:
     if timeout is None:
         return math.inf
@@ -127,39 +134,40 @@ def timed_out(timeout: float | None) -> RunTimeout:
 
 @contextmanager
 def controlled(
-    env: Environment,
+    loaded: Loaded,
     options: RunOptions | None,
     timeout: float | None,
     *cancels: CancelToken | None,
 ) -> Iterator[int]:
     """Yield the address of `OrtRunOptions` for one run, and raise if that run was to stop."""
     deadline = time.monotonic() + check_timeout(timeout)
-    tokens = [checks.instance_of(CancelToken)("cancel", t) for t in cancels if t is not None]
+    tokens = [_check_token("cancel", t) for t in cancels if t is not None]
 
     def raise_if_stopped(cause: Error | None = None) -> None:
-        cause = cause or Error()
-        if any(token.cancelled for token in tokens):
-            raise RunCancelled("The run was cancelled.").caused_by(cause) from None
+        for token in tokens:
+            if token._cancelled:
+                raise RunCancelled("The run was cancelled.").caused_by(cause or Error()) from None
         if time.monotonic() >= deadline:
-            raise timed_out(timeout).caused_by(cause) from None
+            raise timed_out(timeout).caused_by(cause or Error()) from None
 
-    handle = engine_run_options(env, options)
-    run = _Run(env, handle)
+    run = loaded.idle_runs.pop(id(options), None) or _Run(loaded.env, options)
     try:
         for token in tokens:
             token._runs.add(run)
         raise_if_stopped()
         if deadline < math.inf:
             _watchdog.watch(run, deadline)
-        try:
-            yield address(handle.pointer)
-        except Error as error:
-            if error.detail is not None:
-                raise_if_stopped(error)
-            raise
-        raise_if_stopped()  # a last node cannot be interrupted, but the outcome is the same
+        yield run.address
+    except BaseException as error:
+        run.handle.close()
+        if isinstance(error, Error) and error.detail is not None:
+            raise_if_stopped(error)
+        raise
     finally:
         _watchdog.deadlines.pop(run, None)
         for token in tokens:
             token._runs.discard(run)
-        handle.close()
+    raise_if_stopped()  # a last node cannot be interrupted, but the outcome is the same
+    # Nothing has set its flag, and nothing can now. Adapters must stay free to be closed.
+    if not (loaded.closed or (options and options.adapters)):
+        loaded.idle_runs = {id(options): run}

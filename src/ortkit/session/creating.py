@@ -10,7 +10,6 @@ from typing import NamedTuple
 from ortkit import lifecycle
 from ortkit._files import replacing
 from ortkit._native import native
-from ortkit.capi import Api
 from ortkit.capi.cdata import CData, address, c_path
 from ortkit.errors import Error, ProviderError
 from ortkit.handle import Handle
@@ -91,7 +90,7 @@ def _load(engine: EngineOptions, source: Source) -> Handle:
             "session",
             parents=engine.parents + ([prepacked] if prepacked else []),
             keep=(engine.keep, source),
-            release=in_turn(devices, functools.partial(_release, api, generation)),
+            release=in_turn(devices, functools.partial(_release, env, generation)),
         )
 
 
@@ -115,9 +114,10 @@ def _saving(engine: EngineOptions) -> Iterator[None]:
         yield
 
 
-def _release(api: Api, device_generation: int | None, session: CData) -> None:
+def _release(env: Environment, device_generation: int | None, session: CData) -> None:
     """It joins the workers, so a fork or an exit waits for it as for a load."""
     if device_generation not in (None, lifecycle.generation()) and forking.inherited():
         return  # releasing would call the parent's driver
     with suppress(SystemExit), native.Flight():
-        api.ReleaseSession(session)
+        env.api.ReleaseSession(session)
+    env.give_back_memory()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copyreg
+from contextlib import nullcontext
 from typing import Any
 
 from ortkit.errors import InputError, listing
@@ -65,7 +66,12 @@ class Function(Plan):
                 f"Expected {len(self._inputs)} inputs ({listing(self._inputs)}), "
                 f"got {len(arguments)}."
             )
-        with controlled(self._loaded.env, options, timeout, cancel) as run_options:
+        free = timeout is None and cancel is None and options is None
+        with (
+            nullcontext(0)
+            if free
+            else controlled(self._loaded, options, timeout, cancel) as run_options
+        ):
             if out is None:
                 results = self._call(arguments, (None,) * len(self._outputs), run_options)
             else:

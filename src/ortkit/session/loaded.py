@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 from pathlib import Path
+from typing import Any
 
 from ortkit import lifecycle
 from ortkit._frozen import FrozenMap
@@ -29,6 +30,7 @@ class Loaded:
         self.env, self.source, self.options = env, source, options
         self.label = source.label
         self.closed = False
+        self.idle_runs: dict[int, Any] = {}  # see control.py
         self._lock = threading.RLock()
         self._trace: Path | None = None
         self.weight_files = WeightFiles(source, options)
@@ -67,6 +69,7 @@ class Loaded:
 
     def close(self) -> None:
         self.closed = True
+        self.idle_runs = {}
         self.handle.close()
         self.source = BytesSource(b"")  # a closed session must not hold a model's bytes
 

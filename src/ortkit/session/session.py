@@ -131,7 +131,7 @@ class Session:
         plan = self._plan if outputs is None else self._plan_for(outputs)
         if timeout is None and cancel is None and options is None:
             return plan._run(inputs)
-        with controlled(self._loaded.env, options, timeout, cancel) as run_options:
+        with controlled(self._loaded, options, timeout, cancel) as run_options:
             return plan._run(inputs, run_options)
 
     async def run_async(
@@ -150,7 +150,7 @@ class Session:
 
         def run(task: CancelToken) -> dict[str, Any]:
             plan = self._plan if outputs is None else self._plan_for(outputs)
-            with controlled(self._loaded.env, options, None, cancel, task) as run_options:
+            with controlled(self._loaded, options, None, cancel, task) as run_options:
                 return plan._run(feed, run_options)
 
         return await run_off_the_loop(run, timeout)

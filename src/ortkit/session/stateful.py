@@ -86,7 +86,7 @@ class Stateful:
         elif timeout is None and cancel is None and options is None:
             results = plan._run(feed)
         else:
-            with controlled(loaded.env, options, timeout, cancel) as run_options:
+            with controlled(loaded, options, timeout, cancel) as run_options:
                 results = plan._run(feed, run_options)
         state = {}
         for name, source in self._feedback.items():

@@ -16,6 +16,7 @@ from ortkit._native.twin.flight import (
 )
 from ortkit._native.twin.kernel import KERNEL_COMPUTE, KERNEL_DESTROY, Kernel, python_ops_running
 from ortkit._native.twin.plan import Plan
+from ortkit._native.twin.recycler import empty_recycler, new_recycler
 
 __all__ = [
     "KERNEL_COMPUTE",
@@ -25,8 +26,10 @@ __all__ = [
     "Flight",
     "Kernel",
     "Plan",
+    "empty_recycler",
     "fail_flight",
     "list_flights",
+    "new_recycler",
     "open_log_queue",
     "python_ops_running",
     "reset_after_fork",
