@@ -12,8 +12,9 @@ if TYPE_CHECKING:
     import ortkit.contrib.math as math
     import ortkit.contrib.text as text
     import ortkit.contrib.tokenizers as tokenizers
+    from ortkit.ops import Op
 
-    OPS = (*math.OPS, *text.OPS, *tokenizers.OPS)
+    OPS: tuple[Op, ...]
 else:
 
     def __getattr__(name):
