@@ -86,6 +86,40 @@ def test_only_the_padded_axis_is_trimmed():
     assert [each["y"].tolist() for each in results] == [[1, 1, 1], [2, 2, 2]]
 
 
+def results_equal_single_runs(nodes, inputs, shape, rows):
+    session = ortkit.Session(models.build(nodes, inputs, [models.tensor("y", shape=shape)]))
+    results = session.map(rows, pad=dict.fromkeys(session.inputs, 0))
+    for result, row in zip(results, rows, strict=True):
+        alone = session.run({name: array[None] for name, array in row.items()})
+        assert_same(result["y"], alone["y"][0])
+
+
+def test_two_inputs_padded_to_the_same_size():
+    inputs = [models.tensor(name, shape=[None, None]) for name in "ab"]
+    rows = [{"a": np.ones(a, "f"), "b": np.ones(b, "f")} for a, b in [(1, 3), (3, 2), (2, 1)]]
+    for name in "ab":
+        results_equal_single_runs([models.node("Neg", [name], ["y"])], inputs, [None, None], rows)
+
+
+def test_an_axis_that_has_the_padded_size_by_chance():
+    x = models.tensor("x", shape=["batch", "time", "width"])
+    total = models.node("ReduceMax", ["x"], ["y"], axes=[1], keepdims=0)
+    rows = [{"x": np.ones((length, 3), "f")} for length in (1, 3)]
+    results_equal_single_runs([total], [x], [None, None], rows)
+
+
+@pytest.mark.parametrize("shape", [None, ["batch", "twice"]])
+def test_an_axis_that_grows_faster_than_the_input(shape):
+    double = models.node("Concat", ["x", "x"], ["y"], axis=1)
+    rows = [{"x": np.ones(length, "f")} for length in (2, 1, 3, 1)]
+    results_equal_single_runs([double], [models.tensor("x", shape=["batch", "time"])], shape, rows)
+
+
+def test_an_unknown_rank():
+    rows = [{"x": np.ones(length, "f")} for length in (2, 1, 3)]
+    results_equal_single_runs([models.node("Neg", ["x"], ["y"])], [models.tensor("x")], None, rows)
+
+
 def test_shared_inputs_and_strings():
     inputs = [models.tensor("text", object, ["batch"]), models.tensor("rate", "int64", [])]
     nodes = [models.node("Identity", ["text"], ["same"])]

@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ortkit.errors import InputError, OptionError, listing
-from ortkit.session import feeding
+from ortkit.session import feeding, trimming
 from ortkit.session.loaded import Loaded
 from ortkit.session.plan import chosen_names, feedable, refuse_missing, required_inputs
 from ortkit.types import Array, Dimension, OptionalType, TensorType, elements
 from ortkit.values import policy
+
+Results = dict[str, Any]
 
 
 class Row(NamedTuple):
@@ -127,48 +130,66 @@ class Batcher:
             batch[index, ...][tuple(slice(size) for size in array.shape)] = array[()]
         return batch
 
-    def split(
-        self, rows: Sequence[Row], feed: Mapping[str, Any], results: Mapping[str, Any]
-    ) -> list[dict[str, Any]]:
-        count, singles = self._fixed or len(rows), [dict[str, Any]() for _ in rows]
+    def outputs(
+        self, rows: Sequence[Row], feed: dict[str, Any], run: Callable[[dict[str, Any]], Results]
+    ) -> list[Results]:
+        """Each row's own. Rows whose outputs cannot be trimmed run again without padding."""
+        try:
+            return self._split(rows, run(feed), cache(lambda i: run(self.stack([rows[i]]))))
+        except trimming.Untrimmable:
+            singles: dict[int, Results] = {}
+            for _, group in itertools.groupby(sorted(rows, key=_shapes), _shapes):
+                alike = list(group)
+                results = self.outputs(alike, self.stack(alike), run)
+                singles.update(zip((row.number for row in alike), results, strict=True))
+            return [singles[row.number] for row in rows]
+
+    def _split(
+        self, rows: Sequence[Row], results: Results, alone: Callable[[int], Results]
+    ) -> list[Results]:
+        count, singles = self._fixed or len(rows), [Results() for _ in rows]
+        padded = self._padded_axes(rows)
         for name, result in results.items():
             if not (isinstance(result, list) or np.ndim(result)) or len(result) != count:
                 raise OptionError(
                     f"The output {name!r} does not have one item for each of the batch's {count} "
                     "rows. Leave it out with outputs=."
                 )
-            origins = self._padded_axes(name, result, feed) if self._pad else []
-            for single, row, item in zip(singles, rows, result, strict=False):
-                if any(origins):
-                    item = item[tuple(slice(o and row.arrays[o[0]].shape[o[1]]) for o in origins)]
+            axes = self._lengths(name, result, padded, alone) if padded else []
+            for index, (single, item) in enumerate(zip(singles, result, strict=False)):
+                if any(axes):
+                    item = item[tuple(slice(lengths and lengths[index]) for lengths in axes)]
                 single[name] = item.copy() if isinstance(item, np.ndarray) else item
         return singles
 
-    def _padded_axes(
-        self, name: str, result: Any, feed: Mapping[str, Any]
-    ) -> list[tuple[str, int] | None]:
-        """For each axis of a row's output, the padded input axis that it follows: the one of its
-        name, or else, if it is free, the one that has its size."""
-        padded = [
-            (source, axis, dim, size)
-            for source in self._pad
-            if source in feed
-            for axis, (size, dim) in enumerate(
-                itertools.zip_longest(feed[source].shape[1:], self._dims_and_dtype(source)[0][1:])
+    def _padded_axes(self, rows: Sequence[Row]) -> list[trimming.PaddedAxis]:
+        return [
+            trimming.PaddedAxis(dim, lengths)
+            for name in self._pad.keys() & rows[0].arrays.keys()
+            for lengths, dim in itertools.zip_longest(
+                zip(*(row.arrays[name].shape for row in rows), strict=True),
+                self._dims_and_dtype(name)[0][1:],
             )
+            if not isinstance(dim, int)
         ]
-        dims = getattr(self._loaded.description.outputs[name], "shape", None) or (None,)
-        origins: list[tuple[str, int] | None] = []
-        for dim, size in zip(dims[1:], np.shape(result)[1:] if dims[1:] else (), strict=False):
-            same = [each for each in padded if each[3] == size]
-            if isinstance(dim, int):
-                same = []
-            else:
-                same = [each for each in same if dim and each[2] == dim] or [
-                    each for each in same if not isinstance(each[2], int)
-                ]
-            origins.append(same[0][:2] if same else None)
-        return origins
+
+    def _lengths(
+        self,
+        name: str,
+        result: Any,
+        padded: Sequence[trimming.PaddedAxis],
+        alone: Callable[[int], Results],
+    ) -> list[trimming.Lengths | None]:
+        if not isinstance(result, np.ndarray):
+            return []
+        dims = getattr(self._loaded.description.outputs[name], "shape", None)
+        return trimming.lengths_by_axis(
+            result.shape[1:], dims and dims[1:], padded, lambda i: alone(i)[name].shape[1:]
+        )
+
+
+def _shapes(row: Row) -> list[tuple[int, ...]]:
+    return [array.shape for array in row.arrays.values()]
 
 
 def _tensor_type(declared: Any) -> TensorType | None:

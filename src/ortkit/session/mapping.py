@@ -75,7 +75,7 @@ def _outcomes(
 ) -> Outcomes:
     """A batch that fails is halved until the row to blame stands alone."""
     try:
-        singles = batcher.split(rows, feed, run(feed, token))
+        singles = batcher.outputs(rows, feed, lambda each: run(each, token))
         return {row.number: single for row, single in zip(rows, singles, strict=True)}
     except (ClosedError, OptionError):
         raise
