@@ -62,6 +62,16 @@ def test_lists_and_int32_give_the_same_bits(real_model, both_sessions, same_bits
     same_bits(ours.run(feed)["last_hidden_state"], expected)
 
 
+def test_map_gives_the_vectors_of_single_runs(real_model, both_sessions, tokenize):
+    ours, official = both_sessions(real_model("minilm"))
+    feeds = [tokenize([sentence]) for sentence in SENTENCES]
+    rows = ({name: array[0] for name, array in feed.items()} for feed in feeds)
+    results = ours.map(rows, batch_size=3, pad=dict.fromkeys(ours.inputs, 0))
+    for result, feed in zip(results, feeds, strict=True):
+        (expected,) = official.run(None, feed)
+        np.testing.assert_allclose(result["last_hidden_state"], expected[0], atol=1e-4, strict=True)
+
+
 def test_example_ranks_by_meaning(real_model):
     real_model("minilm"), real_model("minilm_tokenizer")
     hub = {"HF_HUB_CACHE": str(real_models.hub_folder()), "HF_HUB_OFFLINE": "1"}
