@@ -1,0 +1,92 @@
+"""A run of rows as the readers hand it on."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ortkit.errors import InputError
+from ortkit.scoring.reading.arrow import Array, Table, pa
+from ortkit.scoring.reading.options import ReadOptions
+
+Kind = Literal["float", "integer", "bool", "string"]
+Lines = NDArray[np.int64]
+Faults = dict[int, str]
+"""Why cells cannot be read, by their index."""
+
+
+@dataclass(frozen=True)
+class Request:
+    wanted: Mapping[str, Kind]
+    keep: Sequence[str]
+    options: ReadOptions = field(default_factory=ReadOptions)
+
+    @property
+    def columns(self) -> list[str]:
+        return list(dict.fromkeys([*self.wanted, *self.keep]))
+
+
+@dataclass(frozen=True)
+class BadRow:
+    """`text` is the row as written in a text file, or else the cell.
+
+    `column` is None where the fault is the whole row's. In Parquet and in memory, `line` is the
+    row's number, from 1.
+    """
+
+    file: str
+    line: int
+    column: str | None
+    reason: str
+    text: str
+
+    def error(self, unit: str = "line") -> InputError:
+        column = "" if self.column is None else f", column {self.column!r}"
+        return InputError(f"{self.file}, {unit} {self.line}{column}: {self.reason}.")
+
+
+@dataclass(frozen=True, eq=False)
+class Chunk:
+    values: Table
+    kept: Table
+    bad: list[BadRow]
+    file: str
+    lines: Lines
+    bytes_read: int = 0
+    """How much of the data set's `total_bytes` has been read, this chunk included."""
+    blank: int = 0
+    """How many blank rows were skipped."""
+
+    def where(self, row_index: int) -> tuple[str, int]:
+        return self.file, int(self.lines[row_index])
+
+
+def shown(cell: object) -> str:
+    """A cell for a message: short, and with no control characters."""
+    text = repr(cell)
+    return text if len(text) <= 60 else text[:57] + "..."
+
+
+def table_of(columns: Mapping[str, Array], rows: int) -> Table:
+    """A table that knows its length even with no columns."""
+    return pa.table(dict(columns)) if columns else pa.table({"": pa.nulls(rows)}).select([])
+
+
+def assemble(
+    file: str,
+    lines: Lines,
+    values: Mapping[str, Array],
+    kept: Mapping[str, Array],
+    bad: Sequence[BadRow],
+) -> Chunk:
+    """Take the bad rows out. A row with several faults is reported once, for its first."""
+    first = {row.line: row for row in reversed(bad)}
+    if first:
+        good = ~np.isin(lines, list(first))
+        lines = lines[good]
+        values = {name: column.filter(good) for name, column in values.items()}
+        kept = {name: column.filter(good) for name, column in kept.items()}
+    in_order = [first[line] for line in sorted(first)]
+    return Chunk(table_of(values, len(lines)), table_of(kept, len(lines)), in_order, file, lines)

@@ -1,0 +1,174 @@
+"""CSV and TSV."""
+
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ortkit.errors import InputError
+from ortkit.scoring.reading.arrow import Array, DataType, load, pa, pc
+from ortkit.scoring.reading.cells import Notation, rows_where, settled
+from ortkit.scoring.reading.chunk import BadRow, Chunk, Request, assemble
+from ortkit.scoring.reading.columns import SAMPLE_ROWS, convert_at, depth_in_text, plain
+from ortkit.scoring.reading.layout import Layout
+from ortkit.scoring.reading.names import position_in
+from ortkit.scoring.reading.records import Block, blocks, joined
+
+csv = load("pyarrow.csv")
+
+
+@dataclass(frozen=True)
+class DelimitedFile:
+    path: Path
+    layout: Layout
+    unit = "line"
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.layout.names
+
+    def type_of(self, name: str) -> DataType:
+        return pa.string()
+
+    def tasks(self, request: Request) -> Iterator[Callable[[], Chunk]]:
+        reader = _Reader(str(self.path), self.layout, request)
+        for whole in blocks(self.path, request.options.encoding, self.layout.delimiter):
+            block, blank = reader.data_rows(whole)
+            reader.learn(block)
+            yield partial(reader.read, block, blank, reader.notation)
+
+
+class _Reader:
+    """`data_rows` and `learn` see the blocks in order; `read` runs on any thread."""
+
+    def __init__(self, file: str, layout: Layout, request: Request) -> None:
+        self.file, self.layout, self.request = file, layout, request
+        self.positions = {name: position_in(file, name, layout.names) for name in request.columns}
+        options = request.options
+        doubtful = ".," if layout.delimiter == ";" else ","
+        self.notation = Notation(options.decimal, doubtful, options.missing)
+        self.depths: dict[str, int] | None = None
+        self.first_empty_line: int | None = None
+        self.spaced = len(layout.names) > 1 and all(name[:1] == " " for name in layout.names[1:])
+
+    def data_rows(self, block: Block) -> tuple[Block, int]:
+        """The rows under the header that are not blank, and the number that are."""
+        block = block.select(block.lines > self.layout.header_line)
+        choice, delimiter = self.request.options.blank_rows, self.layout.delimiter
+        if self.layout.width > 1 and choice != "keep":
+            pattern = rf'(?:"")?(?:\s|\x{ord(delimiter):02x}(?:"")?)*'
+            blank = block.made_of(pattern, b' \t\r\n"' + delimiter.encode())
+        elif choice == "keep":
+            return block, 0
+        else:  # a lone "" is how an empty cell is written
+            blank = block.made_of(r"\s*", b" \t\r\n")
+            if choice is None:
+                self._refuse_gaps(block.lines[blank], block.lines[~blank])
+        return block.select(~blank), int(blank.sum())
+
+    def _refuse_gaps(self, empty: Array, filled: Array) -> None:
+        if self.first_empty_line is None and len(empty):
+            self.first_empty_line = int(empty[0])
+        if self.first_empty_line and len(filled) and filled[-1] > self.first_empty_line:
+            raise InputError(
+                f"{self.file}, line {self.first_empty_line}: in a file of one column, an empty "
+                "line may be an empty cell or no row. Pass --blank-rows keep or --blank-rows skip."
+            )
+
+    def learn(self, block: Block) -> None:
+        """Find the decimal mark and the columns of lists from the first rows that show them."""
+        if not len(block.lines) or (self.depths is not None and self.notation.decimal):
+            return
+        start = slice(SAMPLE_ROWS)
+        _, cells, _ = self._parse(
+            Block(block.records[start], block.lines[start], block.misquoted[start], 0)
+        )
+        wanted = self.request.wanted
+        if self.depths is None:
+            self.depths = {name: depth_in_text(cells[name], kind) for name, kind in wanted.items()}
+        numeric = [cells[name] for name, kind in wanted.items() if kind in ("float", "integer")]
+        self.notation = settled(self.notation, numeric)
+
+    def read(self, block: Block, blank: int, notation: Notation) -> Chunk:
+        block, cells, bad = self._parse(block)
+        values = {}
+        for name, kind in self.request.wanted.items():
+            depth = self.depths[name] if self.depths and len(block.lines) else 0
+            values[name], faults = convert_at(
+                self.file, block.lines, name, cells[name], kind, notation, depth
+            )
+            bad += [self._bad(block, row, name, reason) for row, reason in faults.items()]
+        kept = {name: cells[name] for name in self.request.keep}
+        chunk = assemble(self.file, block.lines, values, kept, bad)
+        return replace(chunk, bytes_read=block.position, blank=blank)
+
+    def _bad(self, block: Block, row: int, column: str | None, reason: str) -> BadRow:
+        return BadRow(self.file, int(block.lines[row]), column, reason, block.text_of(row))
+
+    def _parse(self, block: Block) -> tuple[Block, dict[str, Array], list[BadRow]]:
+        """The rows that have the right number of cells, their cells, and the other rows."""
+        reason = "a quote is not closed, or text follows the closing quote"
+        bad = [
+            self._bad(block, row, None, reason) for row in np.flatnonzero(block.misquoted).tolist()
+        ]
+        block = block.select(~block.misquoted)
+        if not len(block.lines):
+            return block, dict.fromkeys(self.positions, pa.array([], pa.string())), bad
+        table, widths = self._read_csv(block)
+        if len(table) + len(widths) != len(block.lines):
+            raise InputError(f"{self.file}: the quotes from line {block.lines[0]} on are unclear.")
+        fitting = np.ones(len(block.lines), np.bool_)
+        fitting[list(widths)] = False
+        bad += [self._bad(block, row, None, self._misfit(width)) for row, width in widths.items()]
+        block = block.select(fitting)
+        for spare in range(len(self.layout.names), self.layout.width):
+            filled = rows_where(pc.not_equal(pc.utf8_trim_whitespace(table[str(spare)]), ""))
+            bad += [self._bad(block, row, None, self._misfit(spare + 1)) for row in filled]
+        return block, {name: plain(table[str(at)]) for name, at in self.positions.items()}, bad
+
+    def _misfit(self, width: int) -> str:
+        return (
+            f"the row has {width} cells where {self.layout.width} are expected, with "
+            f"{self.layout.delimiter!r} as the --delimiter"
+            if width != self.layout.width
+            else "the row has a cell past the header's last column"
+        )
+
+    def _read_csv(self, block: Block) -> tuple[Array, dict[int, int]]:
+        layout, data = self.layout, joined(block.records)
+        if self.spaced:  # `a, b, c`: the space is part of the delimiter
+            mark = re.escape(layout.delimiter).encode()
+            cell = rb'(?<![^%s\r\n]) *("(?:[^"]++|"")*+")|(?<=%s) +' % (mark, mark)
+            data = pa.py_buffer(re.sub(cell, rb"\1", data.to_pybytes()))
+        used = sorted({*self.positions.values(), *range(len(layout.names), layout.width)} or {0})
+        names = [str(position) for position in used]
+        widths: dict[int, int] = {}
+
+        def note(row: Any) -> str:
+            widths[row.number - 1] = row.actual_columns
+            return "skip"
+
+        table = csv.read_csv(
+            pa.BufferReader(data),
+            csv.ReadOptions(
+                use_threads=False,
+                block_size=data.size + 1,
+                column_names=[str(position) for position in range(layout.width)],
+            ),
+            csv.ParseOptions(
+                delimiter=layout.delimiter,
+                newlines_in_values=True,
+                ignore_empty_lines=False,
+                invalid_row_handler=note,
+            ),
+            csv.ConvertOptions(
+                check_utf8=False,
+                include_columns=names,
+                column_types=dict.fromkeys(names, pa.string()),
+            ),
+        )
+        return table, widths

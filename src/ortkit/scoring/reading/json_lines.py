@@ -1,0 +1,242 @@
+"""JSON Lines. pyarrow reads a block of regular rows; any other block is read line by line."""
+
+import json
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import cache, partial
+from itertools import islice
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from ortkit.errors import InputError
+from ortkit.scoring.reading.arrow import Array, DataType, load, pa, pc
+from ortkit.scoring.reading.cells import TYPES, Notation
+from ortkit.scoring.reading.chunk import BadRow, Chunk, Faults, Request, assemble, shown
+from ortkit.scoring.reading.columns import (
+    SAMPLE_ROWS,
+    Numeral,
+    convert_at,
+    depth_of,
+    is_list,
+    nested,
+    plain,
+    text_column,
+    usual,
+)
+from ortkit.scoring.reading.names import folded, position_in
+from ortkit.scoring.reading.options import ReadOptions
+from ortkit.scoring.reading.records import Block, blocks, joined
+
+arrow_json = load("pyarrow.json")
+_MAX_DEPTH = 32
+
+
+def _without_doubles(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(row := dict(pairs)) < len(pairs):
+        raise ValueError("a key appears twice")
+    return row
+
+
+_DECODER = json.JSONDecoder(
+    parse_float=Numeral,
+    parse_int=Numeral,
+    parse_constant=Numeral,
+    object_pairs_hook=_without_doubles,
+)
+
+
+def _object(line: str) -> dict[str, Any] | str:
+    """The line's object, or why there is none."""
+    try:
+        value = _DECODER.decode(line.lstrip("\ufeff"))
+    except (ValueError, RecursionError) as error:
+        return f"the line is not valid JSON ({getattr(error, 'msg', error)})"
+    return value if isinstance(value, dict) else "the line is not a JSON object"
+
+
+def _spelt(value: Any) -> str:
+    """JSON again, with the numbers as they were written."""
+    if isinstance(value, dict):
+        return (
+            "{" + ", ".join(f"{_spelt(key)}: {_spelt(item)}" for key, item in value.items()) + "}"
+        )
+    if isinstance(value, list):
+        return "[" + ", ".join(map(_spelt, value)) + "]"
+    return value if isinstance(value, Numeral) else json.dumps(value, ensure_ascii=False)
+
+
+def _exactly(value: Any, type_: DataType) -> Any:
+    """The value for a column of this type. Raises ValueError rather than change it."""
+    if value is None:
+        return None
+    if type_ == TYPES["string"]:
+        return (value if isinstance(value, str) else _spelt(value)).encode()
+    if isinstance(value, list) and is_list(type_):
+        return [_exactly(item, type_.value_type) for item in value]
+    if isinstance(value, bool) and type_ == TYPES["bool"]:
+        return value
+    if isinstance(value, Numeral):
+        if type_ == TYPES["integer"] and -(2**63) <= int(value) < 2**63:
+            return int(value)
+        if type_ == TYPES["float"] and not (
+            value.lstrip("-").isdigit() and abs(int(value)) > 2**53
+        ):
+            return float(value)
+    raise ValueError
+
+
+def _kept_column(values: list[Any], type_: DataType) -> tuple[Array, Faults]:
+    exact: list[Any] = []
+    faults = {}
+    for row, value in enumerate(values):
+        try:
+            exact.append(_exactly(value, type_))
+        except (ValueError, RecursionError):
+            exact.append(None)
+            faults[row] = f"{shown(value)} cannot be kept as {type_}, the type of the first rows"
+    return pa.array(exact, type_), faults
+
+
+def _kept_type(values: list[Any], depth: int) -> DataType:
+    """The narrowest type that holds all the values. Text holds anything."""
+    for kind in ("bool", "integer", "float", "string") if values else ():
+        type_ = nested(TYPES[kind], depth)
+        try:
+            for value in values:
+                _exactly(value, type_)
+        except (ValueError, RecursionError):
+            continue
+        return type_
+    return pa.string()
+
+
+def _past_exact_floats(column: Array) -> bool:
+    while is_list(column.type):
+        column = column.flatten()
+    return column.type == pa.float64() and (pc.max(pc.abs(column)).as_py() or 0) >= 2**53
+
+
+@dataclass(frozen=True)
+class JsonLinesFile:
+    path: Path
+    names: tuple[str, ...]
+    depths: tuple[int, ...]
+    types: tuple[DataType, ...]
+    unit = "line"
+
+    @classmethod
+    def open(cls, path: Path, options: ReadOptions) -> Self:
+        lines = (
+            line
+            for block in islice(blocks(path, options.encoding, None, 1 << 18), 2)
+            for line in block.records[:SAMPLE_ROWS].to_pylist()
+        )
+        columns: dict[str, list[Any]] = {}
+        for row in map(_object, islice(lines, SAMPLE_ROWS)):
+            for name, value in row.items() if isinstance(row, dict) else ():
+                columns.setdefault(name, []).extend([] if value is None else [value])
+        if not columns:
+            raise InputError(f"{path} is not JSON Lines: it does not start with one object a line.")
+        depths = [
+            min(usual(list(map(depth_of, values))), _MAX_DEPTH) for values in columns.values()
+        ]
+        types = map(_kept_type, columns.values(), depths)
+        return cls(path, tuple(columns), tuple(depths), tuple(types))
+
+    def _position(self, name: str) -> int:
+        return position_in(str(self.path), name, self.names)
+
+    def type_of(self, name: str) -> DataType:
+        return self.types[self._position(name)]
+
+    def tasks(self, request: Request) -> Iterator[Callable[[], Chunk]]:
+        positions = {name: self._position(name) for name in request.columns}
+        for block in blocks(self.path, request.options.encoding, None):
+            yield partial(self._read, block, request, positions)
+
+    def _read(self, block: Block, request: Request, positions: dict[str, int]) -> Chunk:
+        file, blank = str(self.path), block.made_of(r"\s*", b" \t\r\n")
+        block = block.select(~blank)
+        faults: list[tuple[str | None, Faults]] = []
+        if columns := self._read_regular(block, request, positions):
+            values = {name: columns[name] for name in request.wanted}
+            kept = {name: columns[name] for name in request.keep}
+        else:
+            values, kept = self._read_each(block, request, positions, faults)
+        notation = Notation(".", missing=request.options.missing)
+        for name, kind in request.wanted.items():
+            values[name], found = convert_at(file, block.lines, name, values[name], kind, notation)
+            faults.append((name, found))
+        bad = [
+            BadRow(file, int(block.lines[row]), column, reason, block.text_of(row))
+            for column, found in faults
+            for row, reason in found.items()
+        ]
+        chunk = assemble(file, block.lines, values, kept, bad)
+        return replace(chunk, bytes_read=block.position, blank=int(blank.sum()))
+
+    def _read_regular(
+        self, block: Block, request: Request, positions: dict[str, int]
+    ) -> dict[str, Array] | None:
+        types = {name: self.types[at] for name, at in positions.items()}
+        for name, kind in request.wanted.items():
+            own, asked = types[name], nested(TYPES[kind], self.depths[positions[name]])
+            if name not in request.keep:
+                types[name] = asked
+            elif kind == "string" and own != asked:  # a number would lose its spelling
+                return None
+        if not len(block.lines) or not np.all(block.first_bytes() == ord("{")):
+            return None
+        data = joined(block.records)
+        schema = pa.schema({self.names[at]: types[name] for name, at in positions.items()})
+        try:
+            table = arrow_json.read_json(
+                pa.BufferReader(data),
+                arrow_json.ReadOptions(use_threads=False, block_size=data.size + 1),
+                arrow_json.ParseOptions(explicit_schema=schema, unexpected_field_behavior="ignore"),
+            )
+        except pa.ArrowException:
+            return None
+        columns = {name: plain(table[self.names[at]]) for name, at in positions.items()}
+        # A key that is absent may be there in another letter case.
+        keys = [
+            _spelt(self.names[at]).encode()
+            for name, at in positions.items()
+            if columns[name].null_count
+        ]
+        if len(table) != len(block.lines) or any(
+            data.to_pybytes().count(key) < len(table) for key in keys
+        ):
+            return None
+        return None if any(_past_exact_floats(columns[name]) for name in request.keep) else columns
+
+    def _read_each(
+        self,
+        block: Block,
+        request: Request,
+        positions: dict[str, int],
+        faults: list[tuple[str | None, Faults]],
+    ) -> tuple[dict[str, Array], dict[str, Array]]:
+        parsed = [_object(line) for line in block.records.to_pylist()]
+        faults.append((None, {at: row for at, row in enumerate(parsed) if isinstance(row, str)}))
+        rows = [row if isinstance(row, dict) else {} for row in parsed]
+        fold = cache(folded)
+
+        def cell(row: dict[str, Any], key: str) -> Any:
+            if key in row:
+                return row[key]
+            alike = (other for other in row if fold(other) == fold(key) and other not in self.names)
+            return next((row[other] for other in alike), None)
+
+        values, kept = {}, {}
+        for name, at in positions.items():
+            cells = [cell(row, self.names[at]) for row in rows]
+            if name in request.wanted:
+                values[name], found = text_column(cells, self.depths[at])
+                faults.append((name, found))
+            if name in request.keep:
+                kept[name], found = _kept_column(cells, self.types[at])
+                faults.append((name, found))
+        return values, {name: kept[name] for name in request.keep}

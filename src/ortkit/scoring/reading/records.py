@@ -1,0 +1,145 @@
+"""Cutting text into blocks of whole records, each of which knows its line.
+
+pyarrow's streaming readers read far ahead, count rows rather than lines, and let an unclosed
+quote swallow the rows after it. So the text is cut here, and pyarrow parses one block at a time.
+"""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ortkit.errors import InputError
+from ortkit.scoring.reading import text
+from ortkit.scoring.reading.arrow import Array, pa, pc
+from ortkit.scoring.reading.chunk import Lines
+
+MAX_RECORD_BYTES = 32 << 20
+_LF, _CR, _QUOTE = b'\n\r"'
+
+Mask = NDArray[np.bool_]
+_Bytes = NDArray[np.uint8]
+_Offsets = NDArray[np.int64]
+
+
+@dataclass(frozen=True)
+class Block:
+    records: Array
+    """Strings with their line endings, so that their buffer is the text itself."""
+    lines: Lines
+    misquoted: Mask
+    position: int
+
+    def select(self, rows: Mask) -> "Block":
+        if rows.all():
+            return self
+        return Block(
+            self.records.filter(rows), self.lines[rows], self.misquoted[rows], self.position
+        )
+
+    def text_of(self, row: int) -> str:
+        return str(self.records[row].as_py()).rstrip("\r\n")
+
+    def first_bytes(self) -> _Bytes:
+        starts = _offsets(self.records)[:-1]
+        return np.frombuffer(self.records.buffers()[2] or b"", np.uint8)[starts]
+
+    def made_of(self, pattern: str, first: bytes) -> Mask:
+        """The records that match. Only those that begin with a byte of `first` are tried."""
+        found = np.isin(self.first_bytes(), list(first))
+        if found.any():
+            matches = pc.match_substring_regex(self.records.filter(found), f"^(?:{pattern})$")
+            found[found.copy()] = matches.to_numpy(zero_copy_only=False)
+        return found
+
+
+def _offsets(strings: Array) -> NDArray[np.int32]:
+    return np.frombuffer(strings.buffers()[1], np.int32, len(strings) + 1, 4 * strings.offset)
+
+
+def joined(strings: Array) -> Array:
+    """The buffer of all the strings, end to end, without a copy."""
+    offsets = _offsets(strings)
+    data = strings.buffers()[2] or pa.py_buffer(b"")
+    return data[int(offsets[0]) : int(offsets[-1])]
+
+
+def _line_ends(data: bytes, octets: _Bytes) -> _Offsets:
+    ends = octets == _LF
+    if b"\r" in data:
+        returns = np.flatnonzero(octets[:-1] == _CR)
+        ends[returns[~ends[returns + 1]]] = True
+    return np.flatnonzero(ends)
+
+
+def _quoted_cells(
+    data: bytes, octets: _Bytes, delimiter: str, more: bool
+) -> tuple[_Offsets, list[int]]:
+    """Where quotes open and close, in turn, and where cells begin whose quotes are wrong."""
+    quotes = np.flatnonzero(octets == _QUOTE)
+    borders = np.zeros(256, np.bool_)
+    borders[[_LF, _CR, _QUOTE, ord(delimiter)]] = True
+    before, after = np.maximum(quotes[::2] - 1, 0), np.minimum(quotes[1::2] + 1, len(data) - 1)
+    if (
+        borders[octets[before]].all()
+        and borders[octets[after]].all()
+        and (more or len(quotes) % 2 == 0)
+    ):
+        return quotes, []
+
+    # Some quote is not at a cell's edge, as in `5" disk`, so counting them does not do.
+    border = re.escape(delimiter).encode() + rb"\r\n"
+    unfinished = rb"\Z" if more else rb"(?!)"
+    cell = rb'"(?<![^%s]")(?:(?:[^"]++|"")*+(?:("(?= *(?:[%s]|\Z)))|(%s))|[^\r\n]*)'
+    edges, wrong = [], []
+    for match in re.finditer(cell % (border, border, unfinished), data):
+        if match.lastindex:
+            edges += [match.start(), match.end() - 1 if match[1] else len(data)]
+        else:
+            wrong.append(match.start())
+    return np.array(edges, np.int64), wrong
+
+
+def _cut(
+    data: bytes, delimiter: str | None, line: int, position: int, more: bool
+) -> tuple[Block, int, int]:
+    """The whole records that `data` starts with, their size, and the line after them."""
+    octets = np.frombuffer(data, np.uint8)
+    ends = _line_ends(data, octets)
+    last_lines = np.arange(len(ends))
+    wrong: list[int] = []
+    if delimiter and b'"' in data:
+        edges, wrong = _quoted_cells(data, octets, delimiter, more)
+        last_lines = np.flatnonzero(np.searchsorted(edges, ends) % 2 == 0)
+        ends = ends[last_lines]
+    offsets = np.concatenate([[0], ends + 1]).astype(np.int32)
+    lines = line + np.concatenate([[0], last_lines + 1])
+    misquoted = np.zeros(len(offsets), np.bool_)
+    misquoted[np.searchsorted(ends, wrong)] = True
+    records = pa.StringArray.from_buffers(len(ends), pa.py_buffer(offsets), pa.py_buffer(data))
+    return Block(records, lines[:-1], misquoted[:-1], position), int(offsets[-1]), int(lines[-1])
+
+
+def blocks(
+    path: Path, encoding: str | None, delimiter: str | None, size: int = 0
+) -> Iterator[Block]:
+    """The file's records. With a `delimiter`, a quoted cell may hold line breaks."""
+    rest, line, position = b"", 1, 0
+    for piece, position in text.utf8_pieces(path, encoding, size or text.PIECE_BYTES):
+        if not piece:
+            continue
+        data = rest + piece
+        block, used, line = _cut(data, delimiter, line, position, more=True)
+        rest = data[used:]
+        if len(rest) > MAX_RECORD_BYTES:
+            raise InputError(
+                f"{path}, line {line}: the row is longer than {MAX_RECORD_BYTES >> 20} MiB, "
+                "or opens a quote that is never closed."
+            )
+        if used:
+            yield block
+    if rest := rest.removesuffix(b"\x1a"):  # the end-of-file mark of DOS
+        yield _cut(rest.removesuffix(b"\n") + b"\n", delimiter, line, position, more=False)[0]
