@@ -27,6 +27,7 @@ TEXTS = [
     *oracle.random_texts(1, 150),
     "It's 12345 o'clock, we'LL  see\n\n  unbelievablyxq ",
     "a\vb\fc \x1c d\x85e \x85 f\x1f\x1fg \v\f h ΟΔΟΣ ▁x▁",
+    *(f"a{c}! {c}{c}b {c}.  {c}\n\n{c}1" for c in "\x85\v\f\x1c\u180e\u2029"),
     "etaoin" * 50,
     " " + "中文 eta" * 40,
     "",
@@ -119,9 +120,17 @@ def test_spm_falls_back_to_bytes_and_pads_with_the_largest_id():
     ]
 
 
-def test_any_shape_and_nul_are_kept():
-    files = tiny("a Ā aa", "a a")
-    assert lists(run("GPT2Tokenizer", ["aa\0a"], "int64", **files)) == [[2, 1, 0]]
+def test_text_goes_on_after_nul():
+    try:
+        outputs = run("GPT2Tokenizer", ["aa\0a"], "int64", **tiny("a Ā aa", "a a"))
+    except ortkit.UnsupportedError as error:
+        assert "1.15" in str(error)  # noqa: PT017 (only old runtimes refuse)
+    else:
+        assert lists(outputs) == [[2, 1, 0]]
+
+
+def test_any_shape_is_kept():
+    files = tiny("a aa", "a a")
     assert run("GPT2Tokenizer", [[["a"], ["aaa"]]], ALL_THREE, **files)[2].shape == (2, 1, 2, 2)
     assert run("GPT2Tokenizer", [np.empty(0, object)], ALL_THREE, **files)[1].shape == (0, 0)
 

@@ -69,7 +69,12 @@ def test_fairseq_shifts_ids_unless_reversed():
 
 
 def test_text_goes_on_after_nul():
-    assert encode(["Hello\0 world"], False, False, False)[0][-1] == 296
+    try:
+        ids = encode(["Hello\0 world"], False, False, False)[0]
+    except ortkit.UnsupportedError as error:
+        assert "1.15" in str(error)  # noqa: PT017 (only old runtimes refuse)
+    else:
+        assert ids[-1] == 296
 
 
 def test_the_decoder_undoes_the_encoder():

@@ -27,6 +27,8 @@ _SPELLING = {byte: 256 + index for index, byte in enumerate(_HIDDEN)}
 _ALPHABET = [chr(_SPELLING.get(byte, byte)) for byte in range(256)]
 _ENDINGS = [letter + _WORD_END for letter in _ALPHABET]
 _ABSENT = -1
+# Whitespace to the library, but to upstream a control character like the one after it.
+_NEXT_LINE, _CONTROL = "\x85", "\x86"
 
 
 def checked_id(value: Any) -> int:
@@ -69,7 +71,7 @@ class _Words:
 
     def __call__(self, text: str) -> list[bytes]:
         data = utf8(self._op, text)
-        ends = np.flatnonzero(self._mark(text) >= len(_ALPHABET)) + 1
+        ends = np.flatnonzero(self._mark(text.replace(_NEXT_LINE, _CONTROL)) >= len(_ALPHABET)) + 1
         return [data[start:end] for start, end in pairwise([0, *ends.tolist()])]
 
 
@@ -94,8 +96,8 @@ class _Model:
         self._ids = np.array(list(ids.values()), np.int64)
         self._complete = _ABSENT not in self._ids
         self._numbers = {piece: number for number, piece in enumerate(ids)}
-        model = {"type": "BPE", "vocab": self._numbers, "merges": merges, **settings}
-        self._merge = Tokenizer(op, model, splitters)
+        self._model = {"type": "BPE", "vocab": self._numbers, "merges": merges, **settings}
+        self._merge = Tokenizer(op, self._model, splitters)
 
     def _to_ids(self, numbers: Array) -> Array:
         ids = self._ids.take(numbers)
@@ -124,19 +126,24 @@ class ByteLevel(_Model):
         settings = {"end_of_word_suffix": suffix, "ignore_merges": not word_ends}
         super().__init__(op, vocab, merges, needed, splitters, **settings)
         self._words, self._word_ends = _Words(op, patterns), word_ends
+        self._merge_word = self._merge if word_ends else None
 
     def encode(self, text: str) -> Array:
         return self._to_ids(self._numbered(text))
 
     def _numbered(self, text: str) -> Array:
-        if not self._word_ends:
+        if not self._word_ends and _NEXT_LINE not in text:
             return self._merge(text)
+        if self._merge_word is None:  # seldom needed; racing threads build the same
+            self._merge_word = Tokenizer(self._op, self._model, _to_bytes([]))
+        if not self._word_ends:
+            return np.concatenate([self._merge_word(word.decode()) for word in self._words(text)])
         # A word that is whole in the vocabulary skips the merges. The library's own lookup would
         # leave out the word's end mark.
         numbers: list[int] = []
         for word in filter(None, (word.lstrip(b" ") for word in self._words(text))):
             whole = self._numbers.get(word.decode("latin-1").translate(_SPELLING) + _WORD_END)
-            numbers += self._merge(word.decode()).tolist() if whole is None else [whole]
+            numbers += self._merge_word(word.decode()).tolist() if whole is None else [whole]
         return np.array(numbers, np.int64)
 
     def spans(self, text: str, position: int) -> Iterator[Span]:

@@ -7,7 +7,7 @@ import numpy as np
 from ortkit.contrib._values import Array, single
 from ortkit.contrib.tokenizers._encoder import Outputs, any_of
 from ortkit.contrib.tokenizers._library import Json, Tokenizer, utf8
-from ortkit.contrib.tokenizers._merging import BYTE_PIECES, SPACE_MARK
+from ortkit.contrib.tokenizers._merging import SPACE_MARK
 from ortkit.errors import OpError
 
 
@@ -60,8 +60,8 @@ class Unigram:
         ]
         unknown = model["unk_id"]
         ids = {piece: index for index, (piece, _) in enumerate(vocab)}
-        settings = {"unk_id": unknown, "byte_fallback": BYTE_PIECES.keys() <= ids.keys()}
-        self._op, self._encode = op, Tokenizer(op, {"type": "Unigram", "vocab": vocab, **settings})
+        self._op = op
+        self._encode = Tokenizer(op, {"type": "Unigram", "vocab": vocab, "unk_id": unknown})
         self._start = np.array([ids.get(token, unknown) for token in start], np.int64)
         self._end = np.array([ids.get(token, unknown) for token in end], np.int64)
         self._added = any_of(token["content"] for token in added)
