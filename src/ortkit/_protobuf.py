@@ -41,7 +41,17 @@ class Message(NamedTuple):
         """Yield (number, value) for the wanted field numbers, or for all of them."""
         data, position, end = self
         while position < end:
-            key, position = _varint(data, position, end)
+            key = data[position]
+            # Nearly every field is a short string or message with a small number.
+            if key & 0x87 == _DELIMITED and position + 1 < end and data[position + 1] < 0x80:
+                start = position + 2
+                position = start + data[position + 1]
+                if position > end:
+                    raise TruncatedError(position)
+                if not wanted or key >> 3 in wanted:
+                    yield key >> 3, Message(data, start, position)
+                continue
+            key, position = (key, position + 1) if key < 0x80 else _varint(data, position, end)
             kind, number = key & 7, key >> 3
             if kind in (_VARINT, _DELIMITED):
                 value, start = _varint(data, position, end)

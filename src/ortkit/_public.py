@@ -34,6 +34,7 @@ from ortkit.model.graph import Graph
 from ortkit.model.node import Node
 from ortkit.ops import NativeOp, Op, OpContext, op
 from ortkit.options import LoraAdapter, PrepackedWeights, RunOptions, SessionOptions
+from ortkit.options.cache import Cache, CacheEntry
 from ortkit.providers import Provider
 from ortkit.runtime import Runtime, ThreadPool, load_runtime
 from ortkit.runtime.devices import Device
@@ -56,6 +57,8 @@ __all__ = [
     "Allocator",
     "Arena",
     "Binding",
+    "Cache",
+    "CacheEntry",
     "CancelToken",
     "ClosedError",
     "Device",

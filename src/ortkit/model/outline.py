@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ortkit._protobuf import Data, MalformedError, Message
+from ortkit._protobuf import Data, MalformedError, Message, field
 from ortkit.types import ValueType, ort_format
 from ortkit.types.reading import parse_type
 
@@ -85,3 +85,12 @@ def refers_to_files(data: Data) -> bool:
         return False
     nodes = (node for graph in Message.of(data).children(_GRAPH) for node in graph.children(1))
     return bool(external_files(data)) or any(node.text(4) == "EPContext" for node in nodes)
+
+
+def interface(data: Data) -> bytes:
+    """A model of nothing but these inputs and outputs, for `declared_types` to read at once."""
+    graphs = () if is_ort_format(data) else Message.of(data).children(_GRAPH)
+    ports = (port for graph in graphs for port in graph.fields(_GRAPH_INPUT, _GRAPH_OUTPUT))
+    return b"".join(
+        field(_GRAPH, field(n, port.read())) for n, port in ports if isinstance(port, Message)
+    )

@@ -11,6 +11,7 @@ from ortkit._files import PathLike
 from ortkit.ops import NativeOp, Op, registration
 from ortkit.options import checks, weights
 from ortkit.options.base import Options, option
+from ortkit.options.cache import Cache, check_cache
 from ortkit.options.weights import PrepackedWeights
 from ortkit.providers.choosing import Policy
 from ortkit.providers.provider import Provider, as_provider, is_pair
@@ -59,6 +60,7 @@ class SessionKeywords(TypedDict, total=False):
     denoted_dims: Mapping[str, int] | None
     deterministic: bool
     save_optimized: PathLike | None
+    cache: bool | PathLike | Cache | None
     strict: bool
     zipmap: bool
     arena: bool
@@ -114,6 +116,8 @@ class SessionOptions(Options):
     deterministic: bool = option(False, checks.flag)
     save_optimized: Path | None = option(None, checks.optional(checks.path))
     """Write the optimised model here; in ORT format if the name ends in `.ort`."""
+    cache: Cache | bool | None = option(None, check_cache)
+    """Keep the optimised graph, and load that next time: in the user's cache, or in a folder."""
     strict: bool = option(False, checks.flag)
     """Refuse any input that would need a conversion."""
     zipmap: bool = option(True, checks.flag)

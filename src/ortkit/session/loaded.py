@@ -16,7 +16,7 @@ from ortkit.model.source import BytesSource, Source
 from ortkit.options import SessionOptions
 from ortkit.options.applying import refuse_unknown_dims
 from ortkit.runtime import Environment
-from ortkit.session.creating import create_session
+from ortkit.session.caching import Loader
 from ortkit.session.description import Description, describe
 from ortkit.session.weight_files import WeightFiles
 from ortkit.types import MapType, TensorType
@@ -33,12 +33,11 @@ class Loaded:
         self.idle_runs: dict[int, Any] = {}  # see control.py
         self._lock = threading.RLock()
         self._trace: Path | None = None
-        self.weight_files = WeightFiles(source, options)
-        self._in_file = source.declared_types()
+        loader = Loader(env, source, options)
+        self._in_file = loader.declared_types()
         refuse_unknown_dims(options, self._in_file)
-        if options.dims or options.denoted_dims:  # before a load that may take minutes
-            refuse_unknown_dims(options, source.declared_types())
-        self._create(options)
+        self.weight_files = WeightFiles(loader.external_paths)
+        self._create(loader)
         lifecycle.watch_forks(self)
         try:
             with self.handle as session:
@@ -61,7 +60,8 @@ class Loaded:
             with self._lock:
                 if self.handle.closed and not self.closed:
                     self.check_unchanged()
-                    self._create(self.options.replace(save_optimized=None), again=True)
+                    options = self.options.replace(save_optimized=None)
+                    self._create(Loader(self.env, self.source, options), again=True)
                 if self.closed:  # perhaps by another thread, during the load
                     self.handle.close()
         self.refuse_if_closed()
@@ -107,14 +107,14 @@ class Loaded:
             )
         return description._replace(outputs=FrozenMap(outputs))
 
-    def _create(self, options: SessionOptions, *, again: bool = False) -> None:
+    def _create(self, loader: Loader, *, again: bool = False) -> None:
         source = self.source
         self.refuse_if_closed()
         # A model that is saved keeps its ZipMap, unless the caller asked for the tensor.
-        keeps_zipmap = options.zipmap and self.options.save_optimized
+        keeps_zipmap = self.options.zipmap and self.options.save_optimized
         source, labels = zipmap.unzip(source, None if keeps_zipmap else self._in_file)
         self.labels = FrozenMap(labels)
-        created = create_session(self.env, source, options)
+        created = loader.create(source)
         if again:
             self.check_unchanged()  # a file may have been replaced during the load
         self.created = created

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import os
+from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
 
@@ -18,8 +19,8 @@ _QUICK_TO_SEARCH = 1 << 22
 
 
 class WeightFiles:
-    def __init__(self, source: Source, options: SessionOptions) -> None:
-        self._stamps = {path: _stamp(path) for path in _paths(source, options)}
+    def __init__(self, paths: Iterable[str]) -> None:
+        self._stamps = {path: _stamp(path) for path in paths}
 
     def check_unchanged(self) -> None:
         for path, stamp in self._stamps.items():
@@ -44,7 +45,7 @@ def check_fingerprints(fingerprints: dict[str, tuple[int, int, str]]) -> None:
             raise FailError(f"The external data {path!r} {fate} since this session was pickled.")
 
 
-def _paths(source: Source, options: SessionOptions) -> set[str]:
+def paths_of(source: Source, options: SessionOptions) -> set[str]:
     given = options.config.get(_FOLDER_KEY, options.external_data)
     folder = source.folder if given is None else given
     if not isinstance(folder, str | Path):
