@@ -1,5 +1,6 @@
 import random
 
+import numpy as np
 import oracle
 import pytest
 
@@ -106,3 +107,28 @@ def test_random_text_matches_upstream():
         for keep in ["", "[a-z]*"]:
             add(ECMA_SPLIT, [given, pattern, keep], SPLIT, ignore_case=rng.randint(0, 1))
     oracle.assert_matches_upstream(cases, ops=OPS)
+
+
+@pytest.mark.parametrize("tail", ["", "\udcff"])
+@pytest.mark.parametrize(
+    ("pattern", "rewrite"),
+    [
+        ("b*", "-"),
+        (r"(\w+)([.,])", r"\2\\\1\0"),
+        (r"^a|\bc", ""),
+        (r"\C", "x\\0"),
+        (r"(x)?\W", r"[\1]"),
+    ],
+)
+def test_long_text_takes_another_route_to_the_same_result(monkeypatch, pattern, rewrite, tail):
+    from ortkit.contrib.text import _re2
+
+    def replaced():
+        inputs = (
+            np.array([each], object) for each in ("abc, é中 cb.\n" * 100 + tail, pattern, rewrite)
+        )
+        return _re2.StringRegexReplace()(*inputs).tolist()
+
+    at_once = replaced()
+    monkeypatch.setattr(_re2, "_LONG", 10**9)
+    assert at_once == replaced()

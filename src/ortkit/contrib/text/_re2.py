@@ -19,8 +19,7 @@ from ortkit.errors import import_extra
 
 _ESCAPE = re.compile(rb"\\(.?)", re.DOTALL)
 _CHARACTER = re.compile(rb"[\xc2-\xf4][\x80-\xbf]{1,3}|.|", re.DOTALL)
-_ASCII_SET = r"\\[dswDSWtnrf\W]"
-_ONE_CLASS = re.compile(rf"(?:{_ASCII_SET}|[\w ,]|\[(?:\[:\w+:\]|{_ASCII_SET}|[^\\\[\]])+\])(\+?)")
+_LONG = 400  # characters, from which one call into Arrow beats a call for each match
 
 
 @contrib_op(inputs=["string"] * 3, outputs=["string"])
@@ -81,11 +80,27 @@ def _replacer(pattern: str, rewrite: str, once: bool) -> Callable[[str], str]:
                 break
         return to_text(b"".join([*output, data[position:]]))
 
-    quick = None if groups else _as_standard_class(pattern)
-    if quick is None:
-        return replace
-    template = to_text(b"".join(parts)).replace("\\", r"\\")
-    return lambda text: quick.sub(template, text, count=once) if _is_utf8(text) else replace(text)
+    def replace_at_once(text: str) -> str:
+        """`google-re2` has no call that replaces, and each match through it costs microseconds.
+        Arrow has RE2's own, for valid UTF-8."""
+        if len(text) < _LONG or (arrow := _arrow()) is None:
+            return replace(text)
+        try:
+            scalar = arrow.scalar(text, arrow.large_string())
+            return str(arrow.compute.replace_substring_regex(scalar, pattern, rewrite).as_py())
+        except (UnicodeError, arrow.ArrowException):
+            return replace(text)
+
+    return replace_at_once if whole and not once else replace
+
+
+@functools.cache
+def _arrow() -> Any:
+    try:
+        import pyarrow.compute
+    except ImportError:
+        return None
+    return pyarrow
 
 
 def _parsed(rewrite: str) -> tuple[list[Any], bool]:
@@ -97,27 +112,6 @@ def _parsed(rewrite: str) -> tuple[list[Any], bool]:
             return parts, False
         parts += [int(name) if name.isdigit() else name, literal]
     return parts, True
-
-
-def _as_standard_class(pattern: str) -> re.Pattern[str] | None:
-    """A call into RE2 for each match is slow. A lone class such as `\\s+` matches often and cannot
-    backtrack, so `re` takes it, with the members that RE2 reports."""
-    shape = _ONE_CLASS.fullmatch(pattern) if pattern.isascii() else None
-    if shape is None:
-        return None
-    accepts = _compiled(pattern).fullmatch
-    members = "".join(f"\\x{byte:02x}" for byte in range(128) if accepts(bytes([byte])))
-    members += "\x80-\U0010ffff" if accepts("é".encode()) else ""
-    # `re` scans for the start of `[x][x]*` faster than for that of `[x]+`.
-    return re.compile(f"[{members}]" + f"[{members}]*" * bool(shape[1])) if members else None
-
-
-def _is_utf8(text: str) -> bool:
-    try:
-        text.encode()
-    except UnicodeEncodeError:
-        return False
-    return True
 
 
 def _matches(regex: Any, data: bytes) -> Iterator[tuple[Any, int, int]]:

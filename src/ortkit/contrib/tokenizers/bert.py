@@ -10,9 +10,10 @@ import numpy as np
 import ortkit
 from ortkit.contrib._declare import contrib_op
 from ortkit.contrib._values import Array, malformed, to_bytes
+from ortkit.contrib.tokenizers._encoder import output_count
 from ortkit.contrib.tokenizers.basic import word_splitter
 from ortkit.contrib.tokenizers.wordpiece import Pieces
-from ortkit.errors import InputError, UnsupportedError
+from ortkit.errors import InputError
 
 _LONGEST_WORD = 100
 _MOST_CACHED_WORDS = 50_000
@@ -86,7 +87,7 @@ class _Encoder:
         if not do_basic_tokenize:
             self._words = _RAW_WORDS.findall
         self._most_pieces = max_length - 2 if max_length > 2 else None
-        self._output_count = _output_count(context)
+        self._output_count = output_count(context, _OFFSETS + 1)
 
     def _encode(self, texts: Array) -> tuple[Array, Array, Array]:
         """The ids, type ids and mask."""
@@ -127,14 +128,6 @@ class _Encoder:
             ],
             _INT64,
         )
-
-
-def _output_count(context: ortkit.OpContext) -> int:
-    """How many results to return: all of them where the runtime cannot tell."""
-    try:
-        return max(index for index, present in enumerate(context.outputs, 1) if present)
-    except UnsupportedError:
-        return _OFFSETS + 1
 
 
 @contrib_op(inputs=["string"], outputs=["int64", "int64?", "int64?", "int64?"], tokenizer=True)
