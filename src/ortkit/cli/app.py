@@ -10,6 +10,7 @@ from ortkit.cli.optimize import optimize
 from ortkit.cli.profile import profile
 from ortkit.cli.run import run
 from ortkit.cli.runtimes import runtimes
+from ortkit.cli.score import score
 
 app = typer.Typer(
     help="Look at and run ONNX models, with any ONNX Runtime library.",
@@ -19,6 +20,6 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
-for command in (info, inspect, run, bench, profile, compare, optimize):
+for command in (info, inspect, run, bench, profile, compare, optimize, score):
     app.command()(command)
 app.add_typer(runtimes)

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, Literal
+from typing import Any
 
 import ortkit
 from ortkit.errors import InputError, OptionError, listing, suggestion
+from ortkit.scoring.reading import Kind
 
-Kind = Literal["float", "integer", "bool", "string"]
 Columns = Mapping[str, str | Sequence[str]]
 
 

@@ -39,7 +39,7 @@ class Scorer:
         """Load the model. The keywords are those of `Session`."""
         return self.using(open_session(self.model, **session_overrides))
 
-    def using(self, session: ortkit.Session) -> Callable[[Chunk], Scored]:
+    def using(self, session: ortkit.Session) -> Runner:
         return Runner(
             session, self.columns, self.batch_size, self.outputs, self.set_aside, self.prefix
         )

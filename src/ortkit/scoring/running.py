@@ -58,12 +58,17 @@ class Runner:
             if not isinstance(outcome, Misfit):
                 done.append(outcome)
             elif not self._set_aside:
-                raise InputError(_message(_bad_row(chunk, int(outcome.rows[0]), outcome)))
+                raise _refusal(_bad_row(chunk, int(outcome.rows[0]), outcome))
             else:
                 for row in outcome.rows.tolist():
                     failed.setdefault(row, outcome)
         bad = [*chunk.bad, *(_bad_row(chunk, row, why) for row, why in failed.items())]
-        return Scored(self._joined(chunk, done), tuple(sorted(bad, key=lambda row: row.line)))
+        bad.sort(key=lambda row: row.line)
+        return Scored(self._joined(chunk.kept, done), tuple(bad))
+
+    def empty(self, kept: pa.Table) -> pa.Table:
+        """The result of no rows."""
+        return self._joined(kept, [])
 
     def _outcomes(self, values: pa.Table) -> Iterator[tuple[Rows, pa.Table] | Misfit]:
         if not values.num_rows:
@@ -108,7 +113,7 @@ class Runner:
         """A batch that fails is halved until the rows at fault stand alone."""
         size = self._fixed or len(rows)
         full = feed
-        if size > len(rows):  # a real row is filler that the model is known to need to accept
+        if size > len(rows):  # fill with a real row, as the model might refuse zeros
             filled = np.minimum(np.arange(size), len(rows) - 1)
             full = {name: tensor[filled] for name, tensor in feed.items()}
         try:
@@ -116,7 +121,7 @@ class Runner:
         except (ortkit.RunCancelled, ortkit.ClosedError, MemoryError):
             raise
         except Exception as error:  # an operator in Python may raise anything
-            reason = f"the model failed: {error}"
+            reason = f"the model failed: {str(error).rstrip('.')}"
         else:
             yield rows, self._table(self._results.columns(outputs, size)).slice(0, len(rows))
             return
@@ -131,8 +136,7 @@ class Runner:
         named = list(columns)
         return pa.table([array for _, array in named], [self._prefix + name for name, _ in named])
 
-    def _joined(self, chunk: Chunk, done: list[tuple[Rows, pa.Table]]) -> pa.Table:
-        kept = chunk.kept
+    def _joined(self, kept: pa.Table, done: list[tuple[Rows, pa.Table]]) -> pa.Table:
         if not done:
             results, kept = self._table(self._results.empty()), kept.slice(0, 0)
         else:
@@ -182,9 +186,6 @@ def _bad_row(chunk: Chunk, row: int, misfit: Misfit) -> BadRow:
     return BadRow(file, line, misfit.column, misfit.reason, text)
 
 
-def _message(row: BadRow) -> str:
-    column = f", column {row.column!r}" if row.column else ""
-    return (
-        f"{row.file}, line {row.line}{column}: {row.reason.rstrip('.')}. "
-        "To set such rows aside, use --bad-rows FILE."
-    )
+def _refusal(row: BadRow) -> InputError:
+    has_lines = row.file != "the table" and not row.file.lower().endswith((".parquet", ".pq"))
+    return row.error("line" if has_lines else "row")

@@ -1,0 +1,127 @@
+"""``ortkit score``."""
+
+from enum import StrEnum
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from ortkit.cli import options
+from ortkit.cli.bars import progress_bar
+from ortkit.cli.groups import Group
+from ortkit.cli.options import Repeated
+from ortkit.cli.output import print_json, print_sections
+
+if TYPE_CHECKING:
+    from ortkit.scoring import ReadOptions, ScoreSummary
+
+
+class Engine(StrEnum):
+    local = "local"
+    ray = "ray"
+
+
+def _option(metavar: str, text: str, *flags: str, **settings: Any) -> Any:
+    return typer.Option(*flags, metavar=metavar, help=text, **settings)
+
+
+def _read_options(
+    format: Annotated[
+        str | None, _option("csv|tsv|jsonl|parquet", "The input's format.", "--format")
+    ] = None,
+    encoding: Annotated[str | None, _option("NAME", "The input's text encoding.")] = None,
+    delimiter: Annotated[str | None, _option("CHAR", "What separates the input's cells.")] = None,
+    decimal: Annotated[str | None, _option(".|,", "The input's decimal mark.")] = None,
+    header_row: Annotated[
+        int | None, _option("N", "The line of the input's header, or 0 for none.")
+    ] = None,
+    blank_rows: Annotated[
+        str | None, _option("skip|keep", "Skip blank rows, or score them.")
+    ] = None,
+    missing: Annotated[
+        Repeated, _option("WORD", "Stands for an empty numeric cell. Repeatable.")
+    ] = None,
+) -> "ReadOptions":
+    given = {name: value for name, value in locals().items() if value is not None}
+    from ortkit.scoring import ReadOptions
+
+    return ReadOptions(**given)
+
+
+@options.command
+def score(
+    model: options.Model,
+    read: Annotated["ReadOptions", Group(_read_options)],
+    inputs: Annotated[
+        list[str], typer.Argument(metavar="INPUT...", help="Files, folders or globs of rows.")
+    ],
+    output: Annotated[
+        str, _option("FILE|FOLDER/", "The file, or folder of parts, to write.", "--output", "-o")
+    ],
+    columns: Annotated[
+        Repeated, _option("INPUT=A,B,C", "The columns of an input. Repeatable.", "--column")
+    ] = None,
+    keep: Annotated[Repeated, _option("A,B,C", "Columns to carry over. Repeatable.")] = None,
+    select: Annotated[Repeated, _option("A,B,C", "Only these outputs. Repeatable.")] = None,
+    prefix: Annotated[str, _option("TEXT", "Goes before the names of the outputs.")] = "",
+    batch_size: Annotated[int | None, _option("N", "Rows in one run.", min=1)] = None,
+    bad_rows: Annotated[
+        str | None, _option("FILE", "Set aside here the rows that cannot be scored.")
+    ] = None,
+    output_format: Annotated[
+        str | None, _option("FORMAT", "csv, tsv or jsonl, each also with .gz, or parquet.")
+    ] = None,
+    part_rows: Annotated[
+        int, _option("N", "End a part once it has this many rows.", min=1)
+    ] = 1_000_000,
+    engine: Annotated[Engine, typer.Option(help="Where the model runs.")] = Engine.local,
+    address: Annotated[str | None, _option("HOST:PORT", "A Ray cluster.", "--address")] = None,
+    json: options.Json = False,
+) -> None:
+    """Run a model on every row of CSV, TSV, JSON Lines or Parquet files."""
+    from ortkit.scoring import score_files
+
+    sources = options.assignments(columns, "--column", "INPUT=A,B,C")
+    with progress_bar() as draw:
+        summary = score_files(
+            model,
+            inputs,
+            output,
+            columns={name: _names([text]) for name, text in sources.items()},
+            keep=_names(keep),
+            outputs=_names(select),
+            prefix=prefix,
+            batch_size=batch_size,
+            bad_rows=bad_rows,
+            read=read,
+            output_format=output_format,
+            part_rows=part_rows,
+            engine=engine.value,
+            address=address,
+            progress=(lambda rows, done: draw(f"{rows:,} rows", done)) if draw else None,
+        )
+    if json:
+        print_json(summary)
+    else:
+        print_sections([("Scored", _rows(summary, bad_rows))])
+
+
+def _names(items: Repeated) -> list[str]:
+    """A name that holds a comma goes in double quotes."""
+    import csv
+
+    return [name for item in items or () for name in next(csv.reader([item]), [])]
+
+
+def _rows(summary: "ScoreSummary", bad_rows: str | None) -> list[tuple[str, str]]:
+    from ortkit.analysis.units import duration
+
+    earlier = f", {summary.resumed_rows:,} of them earlier" if summary.resumed_rows else ""
+    files = f"{summary.input_files:,} file{'s' * (summary.input_files != 1)}"
+    return [
+        ("input", f"{files}, {summary.input_bytes:,} bytes"),
+        ("output", summary.output),
+        ("rows", f"{summary.rows:,}{earlier}"),
+        *([("set aside", f"{summary.bad_rows:,}, in {bad_rows}")] if bad_rows else []),
+        *([("blank", f"{summary.blank_rows:,}, skipped")] if summary.blank_rows else []),
+        ("time", duration(summary.seconds)),
+    ]

@@ -1,0 +1,167 @@
+"""A folder of parts, which a killed job resumes.
+
+The state file is the only record of progress. It is replaced after a part and that part's bad rows
+are on the disk, so whatever it does not name is left over, and is written again.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import sys
+from collections.abc import Mapping
+from contextlib import ExitStack
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from ortkit.errors import OptionError, listing
+from ortkit.scoring.destinations import Tally, Target
+from ortkit.scoring.running import Scored
+from ortkit.scoring.writing import TableWriter, bad_row_table, durable
+
+STATE = "_job"  # readers of Parquet folders pass over names that start with an underscore
+VERSION = 1
+_OURS = re.compile(r"part-\d+\..+|_bad-\d+|\.(part-\d+|_bad-\d+|_job)\..+")
+_AFRESH = "Remove it to start afresh, or choose another output."
+
+
+class Parts:
+    """`job` identifies the work: each of its entries must be the same to resume."""
+
+    def __init__(
+        self,
+        stack: ExitStack,
+        output: Target,
+        bad: Target | None,
+        kept: int,
+        job: Mapping[str, Any],
+        part_rows: int,
+    ) -> None:
+        self._output, self._bad, self._kept, self._part_rows = output, bad, kept, part_rows
+        self._job = json.loads(json.dumps(job))
+        self.tally = Tally()
+        self._files: dict[str, int] = {}  # with their sizes
+        self._layout: list[str] | None = None
+        self.whole = output.path.is_dir() and any(output.path.iterdir())
+        self._folder = output.path if self.whole else output.unfinished
+        self._folder.mkdir(exist_ok=True)
+        _lock(stack, self._folder)
+        self._resume()
+        self._open = stack.enter_context(ExitStack())
+        self._start_part()
+
+    def add(self, scored: Scored) -> None:
+        if scored.table.num_rows:
+            self._write(scored.table)
+        if scored.bad:
+            table = bad_row_table(scored.bad)
+            if self._bad_writer is None:
+                file = self._open.enter_context(durable(self._new_file("_bad-{}")))
+                self._bad_writer = self._open.enter_context(pa.ipc.new_stream(file, table.schema))
+            self._bad_writer.write_table(table)
+        self.tally.add(scored)
+        self._rows_in_part += scored.table.num_rows + len(scored.bad)
+        if self._rows_in_part >= self._part_rows:
+            self._commit()
+
+    def finish(self, empty: pa.Table) -> None:
+        if not self.whole:
+            if not self.tally.rows and not any(name.startswith("part") for name in self._files):
+                self._write(empty)
+            self._commit()
+        if self._bad:
+            self._gather_bad_rows(self._bad)
+        if not self.whole:
+            if self._output.path.exists():
+                self._output.path.rmdir()
+            self._folder.rename(self._output.path)
+
+    def _start_part(self) -> None:
+        self._number = f"{self.tally.chunks:08}"  # of its first chunk, so the names sort in order
+        self._writer: TableWriter | None = None
+        self._bad_writer: Any = None
+        self._new: list[Path] = []
+        self._rows_in_part = 0
+
+    def _new_file(self, pattern: str) -> Path:
+        self._new.append(self._folder / pattern.format(self._number))
+        return self._new[-1]
+
+    def _write(self, table: pa.Table) -> None:
+        if self._writer is None:
+            path = self._new_file(f"part-{{}}.{self._output.format}")
+            self._writer = TableWriter(self._open, path, self._output.format, self._kept)
+            self._writer.layout = self._layout
+        self._writer.write(table)
+        self._layout = self._writer.layout
+
+    def _commit(self) -> None:
+        self._open.close()
+        self._files |= {path.name: path.stat().st_size for path in self._new}
+        self._save()
+        self._start_part()
+
+    def _save(self) -> None:
+        state = {"version": VERSION, "job": self._job, "done": asdict(self.tally)}
+        with durable(self._folder / STATE) as file:
+            file.write(json.dumps(state | {"layout": self._layout, "files": self._files}).encode())
+
+    def _resume(self) -> None:
+        present = {path.name for path in self._folder.iterdir()}
+        if STATE in present:
+            self._load()
+        elif self.whole or any(not name.startswith(f".{STATE}.") for name in present):
+            raise self._refusal("is not empty, and holds no scoring job")
+        else:
+            self._save()
+        for name in present - self._files.keys():
+            if _OURS.fullmatch(name) and not self.whole:
+                (self._folder / name).unlink()
+
+    def _load(self) -> None:
+        try:
+            state = json.loads((self._folder / STATE).read_bytes())
+            if (version := state["version"]) == VERSION:
+                job, self._files = dict(state["job"]), dict(state["files"])
+                self.tally, self._layout = Tally(**state["done"]), state["layout"]
+        except (ValueError, KeyError, TypeError) as error:
+            raise self._refusal(f"has a damaged {STATE!r} file") from error
+        if version != VERSION:
+            raise self._refusal(f"has a state of version {version!r}, and this reads {VERSION}")
+        if changed := [key for key, value in self._job.items() if job.get(key) != value]:
+            raise self._refusal(f"holds another job: these differ: {listing(changed)}")
+        for name, size in self._files.items():
+            path = self._folder / name
+            if not path.is_file() or path.stat().st_size != size:
+                raise self._refusal(f"has lost or changed {name!r}")
+
+    def _refusal(self, what: str) -> OptionError:
+        return OptionError(f"The folder {str(self._folder)!r} {what}. {_AFRESH}")
+
+    def _gather_bad_rows(self, target: Target) -> None:
+        with ExitStack() as stack:
+            writer = TableWriter(stack, target.path, target.format)
+            writer.write(bad_row_table(()))
+            for name in (name for name in self._files if name.startswith("_bad")):
+                with (self._folder / name).open("rb") as file:
+                    for batch in pa.ipc.open_stream(file):
+                        writer.write(pa.table(batch))
+
+
+def _lock(stack: ExitStack, folder: Path) -> None:
+    """The system drops the lock when its process dies, so a killed job leaves none behind."""
+    if sys.platform != "win32":
+        import fcntl
+
+        descriptor = os.open(folder, os.O_RDONLY)
+        stack.callback(os.close, descriptor)
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise OptionError(f"Another job is writing to {str(folder)!r}.") from None
+        except OSError:  # some network file systems have no locks
+            pass

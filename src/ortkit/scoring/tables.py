@@ -1,0 +1,121 @@
+"""Scoring a table in memory."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack
+from typing import Any, TypeVar, cast
+
+import pyarrow as pa
+
+import ortkit
+from ortkit._files import PathLike
+from ortkit.analysis import ModelSpec
+from ortkit.errors import InputError
+from ortkit.scoring.columns import Columns, match_columns, names, refuse_clashes, wanted_kinds
+from ortkit.scoring.engine import open_session
+from ortkit.scoring.reading import BadRow, resolve_column, table_chunks
+from ortkit.scoring.running import Runner
+
+Table = TypeVar("Table")
+
+_POSITION = "\0position"
+
+
+def score_table(
+    model: ortkit.Session | ModelSpec | PathLike,
+    table: Table,
+    *,
+    columns: Columns | None = None,
+    keep: str | Sequence[str] = (),
+    outputs: str | Sequence[str] = (),
+    prefix: str = "",
+    batch_size: int | None = None,
+    bad_rows: list[BadRow] | None = None,
+) -> Table:
+    """Score a pandas, Polars or Arrow table, and return one of the same kind.
+
+    The options are those of `score_files`. Given a list as `bad_rows`, the rows that cannot be
+    scored are appended to it, and left out of the result.
+    """
+    frame = _frame_of(table)
+    with ExitStack() as stack:
+        if not isinstance(model, ortkit.Session):
+            spec = model if isinstance(model, ModelSpec) else ModelSpec(os.fspath(model))
+            model = stack.enter_context(open_session(spec))
+        matched = match_columns(model, columns or {}, frame.resolve)
+        wanted = wanted_kinds(model, matched)
+        set_aside = bad_rows is not None
+        score = Runner(model, matched, batch_size, names(outputs), set_aside, prefix)
+        kept = [frame.resolve(name) for name in names(keep)]
+        # Kept columns never pass through Arrow, so they keep their types. Positions stand in.
+        source = frame.to_arrow(wanted)
+        source = source.append_column(_POSITION, pa.array(range(source.num_rows), pa.int64()))
+        chunks = table_chunks(source, wanted, [_POSITION], set_aside=set_aside)
+        scored = [score(chunk) for chunk in chunks]
+        tables = [each.table for each in scored if each.table.num_rows]
+        result = pa.concat_tables(tables or [score.empty(source.select([_POSITION]))])
+    refuse_clashes([*kept, *result.column_names])
+    if bad_rows is not None:
+        bad_rows += (row for each in scored for row in each.bad)
+    positions = result[_POSITION].to_numpy()
+    return cast(Table, frame.joined(kept, positions, result.drop_columns(_POSITION)))
+
+
+class _Arrow:
+    def __init__(self, table: Any, titles: Iterable[Any]) -> None:
+        self.table, self.names = table, [str(title) for title in titles]
+
+    def resolve(self, name: str) -> str:
+        found = resolve_column(str(name), self.names)
+        if self.names.count(found) > 1:
+            raise InputError(f"The table has more than one column named {found!r}.")
+        return found
+
+    def to_arrow(self, columns: Iterable[str]) -> pa.Table:
+        return pa.table(self.table.select(list(columns)))
+
+    def joined(self, kept: list[str], positions: Any, results: pa.Table) -> Any:
+        columns = [*(self.table[name].take(positions) for name in kept), *results.columns]
+        if isinstance(self.table, pa.RecordBatch):
+            columns[len(kept) :] = (column.combine_chunks() for column in results.columns)
+        return type(self.table).from_arrays(columns, [*kept, *results.column_names])
+
+
+class _Polars(_Arrow):
+    def to_arrow(self, columns: Iterable[str]) -> pa.Table:
+        return pa.table({name: self.table[name].to_arrow() for name in columns})
+
+    def joined(self, kept: list[str], positions: Any, results: pa.Table) -> Any:
+        make = type(self.table)
+        return make([*(self.table[name].gather(positions) for name in kept), *make(results)])
+
+
+class _Pandas(_Arrow):
+    def to_arrow(self, columns: Iterable[str]) -> pa.Table:
+        arrays = {}
+        for name in columns:
+            series = self.table.iloc[:, self.names.index(name)]
+            try:
+                arrays[name] = pa.array(series)
+            except (pa.ArrowException, OverflowError):  # mixed types: judge each cell as text
+                arrays[name] = pa.array(series.map(str, na_action="ignore"), pa.string())
+        return pa.table(arrays)
+
+    def joined(self, kept: list[str], positions: Any, results: pa.Table) -> Any:
+        import pandas
+
+        left = self.table.iloc[positions, [self.names.index(name) for name in kept]]
+        joined = pandas.concat([left.reset_index(drop=True), results.to_pandas()], axis=1)
+        return joined.set_axis(left.index)
+
+
+def _frame_of(table: Any) -> _Arrow:
+    if isinstance(table, pa.Table | pa.RecordBatch):
+        return _Arrow(table, table.schema.names)
+    for kind in type(table).__mro__:
+        frame = {"pandas": _Pandas, "polars": _Polars}.get(kind.__module__.partition(".")[0])
+        if frame and kind.__name__ == "DataFrame":
+            return frame(table, table.columns)
+    raise InputError(f"Expected a pandas, Polars or Arrow table, got {type(table).__name__}.")
