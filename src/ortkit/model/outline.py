@@ -49,11 +49,16 @@ def versions(data: Data) -> tuple[int | None, dict[str, int]]:
     return model.integer(_IR_VERSION), {o.text(1) or "ai.onnx": o.integer(2) or 0 for o in opsets}
 
 
-def walk(data: Data) -> Iterator[tuple[str, Message]]:
-    """Every graph, node, attribute and tensor, those of subgraphs and functions too."""
+def walk(data: Data, *, nodes_with: bytes = b"") -> Iterator[tuple[str, Message]]:
+    """Every graph, node, attribute and tensor, those of subgraphs and functions too.
+
+    A node is skipped unless it holds the bytes `nodes_with`: searching is quicker than parsing.
+    """
     pending = [("model", Message.of(data))]
     while pending:
         kind, message = pending.pop()
+        if kind == "node" and data.find(nodes_with, message.start, message.end) < 0:
+            continue
         yield kind, message
         inside = _CONTAINS.get(kind, {})
         # An attribute holds one kind of thing, and a tree ensemble's lists run to millions.
@@ -70,7 +75,7 @@ def external_files(data: Data) -> dict[str, str]:
     try:
         return {
             tensor.text(8): entry.text(2)
-            for kind, tensor in (() if is_ort_format(data) else walk(data))
+            for kind, tensor in (() if is_ort_format(data) else walk(data, nodes_with=b"location"))
             if kind == "tensor" and tensor.integer(14) == 1
             for entry in tensor.children(13)
             if entry.text(1) == "location"

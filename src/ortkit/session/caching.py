@@ -30,7 +30,7 @@ from ortkit.types import ValueType
 
 _SAVING = {
     "session.optimized_model_external_initializers_file_name": WEIGHTS,
-    "session.optimized_model_external_initializers_min_size_in_bytes": "1024",
+    "session.optimized_model_external_initializers_min_size_in_bytes": "8192",
     "session.save_external_prepacked_constant_initializers": "1",
 }
 # A file that is written twice within one tick of its file system's clock keeps its stamp.
