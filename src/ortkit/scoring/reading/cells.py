@@ -23,7 +23,11 @@ _SEPARATORS = "[, '’\u00a0\u202f]"
 _GROUPED = rf"^-?[1-9]\d{{0,2}}({_SEPARATORS}\d{{3}})+(\.\d*)?$"
 _EITHER = r"^\s*[-+−]?[1-9]\d{0,2}[%s]\d{3}\s*$"
 # A number that can only have the first mark as its decimal mark, and the second between thousands.
-_EVIDENT = r"^\s*[-+−]?(\d*[{0}]\d+([eE][-+]?\d+)?|\d{{1,3}}([{1} ]\d{{3}})+[{0}]\d+|\d{{1,3}}([{1}]\d{{3}}){{2,}})\s*$"
+_EVIDENT = (
+    r"^\s*[-+−]?(\d*[{0}]\d+([eE][-+]?\d+)?"
+    r"|\d{{1,3}}([{1} ]\d{{3}})+[{0}]\d+"
+    r"|\d{{1,3}}([{1}]\d{{3}}){{2,}})\s*$"
+)
 
 
 class AmbiguousCell(Exception):

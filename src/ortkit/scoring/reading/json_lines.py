@@ -134,9 +134,15 @@ class JsonLinesFile:
             for line in block.records[:SAMPLE_ROWS].to_pylist()
         )
         columns: dict[str, list[Any]] = {}
+        spellings: dict[str, str] = {}
         for row in map(_object, islice(lines, SAMPLE_ROWS)):
-            for name, value in row.items() if isinstance(row, dict) else ():
-                columns.setdefault(name, []).extend([] if value is None else [value])
+            if isinstance(row, str):
+                continue
+            for name, value in row.items():
+                # A key in another spelling is the same column, unless a row has both.
+                first = spellings.setdefault(folded(name), name)
+                column = name if first in row or name in columns else first
+                columns.setdefault(column, []).extend([] if value is None else [value])
         if not columns:
             raise InputError(f"{path} is not JSON Lines: it does not start with one object a line.")
         depths = [
