@@ -26,8 +26,8 @@ MOST_MEGABYTES = 500
 GROWTH_ALLOWED = 1.1  # the peak of one size varies by this much, with the timing of threads
 
 PEAK = """
-import atexit, runpy, sys
-atexit.register(lambda: print(runpy.run_path({harness!r})["peak_memory"]()))
+import atexit, sys
+atexit.register(lambda: print(open("/proc/self/status").read().split("VmHWM:")[1].split()[0]))
 """
 OURS = "from ortkit.cli import main; main()"
 PEER = """
@@ -53,7 +53,6 @@ def measure(effort: Effort) -> list[Table]:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         save_model(folder / "model.onnx")
-        save_rows(folder / "rows.csv", first)
         ours = ["score", "model.onnx", "rows.csv", "-o", "ours.csv", "--keep", "id"]
         ours += ["--runtime", str(peers.same_runtime().path)]
         peer = ["model.onnx", "rows.csv", "peer.csv"]
@@ -62,6 +61,10 @@ def measure(effort: Effort) -> list[Table]:
             "pandas": (PEER, [*peer, "c"]),
             "pandas reading with pyarrow": (PEER, [*peer, "pyarrow"]),
         }
+        save_rows(folder / "rows.csv", 100)
+        for program in programs.values():  # compiles the bytecode, as installing would have
+            seconds_for(folder, *program, [])
+        save_rows(folder / "rows.csv", first)
         peaks = {name: [] for name in programs}
         samplers = {n: partial(seconds_for, folder, *programs[n], peaks[n]) for n in programs}
         seconds = interleave(samplers, max(1, effort.rounds // 20))
@@ -89,11 +92,11 @@ def measure(effort: Effort) -> list[Table]:
 
 
 def seconds_for(folder: Path, program: str, arguments: list[str], peaks: list[float]) -> float:
-    prelude = PEAK.format(harness=str(Path(__file__).parents[1] / "harness.py"))
+    bytecode = {"PYTHONPYCACHEPREFIX": str(folder / "bytecode"), "PYTHONDONTWRITEBYTECODE": ""}
     start = time.perf_counter()
-    command = [sys.executable, "-c", prelude + program, *arguments]
-    printed = subprocess.check_output(command, cwd=folder, timeout=1200)
-    peaks.append(int(printed.split()[-1]) / 1e6)
+    command = [sys.executable, "-c", PEAK + program, *arguments]
+    printed = subprocess.check_output(command, cwd=folder, env=os.environ | bytecode, timeout=1200)
+    peaks.append(int(printed.split()[-1]) * 1024 / 1e6)
     return time.perf_counter() - start
 
 

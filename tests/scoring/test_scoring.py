@@ -188,6 +188,15 @@ def test_a_result_without_rows_has_its_columns(output, text):
     assert len(cells("bad.csv")) == text.count("\n")
 
 
+@pytest.mark.parametrize(
+    ("kind", "fits", "beyond"), [("uint8", 255, 256), ("uint64", 0, -1), ("int8", -128, -129)]
+)
+def test_integers_never_wrap(kind, fits, beyond):
+    graph, bad = f"({kind}[n] x) => ({kind}[n] y) {{ y = Identity(x) }}", []
+    result = score_table(model(graph), pa.table({"x": [beyond, fits]}), bad_rows=bad)
+    assert (result["y"].to_pylist(), [row.line for row in bad]) == ([fits], [1])
+
+
 def test_names_that_clash_are_refused():
     source = saved("x,y,y_0\n1,2,3\n")
     with pytest.raises(ortkit.OptionError, match="two columns named 'y'"):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-import importlib.util
+import mmap
 import os
 import sys
 from collections.abc import Iterable
@@ -22,7 +22,7 @@ from ortkit.analysis.contents import external_files
 def model_files(model: ModelSpec) -> list[Path]:
     """The model, its weights and its operators, once it has been opened."""
     path = model.path()
-    weights = external_files(path) if importlib.util.find_spec("onnx") else []
+    weights = external_files(path) if _may_have_external_data(path) else []
     sources = [source for each in model.ops for source in (each, each.rpartition(":")[0])]
     operators = [getattr(sys.modules.get(each), "__file__", None) or each for each in sources]
     others = [*(path.parent / name for name in weights), *operators, *model.op_libraries]
@@ -41,6 +41,12 @@ def fingerprint(
         "versions": [ortkit.__version__, pa.__version__, session.runtime.version],
         **{name.replace("_", " "): repr(value) for name, value in options.items()},
     }
+
+
+def _may_have_external_data(model: Path) -> bool:
+    """Spares most jobs the import of onnx, which is slow."""
+    with model.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        return data.find(b"location") >= 0
 
 
 def _digest(files: Iterable[PathLike]) -> str:

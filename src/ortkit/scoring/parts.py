@@ -55,6 +55,8 @@ class Parts:
         self._start_part()
 
     def add(self, scored: Scored) -> None:
+        if self.whole:
+            raise self._refusal("has the name of a finished job, but lacks rows")
         if scored.table.num_rows:
             self._write(scored.table)
         if scored.bad:

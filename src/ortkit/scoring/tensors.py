@@ -6,7 +6,6 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import ml_dtypes
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -71,8 +70,11 @@ class Cells:
         with np.errstate(all="ignore"):
             converted = values.astype(dtype)
         if "int" in dtype.name:
-            limits = ml_dtypes.iinfo(dtype)
-            beyond = (values < int(limits.min)) | (values > int(limits.max))
+            beyond = converted.astype(values.dtype) != values
+            if dtype.kind == "u":  # a negative number survives the trip through uint64
+                beyond |= values < 0
+            elif values.dtype.kind == "u":
+                beyond |= converted < 0
         else:
             beyond = np.isfinite(values) & ~np.isfinite(converted)
         self._refuse(beyond, f"the value is out of the range of {dtype.name}")
