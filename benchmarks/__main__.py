@@ -2,25 +2,24 @@
 
 import argparse
 import dataclasses
-import importlib
 import json
-import pkgutil
 import sys
+import time
+import traceback
 from pathlib import Path
 
-from benchmarks import suites
-from benchmarks.harness import Effort, machine
+from benchmarks import page, suites
+from benchmarks.harness import Effort, in_fresh_process, machine
 from benchmarks.report import Table
 
 JSON_VERSION = 1
 
-# A trailing underscore lets a suite be named after a keyword.
-SUITES = {module.name.rstrip("_"): module.name for module in pkgutil.iter_modules(suites.__path__)}
-
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"{', '.join(SUITES)} (all)")
+    names = ", ".join(suites.NAMES)
+    parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"{names} (all)")
+    parser.add_argument("--write", action="store_true", help="update docs/benchmarks.md and .svg")
     parser.add_argument("--rounds", type=int, default=Effort.rounds, help="(%(default)s)")
     parser.add_argument(
         "--seconds",
@@ -31,8 +30,8 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--json", type=Path, metavar="FILE", help="also save every sample")
     parser.add_argument("--check", action="store_true", help="exit with 1 if a target is missed")
     arguments = parser.parse_args()
-    if unknown := [name for name in arguments.suites if name not in SUITES]:
-        parser.error(f"no suite named {unknown[0]!r}; choose from {', '.join(SUITES)}")
+    if unknown := [name for name in arguments.suites if name not in suites.NAMES]:
+        parser.error(f"no suite named {unknown[0]!r}; choose from {names}")
     if arguments.rounds < 1:
         parser.error("--rounds must be 1 or more")
     return arguments
@@ -40,27 +39,46 @@ def parse_arguments() -> argparse.Namespace:
 
 def save(path: Path, effort: Effort, results: dict[str, list[Table]]) -> None:
     document = {"version": JSON_VERSION, "machine": machine(), "effort": effort, "suites": results}
-    partial = path.with_name(path.name + ".partial")
-    partial.write_text(json.dumps(document, indent=1, default=dataclasses.asdict), "utf-8")
-    partial.replace(path)
+    page.write_whole(path, json.dumps(document, indent=1, default=dataclasses.asdict))
+
+
+def run_suite(name: str, effort: Effort, write: bool) -> list[Table]:
+    start = time.perf_counter()
+    # Apart, so that neither a suite's crash nor its threads and memory reach the next one.
+    tables = in_fresh_process(suites.measure, name, effort)
+    print(f"\n## {name} ({time.perf_counter() - start:.0f} s)")
+    for table in tables:
+        print(f"\n{table.markdown()}", flush=True)
+    if write:
+        page.update(page.PAGE, name, tables)
+    return tables
 
 
 def main() -> int:
     arguments = parse_arguments()
     effort = Effort(arguments.rounds, arguments.seconds)
-    print("; ".join(f"{name}: {value}" for name, value in machine().items()))
+    print(page.machine_line(), flush=True)
     results: dict[str, list[Table]] = {}
-    for name in arguments.suites or SUITES:
-        suite = importlib.import_module(f"{suites.__name__}.{SUITES[name]}")
-        results[name] = suite.measure(effort)
-        for table in results[name]:
-            print(f"\n{table.markdown()}", flush=True)
-    if arguments.json:
-        save(arguments.json, effort, results)
-    missed = [miss for tables in results.values() for table in tables for miss in table.misses()]
+    failed = []
+    for name in arguments.suites or suites.NAMES:
+        try:
+            results[name] = run_suite(name, effort, arguments.write)
+        except (Exception, SystemExit):
+            traceback.print_exc()
+            failed.append(name)
+        if arguments.json:
+            save(arguments.json, effort, results)
+    missed = [
+        f"{name}: {miss}"
+        for name, tables in results.items()
+        for table in tables
+        for miss in table.misses()
+    ]
     for miss in missed:
-        print(f"missed: {miss}", file=sys.stderr)
-    return 1 if missed and arguments.check else 0
+        print(f"missed in {miss}", file=sys.stderr)
+    for name in failed:
+        print(f"failed, so the page keeps its old figures: {name}", file=sys.stderr)
+    return 1 if failed or (missed and arguments.check) else 0
 
 
 if __name__ == "__main__":

@@ -41,11 +41,18 @@ def _run_loop() -> Callable[..., int | None]:
 class BareSession(ExitStack):
     """One thread, and inputs made once. Leaving the ``with`` block releases everything."""
 
-    def __init__(self, runtime: ortkit.Runtime, workload: Workload, outputs: Sequence[str]) -> None:
+    def __init__(
+        self,
+        runtime: ortkit.Runtime,
+        workload: Workload,
+        outputs: Sequence[str],
+        *,
+        env_allocators: bool,
+    ) -> None:
         super().__init__()
         self._api, self._ffi = runtime.api, runtime.api.ffi
         self._borrowed: list[Any] = []
-        self._session = self._load(workload.model)
+        self._session = self._load(workload.model, env_allocators)
         self._input_names = self._names(list(workload.feed))
         self._output_names = self._names(outputs)
         self._inputs = self._ffi.new("OrtValue*[]", [*map(self._wrap, workload.feed.values())])
@@ -70,7 +77,7 @@ class BareSession(ExitStack):
         self.loop(1)
         return [self._read(value) for value in self._outputs]
 
-    def _load(self, model: bytes) -> Any:
+    def _load(self, model: bytes, env_allocators: bool) -> Any:
         api = self._api
         # The library has one Env, so this is another reference to the one that ortkit made.
         env = self._own("Env", api.CreateEnv, _LOG_ERRORS, b"bare")
@@ -81,6 +88,8 @@ class BareSession(ExitStack):
         if not ortkit.SessionOptions().arena:
             api.check(api.DisableCpuMemArena(options))
         api.check(api.AddSessionConfigEntry(options, b"session.force_spinning_stop", b"1"))
+        if env_allocators:
+            api.check(api.AddSessionConfigEntry(options, b"session.use_env_allocators", b"1"))
         return self._own("Session", api.CreateSessionFromArray, env, model, len(model), options)
 
     def _names(self, names: Sequence[str]) -> Any:

@@ -25,6 +25,9 @@ class Effort:
     rounds: int = 100
     seconds: float = 0.01  # of one turn: short, so that some turns escape every interruption
 
+    def at_most(self, rounds: int) -> "Effort":
+        return Effort(min(self.rounds, rounds), self.seconds)
+
 
 def loop(statement: str, **names: Any) -> Loop:
     """Time a statement inlined in its loop, so that no wrapper's call is counted."""

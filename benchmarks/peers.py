@@ -1,5 +1,7 @@
 """ortkit and the official package, set up alike."""
 
+from pathlib import Path
+
 import onnxruntime
 
 import ortkit
@@ -18,7 +20,7 @@ def ortkit_session(model: bytes, threads: int = 1) -> ortkit.Session:
 
 
 def official_session(
-    model: bytes, threads: int = 1, *, arena: bool = True
+    model: bytes | Path, threads: int = 1, *, arena: bool = True
 ) -> onnxruntime.InferenceSession:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads

@@ -12,15 +12,17 @@ from benchmarks.report import Figure, Table
 OFFICIAL, RUN, FUNCTION, BARE = "Official", "`run(dict)`", "`function`", "Bare C"
 # The two packages differ in this default, so the race shows how much of the gap it explains.
 NO_ARENA = "Official, no arena"
+INTO, OVERHEAD = "`f(x, out=y)`", "`function` / bare C"
+BARE_SHARED = "Bare C, with the Env's allocators"
 
 WITHIN_NOISE = 0.97
 
-# The least that the official time divided by ours may be.
+# The least that the official time divided by ours may be, and the most that OVERHEAD may be.
 TARGETS = {
-    workloads.relu: {RUN: 2.0, FUNCTION: 2.4},
-    workloads.three_layers: {RUN: 1.8, FUNCTION: 2.0},
-    workloads.many_inputs: {RUN: 2.0, FUNCTION: 2.2},
-    workloads.silero: {RUN: 1.1, FUNCTION: 1.1},
+    workloads.relu: {RUN: 2.0, FUNCTION: 2.4, OVERHEAD: 1.3},
+    workloads.three_layers: {RUN: 1.8, FUNCTION: 2.0, OVERHEAD: 1.3},
+    workloads.many_inputs: {RUN: 2.0, FUNCTION: 2.2, OVERHEAD: 1.3},
+    workloads.silero: {RUN: 1.1, FUNCTION: 1.1, OVERHEAD: 1.05},
     workloads.minilm: {RUN: WITHIN_NOISE, FUNCTION: WITHIN_NOISE},
 }
 
@@ -28,6 +30,7 @@ TARGETS = {
 def measure(effort: Effort) -> list[Table]:
     times = Table("Microseconds a call, best round (median round)", "Model")
     ratios = Table("The official package's best time divided by each of the others", "Model")
+    limit = Table("How near ortkit comes to the limit, from the best times", "Model")
     for make, targets in TARGETS.items():
         workload = make()
         samples = race_on(workload, effort)
@@ -35,9 +38,11 @@ def measure(effort: Effort) -> list[Table]:
         times.rows[workload.name] = best
         ratios.rows[workload.name] = {
             name: Figure(best[OFFICIAL].value / best[name].value, at_least=targets.get(name))
-            for name in (NO_ARENA, RUN, FUNCTION, BARE)
+            for name in (NO_ARENA, RUN, FUNCTION, INTO, BARE)
         }
-    return [times, ratios]
+        overhead = best[FUNCTION].value / best[BARE].value
+        limit.rows[workload.name] = {OVERHEAD: Figure(overhead, at_most=targets.get(OVERHEAD))}
+    return [times, ratios, limit]
 
 
 def race_on(workload: workloads.Workload, effort: Effort) -> dict[str, list[float]]:
@@ -48,24 +53,38 @@ def race_on(workload: workloads.Workload, effort: Effort) -> dict[str, list[floa
     names = [output.name for output in official.get_outputs()]
     with (
         peers.ortkit_session(workload.model) as session,
-        BareSession(session.runtime, workload, names) as bare,
+        BareSession(session.runtime, workload, names, env_allocators=False) as bare,
+        BareSession(session.runtime, workload, names, env_allocators=True) as shared,
     ):
         function = session.function(inputs=list(feed), outputs=names)
+        expected = official.run(names, feed)
+        buffers = tuple(np.full_like(each, np.nan) for each in expected)
+        out = buffers if len(names) > 1 else buffers[0]
+        function(*arrays, out=out)
         results = {
             NO_ARENA: no_arena.run(names, feed),
             RUN: list(session.run(feed).values()),
             FUNCTION: function(*arrays) if len(names) > 1 else [function(*arrays)],
+            INTO: buffers,
             BARE: bare.results(),
+            BARE_SHARED: shared.results(),
         }
-        require_identical(official.run(names, feed), results)
+        require_identical(expected, results)
+        # Spelt out, as a caller would: `*arrays` beside a keyword builds a dict on every call.
+        named = {f"x{place}": array for place, array in enumerate(arrays)}
+        listed = ", ".join(named)
         loops = {
             OFFICIAL: loop("session.run(names, feed)", session=official, names=names, feed=feed),
             NO_ARENA: loop("session.run(names, feed)", session=no_arena, names=names, feed=feed),
             RUN: loop("session.run(feed)", session=session, feed=feed),
-            FUNCTION: loop("function(*arrays)", function=function, arrays=arrays),
+            FUNCTION: loop(f"f({listed})", f=function, **named),
+            INTO: loop(f"f({listed}, out=out)", f=function, out=out, **named),
             BARE: bare.loop,
+            BARE_SHARED: shared.loop,
         }
-        return race(loops, effort)
+        samples = race(loops, effort)
+    samples[BARE] = min(samples[BARE], samples.pop(BARE_SHARED), key=min)
+    return samples
 
 
 def require_identical(

@@ -1,6 +1,5 @@
 """Tokenizers and regex ops, against the native library of onnxruntime-extensions."""
 
-import dataclasses
 import random
 import re
 from pydoc_data.topics import topics
@@ -24,7 +23,7 @@ DOMAIN = "ai.onnx.contrib"
 
 
 def measure(effort: Effort) -> list[Table]:
-    effort = dataclasses.replace(effort, rounds=min(effort.rounds, MOST_ROUNDS))
+    effort = effort.at_most(MOST_ROUNDS)
     times = Table("Microseconds a call, best round (median round)", "Op and text")
     growth = Table("Time for 200 kB over the time for 20 kB", "Op")
     cases = {**tokenizer_workloads.cases(), **bpe_workloads.cases(), **regex_cases()}

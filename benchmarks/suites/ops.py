@@ -1,7 +1,5 @@
 """`x + 1` as a Python op, against the same function in onnxruntime-extensions."""
 
-import dataclasses
-
 import numpy as np
 import onnxruntime
 import onnxruntime_extensions as extensions
@@ -23,7 +21,7 @@ def add_one(x):
 
 
 def measure(effort: Effort) -> list[Table]:
-    effort = dataclasses.replace(effort, rounds=min(effort.rounds, MOST_ROUNDS))
+    effort = effort.at_most(MOST_ROUNDS)
     declared = ortkit.op(DOMAIN, name="AddOne", inputs=["float32"], outputs=["float32"])(add_one)
     ours = ortkit.Session(model(), ops=declared, threads=1, runtime=peers.same_runtime())
     peer = peer_session()

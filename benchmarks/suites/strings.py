@@ -1,7 +1,5 @@
 """Short strings into an Identity model and out again, and how the time grows with their number."""
 
-import dataclasses
-
 import numpy as np
 from onnx import TensorProto, helper
 
@@ -10,13 +8,13 @@ from benchmarks.harness import Effort, loop, race
 from benchmarks.report import Figure, Table
 
 COUNT = 100_000
-MOST_ROUNDS = 10  # a call lasts far longer than the usual turn
+MOST_ROUNDS = 7  # a call lasts far longer than the usual turn
 OFFICIAL, OURS, TENFOLD = "Official", "ortkit", "ortkit, ten times as many"
 FORMS = {"Object array": lambda words: np.array(words, object), "`U` array": np.array, "List": list}
 
 
 def measure(effort: Effort) -> list[Table]:
-    effort = dataclasses.replace(effort, rounds=min(effort.rounds, MOST_ROUNDS))
+    effort = effort.at_most(MOST_ROUNDS)
     official, ours = peers.official_session(identity()), peers.ortkit_session(identity())
     many = [f"word {number % COUNT}" for number in range(10 * COUNT)]
     words = many[:COUNT]

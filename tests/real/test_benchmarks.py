@@ -4,11 +4,14 @@ import json
 import subprocess
 import sys
 from pathlib import Path
+from xml.etree import ElementTree
 
 import numpy as np
 import pytest
 
 import ortkit
+from benchmarks import __main__ as command
+from benchmarks import chart, page, suites
 from benchmarks.harness import interleave
 from benchmarks.report import Figure, Table
 from benchmarks.suites.calls import require_identical
@@ -51,6 +54,39 @@ def test_calls_suite_times_every_contender(real_model, tmp_path):
         timeout=120,
     )
     assert done.returncode == 0, done.stderr
-    times, _ = json.loads(saved.read_text())["suites"]["calls"]
+    times, *_ = json.loads(saved.read_text())["suites"]["calls"]
     counts = [[len(figure["samples"]) for figure in row.values()] for row in times["rows"].values()]
-    assert counts == [[2] * 5] * 5
+    assert counts == [[2] * 6] * 5
+
+
+def test_the_page_has_a_place_for_every_suite():
+    text = page.PAGE.read_text("utf-8")
+    for name in [*suites.NAMES, "machine"]:
+        assert "new figures" in page.with_part(text, name, "new figures")
+    with pytest.raises(ValueError, match="<!-- absent -->"):
+        page.with_part(text, "absent", "")
+
+
+def test_writing_goes_on_after_a_suite_fails(tmp_path, monkeypatch, capsys):
+    row = {column: Figure(8 / 2**place) for place, column in enumerate(chart.SERIES)}
+    table = Table("Title", "Model", {"a < b": row})
+
+    def measure(_, name, effort):
+        if name == "cache":
+            raise SystemExit("no model")
+        return [table]
+
+    path = tmp_path / "page.md"
+    parts = (f"<!-- {name} -->old<!-- /{name} -->" for name in ("machine", "cache", "calls"))
+    path.write_text("\nprose\n".join(parts), "utf-8")
+    monkeypatch.setattr(page, "PAGE", path)
+    monkeypatch.setattr(command, "in_fresh_process", measure)
+    monkeypatch.setattr(sys, "argv", ["benchmarks", "--write", "cache", "calls"])
+    assert command.main() == 1
+    assert "no model" in capsys.readouterr().err
+    machine, cache, calls = path.read_text("utf-8").split("\nprose\n")
+    assert np.__version__ in machine
+    assert cache == "<!-- cache -->old<!-- /cache -->"
+    assert calls == f"<!-- calls -->\n\n{table.markdown()}\n\n<!-- /calls -->"
+    bars = ElementTree.parse(tmp_path / "page.svg").findall("{*}rect")[-4:]
+    assert [int(bar.get("width")) for bar in bars] == [chart.LONGEST_BAR >> n for n in range(4)]
