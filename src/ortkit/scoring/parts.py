@@ -32,6 +32,9 @@ _AFRESH = "Remove it to start afresh, or choose another output."
 class Parts:
     """`job` identifies the work: each of its entries must be the same to resume."""
 
+    _bad_writer: Any
+    _rows_in_part: int
+
     def __init__(
         self,
         stack: ExitStack,
@@ -85,7 +88,7 @@ class Parts:
     def _start_part(self) -> None:
         self._number = f"{self.tally.chunks:08}"  # of its first chunk, so the names sort in order
         self._writer: TableWriter | None = None
-        self._bad_writer: Any = None
+        self._bad_writer = None
         self._new: list[Path] = []
         self._rows_in_part = 0
 

@@ -179,7 +179,7 @@ def _part(feed: Feed, rows: Rows, part: slice) -> tuple[Feed, Rows]:
 
 def _bad_row(chunk: Chunk, row: int, misfit: Misfit) -> BadRow:
     file, line = chunk.where(row)
-    cells = {}
+    cells: dict[str, Any] = {}
     for table in (chunk.values, chunk.kept):
         cells |= {name: table[name][row].as_py() for name in table.column_names}
     text = json.dumps(cells, ensure_ascii=False, default=str)

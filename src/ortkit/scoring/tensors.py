@@ -48,7 +48,7 @@ class Cells:
             return self._values.reshape(len(rows), *shape)
         starts = np.searchsorted(self._owners, rows)
         places = starts[:, None] + np.arange(math.prod(shape))
-        return self._values[places].reshape(len(rows), *shape)
+        return self._values.take(places).reshape(len(rows), *shape)
 
     def _descend(self, lists: pa.Array) -> pa.Array:
         self._refuse_nulls(lists, "the list is missing")
