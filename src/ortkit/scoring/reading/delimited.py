@@ -1,7 +1,7 @@
 """CSV and TSV."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -94,7 +94,10 @@ class _Reader:
         self.notation = settled(self.notation, numeric)
 
     def read(self, block: Block, blank: int, notation: Notation) -> Chunk:
-        block, cells, bad = self._parse(block)
+        try:
+            block, cells, bad = self._parse(block, self._plain_floats(notation), notation.decimal)
+        except pa.ArrowInvalid:
+            block, cells, bad = self._parse(block)
         values = {}
         for name, kind in self.request.wanted.items():
             depth = self.depths[name] if self.depths and len(block.lines) else 0
@@ -106,10 +109,21 @@ class _Reader:
         chunk = assemble(self.file, block.lines, values, kept, bad)
         return replace(chunk, bytes_read=block.position, blank=blank)
 
+    def _plain_floats(self, notation: Notation) -> set[int]:
+        """The columns that pyarrow may convert as it parses, if all their cells are clean."""
+        if not self.depths or notation.missing or not notation.decimal:
+            return set()
+        wanted = self.request.wanted
+        floats = {name for name in wanted if wanted[name] == "float" and not self.depths[name]}
+        others = {*self.request.keep, *(wanted.keys() - floats)}
+        return {self.positions[name] for name in floats} - {self.positions[name] for name in others}
+
     def _bad(self, block: Block, row: int, column: str | None, reason: str) -> BadRow:
         return BadRow(self.file, int(block.lines[row]), column, reason, block.text_of(row))
 
-    def _parse(self, block: Block) -> tuple[Block, dict[str, Array], list[BadRow]]:
+    def _parse(
+        self, block: Block, floats: Collection[int] = (), decimal: str | None = None
+    ) -> tuple[Block, dict[str, Array], list[BadRow]]:
         """The rows that have the right number of cells, their cells, and the other rows."""
         reason = "a quote is not closed, or text follows the closing quote"
         bad = [
@@ -118,7 +132,7 @@ class _Reader:
         block = block.select(~block.misquoted)
         if not len(block.lines):
             return block, dict.fromkeys(self.positions, pa.array([], pa.string())), bad
-        table, widths = self._read_csv(block)
+        table, widths = self._read_csv(block, floats, decimal or ".")
         if len(table) + len(widths) != len(block.lines):
             raise InputError(f"{self.file}: the quotes from line {block.lines[0]} on are unclear.")
         fitting = np.ones(len(block.lines), np.bool_)
@@ -132,20 +146,22 @@ class _Reader:
 
     def _misfit(self, width: int) -> str:
         return (
-            f"the row has {width} cells where {self.layout.width} are expected, with "
+            f"expected {self.layout.width} cells and found {width}, with "
             f"{self.layout.delimiter!r} as the --delimiter"
             if width != self.layout.width
             else "the row has a cell past the header's last column"
         )
 
-    def _read_csv(self, block: Block) -> tuple[Array, dict[int, int]]:
+    def _read_csv(
+        self, block: Block, floats: Collection[int], decimal: str
+    ) -> tuple[Array, dict[int, int]]:
         layout, data = self.layout, joined(block.records)
         if self.spaced:  # `a, b, c`: the space is part of the delimiter
             mark = re.escape(layout.delimiter).encode()
             cell = rb'(?<![^%s\r\n]) *("(?:[^"]++|"")*+")|(?<=%s) +' % (mark, mark)
             data = pa.py_buffer(re.sub(cell, rb"\1", data.to_pybytes()))
         used = sorted({*self.positions.values(), *range(len(layout.names), layout.width)} or {0})
-        names = [str(position) for position in used]
+        types = {str(at): pa.float64() if at in floats else pa.string() for at in used}
         widths: dict[int, int] = {}
 
         def note(row: Any) -> str:
@@ -167,8 +183,10 @@ class _Reader:
             ),
             csv.ConvertOptions(
                 check_utf8=False,
-                include_columns=names,
-                column_types=dict.fromkeys(names, pa.string()),
+                include_columns=list(types),
+                column_types=types,
+                null_values=[""],
+                decimal_point=decimal,
             ),
         )
         return table, widths

@@ -64,7 +64,7 @@ def _in_folder(folder: Path, options: ReadOptions) -> list[Path]:
 def find_files(inputs: Sequence[str | os.PathLike[str]], options: ReadOptions) -> list[Path]:
     """A file that is named twice is read once."""
     files: dict[Path, Path] = {}
-    for given in map(os.fspath, inputs):
+    for given in [os.fspath(each) for each in inputs]:
         matches = [given] if os.path.exists(given) else glob.glob(given, recursive=True)
         if not matches:
             raise InputError(f"No file matches {given!r}.")
