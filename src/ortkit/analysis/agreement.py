@@ -5,7 +5,6 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
@@ -247,6 +246,8 @@ def _defaults(
     one follows the size of the output. Values equal on both sides cannot raise it: a mask of -1e9
     would hide every difference.
     """
+    import ml_dtypes  # slow to import
+
     finfo: Any = ml_dtypes.finfo
     coarser = max(finfo(one), finfo(other), key=lambda info: float(info.eps))
     tolerance = _TOLERANCES.get(coarser.dtype.name)

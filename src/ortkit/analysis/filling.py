@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
@@ -88,6 +87,8 @@ def _largest(dtype: np.dtype[Any]) -> int:
 
 
 def _limits(dtype: np.dtype[Any]) -> Any:
+    import ml_dtypes  # slow to import
+
     describe: Any = ml_dtypes.finfo if _is_real(dtype) else ml_dtypes.iinfo
     return describe(dtype)
 
