@@ -35,6 +35,7 @@ from ortkit.model.node import Node
 from ortkit.ops import NativeOp, Op, OpContext, op
 from ortkit.options import LoraAdapter, PrepackedWeights, RunOptions, SessionOptions
 from ortkit.options.cache import Cache, CacheEntry
+from ortkit.options.tuning import Tuning
 from ortkit.providers import Provider
 from ortkit.runtime import Runtime, ThreadPool, load_runtime
 from ortkit.runtime.devices import Device
@@ -113,6 +114,7 @@ __all__ = [
     "TensorType",
     "ThreadHooks",
     "ThreadPool",
+    "Tuning",
     "UnimplementedError",
     "UnsupportedError",
     "ValueType",

@@ -21,10 +21,12 @@ from ortkit.analysis.runtimes import install_runtime, remove_runtime
 from ortkit.analysis.saving import save_values
 from ortkit.analysis.summary import Summary, summarize
 from ortkit.analysis.trial import Trial, try_model
+from ortkit.analysis.tuning import Candidate, Search, tune_model
 
 __all__ = [
     "Agreement",
     "Benchmark",
+    "Candidate",
     "Comparison",
     "Difference",
     "Divergence",
@@ -40,6 +42,7 @@ __all__ = [
     "OperatorTime",
     "Optimization",
     "Profile",
+    "Search",
     "Summary",
     "Trial",
     "benchmark",
@@ -61,5 +64,6 @@ __all__ = [
     "save_values",
     "summarize",
     "try_model",
+    "tune_model",
     "write_report",
 ]

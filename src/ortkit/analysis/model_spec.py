@@ -34,6 +34,10 @@ class ModelSpec:
     ops: tuple[str, ...] = ()
     """Each is a module's name or a ``.py`` file, optionally followed by ``:name``."""
     op_libraries: tuple[str, ...] = ()
+    tuning: str | None = None
+    """A tuning file. The other fields win over it."""
+    cache: bool | str | None = None
+    """True for the user's load cache, or a folder."""
 
     def path(self) -> Path:
         """The model's file. One on the hub is downloaded, with its external data."""
@@ -49,6 +53,8 @@ class ModelSpec:
             "dims": self.dims,
             "ops": self._operators(),
             "op_libraries": self.op_libraries,
+            "tuning": self.tuning,
+            "cache": self.cache,
         }
         keywords: dict[str, Any] = {name: value for name, value in chosen.items() if value}
         return ortkit.Session(self.path(), **keywords | overrides)

@@ -3,6 +3,7 @@
 import typer
 
 from ortkit.cli.bench import bench
+from ortkit.cli.cache import cache
 from ortkit.cli.compare import compare
 from ortkit.cli.info import info
 from ortkit.cli.inspect import inspect
@@ -10,6 +11,7 @@ from ortkit.cli.optimize import optimize
 from ortkit.cli.profile import profile
 from ortkit.cli.run import run
 from ortkit.cli.runtimes import runtimes
+from ortkit.cli.tune import tune
 from ortkit.cli.score import score
 
 app = typer.Typer(
@@ -20,6 +22,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
-for command in (info, inspect, run, bench, profile, compare, optimize, score):
+for command in (info, inspect, run, bench, profile, compare, optimize, tune, score):
     app.command()(command)
+app.add_typer(cache)
 app.add_typer(runtimes)

@@ -90,6 +90,13 @@ def _model_spec(
     op_libraries: Annotated[
         Repeated, _option("PATH", "A library of custom operators. Repeatable.", "--op-library")
     ] = None,
+    tuning: Annotated[
+        str | None, _option("FILE", "Options from `ortkit tune`. Those given here win.")
+    ] = None,
+    cache: Annotated[
+        bool, typer.Option("--cache", help="Keep the optimised graph for the next load.")
+    ] = False,
+    cache_dir: Annotated[str | None, _option("FOLDER", "As --cache, in this folder.")] = None,
 ) -> "ModelSpec":
     from ortkit.analysis import ModelSpec
 
@@ -103,6 +110,8 @@ def _model_spec(
         dims={name: _size(name, text, "--dim", least=1) for name, text in sizes.items()},
         ops=tuple(ops or ()),
         op_libraries=tuple(op_libraries or ()),
+        tuning=tuning,
+        cache=cache_dir or cache or None,
     )
 
 

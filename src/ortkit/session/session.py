@@ -6,11 +6,13 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self, Unpack
 
-from ortkit.errors import InputError, OptionError, listing
+from ortkit._files import PathLike
+from ortkit.errors import Error, InputError, OptionError, listing
 from ortkit.memory import Allocator, MemoryInfo, session_allocator
 from ortkit.model.source import open_source
 from ortkit.options import Optimize, SessionKeywords, SessionOptions, checks
 from ortkit.options.run_options import RunOptions
+from ortkit.options.tuning import with_tuning
 from ortkit.providers.catalogue import CPU
 from ortkit.runtime import Runtime, RuntimeLike, environment_of, runtime_of
 from ortkit.session import storing
@@ -30,7 +32,8 @@ class Session:
     """A loaded model. Any number of threads may run it at once.
 
     `model` is a path, bytes or any other buffer, a binary file or a ModelProto. The keywords are
-    those of `SessionOptions`, and override `options`.
+    those of `SessionOptions`, and override `options`. Both override `tuning`, a file that
+    `ortkit tune` wrote.
     """
 
     def __init__(
@@ -39,14 +42,23 @@ class Session:
         options: SessionOptions | None = None,
         *,
         runtime: RuntimeLike = None,
+        tuning: PathLike | None = None,
         **keywords: Unpack[SessionKeywords],
     ) -> None:
-        known = [*SessionOptions.__dataclass_fields__, "runtime", "options"]
+        known = [*SessionOptions.__dataclass_fields__, "runtime", "options", "tuning"]
         checks.known_keywords("Session()", keywords, known)
         base = SessionOptions() if options is None else options
         merged = checks.instance_of(SessionOptions)("options", base).replace(**keywords)
-        source = open_source(model)
-        self._adopt(Loaded(environment_of(runtime), source, merged))
+        source, env = open_source(model), environment_of(runtime)
+        if tuning is not None:
+            with source.view() as data:
+                merged = with_tuning(merged, tuning, data, runtime_of(env))
+        try:
+            self._adopt(Loaded(env, source, merged))
+        except Error as error:
+            if tuning is not None:
+                error.add_note(f"The options include those of the tuning file {str(tuning)!r}.")
+            raise
 
     def _adopt(self, loaded: Loaded) -> None:
         self._loaded = loaded

@@ -1,0 +1,225 @@
+"""A search for the session options that suit a model on this machine."""
+
+import math
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from time import perf_counter
+from typing import Any, Literal, get_args
+
+import ortkit
+from ortkit.analysis.agreement import check_tolerances
+from ortkit.analysis.benchmarking import Progress, shapes_of
+from ortkit.analysis.comparison import Inputs, feed_for
+from ortkit.analysis.contests import (
+    ChangedOutputsError,
+    Contest,
+    MemoryContest,
+    OutOfTimeError,
+    TimeContest,
+)
+from ortkit.analysis.model_spec import ModelSpec
+
+Goal = Literal["latency", "throughput", "memory"]
+Verdict = Literal["better", "no better", "changes outputs", "fails", "out of time"]
+
+_LONGEST_RACE = 1.0
+_LONGEST_FINAL = 3.0
+_FINAL_SHARE = 0.15
+_RUNS_IN_A_CONTEST = 6
+
+
+@dataclass(frozen=True)
+class Candidate:
+    change: dict[str, Any]
+    """The options in which it differs from the best before it."""
+    verdict: Verdict
+    cost: float | None = None
+    """Seconds a run, or the peak of resident bytes."""
+    reference_cost: float | None = None
+    """That of what it was measured against."""
+    reason: str | None = None
+
+
+@dataclass(frozen=True)
+class Search:
+    tuning: ortkit.Tuning
+    """The options that were given, and the winner's if it was confirmed."""
+    improved: bool
+    final: Candidate | None
+    """The winner against the defaults, in new sessions. None if there was no winner."""
+    candidates: tuple[Candidate, ...]
+    shapes: dict[str, tuple[int, ...]]
+    callers: int
+    seconds: float
+
+
+def tune_model(
+    model: ModelSpec,
+    inputs: Inputs = None,
+    *,
+    goal: Goal = "latency",
+    budget: float = 30.0,
+    rtol: float | None = None,
+    atol: float | None = None,
+    progress: Progress | None = None,
+) -> Search:
+    """Try one change after another for at most `budget` seconds, and keep those that win.
+
+    What `model` sets, or its tuning file, stays fixed. `result.tuning.save` writes the file.
+    """
+    if goal not in get_args(Goal):
+        raise ortkit.OptionError(f"goal must be latency, throughput or memory, not {goal!r}.")
+    if not 0 < budget < math.inf:
+        raise ortkit.OptionError(f"budget must be positive and finite, not {budget}.")
+    check_tolerances(rtol, atol)
+    path, fixed = model.path(), _given(model)  # a download is no part of the budget
+    ortkit.load_runtime(model.runtime)
+    start = perf_counter()
+    model = replace(model, cache=None)  # the losers would crowd it
+    with model.open() as session:
+        load_seconds = perf_counter() - start
+        blank = ortkit.Tuning.of({}, goal, path, session.runtime)
+        cores, dims = blank.machine["cores"], dict(session.dims)
+        contest = _contest(model, session, inputs, goal, cores, load_seconds, rtol, atol)
+        changes = [c for c in _changes(session, contest.feed, cores) if fixed.keys().isdisjoint(c)]
+    try:
+        candidates, final = _search(contest, changes, start, budget, progress)
+    finally:
+        contest.forget()
+    improved = final is not None and final.verdict == "better"
+    options = {name: value for name, value in fixed.items() if value is not None}
+    options |= ({"dims": dims} if dims else {}) | (final.change if final and improved else {})
+    return Search(
+        tuning=replace(blank, options=options),
+        improved=improved,
+        final=final,
+        candidates=tuple(candidates),
+        shapes=shapes_of(contest.feed),
+        callers=contest.callers if isinstance(contest, TimeContest) else 1,
+        seconds=perf_counter() - start,
+    )
+
+
+def _given(model: ModelSpec) -> dict[str, Any]:
+    """The options that stay fixed. None stands for a value that a tuning file cannot hold."""
+    given = dict(ortkit.Tuning.load(model.tuning).options) if model.tuning else {}
+    given.pop("dims", None)  # further dimensions may still be fixed
+    chosen = {"threads": model.threads, "optimize": model.optimize}
+    given |= {name: value for name, value in chosen.items() if value}
+    if model.providers:
+        plain = {ortkit.Provider(name): name for name in ortkit.Tuning.PROVIDERS}
+        names = [
+            plain.get(ortkit.Provider(p) if isinstance(p, str) else p) for p in model.providers
+        ]
+        given["providers"] = names if all(names) else None
+    return given
+
+
+def _contest(
+    model: ModelSpec,
+    session: ortkit.Session,
+    inputs: Inputs,
+    goal: Goal,
+    cores: int,
+    load_seconds: float,
+    rtol: float | None,
+    atol: float | None,
+) -> Contest:
+    feed = feed_for(session, inputs).values
+    expected = session.run(feed)
+    start = perf_counter()
+    again = session.run(feed)
+    callers = max(2, cores) if goal == "throughput" else 1
+    entry = load_seconds + _RUNS_IN_A_CONTEST * callers * (perf_counter() - start)
+    shared = (model, feed, expected, rtol, atol, entry)
+    contest = MemoryContest(*shared) if goal == "memory" else TimeContest(*shared, callers)
+    try:
+        contest.check(again)
+    except ChangedOutputsError as error:
+        raise ortkit.OptionError(
+            f"The outputs differ from run to run ({error}), so no setting can be checked. "
+            "Give wider tolerances."
+        ) from None
+    return contest
+
+
+def _changes(
+    session: ortkit.Session, feed: Mapping[str, Any], cores: int
+) -> Iterator[dict[str, Any]]:
+    """Those that matter most come first, in case time runs out."""
+    yield from ({"providers": [name]} for name in _providers(session.runtime))
+    if sizes := _free_sizes(session, feed):
+        yield {"dims": {**session.dims, **sizes}}
+    for count in sorted({1, 2, 4, cores // 4, cores // 2, cores * 3 // 4}, reverse=True):
+        if 0 < count < cores:
+            yield {"threads": count}
+    yield {"arena": True}
+    yield {"memory_pattern": False}
+    yield from ({"spin": when} for when in ("never", "always"))
+    yield from ({"optimize": level} for level in ("extended", "basic", "none"))
+    yield {"parallel": True}
+
+
+def _providers(runtime: ortkit.Runtime) -> list[str]:
+    present = set(runtime.providers)
+    with suppress(ortkit.UnsupportedError):
+        present |= {device.provider for device in runtime.devices}
+    known = ortkit.Tuning.PROVIDERS
+    return [name for name in known if name != "cpu" and ortkit.Provider(name).name in present]
+
+
+def _free_sizes(session: ortkit.Session, feed: Mapping[str, Any]) -> dict[str, int]:
+    """The named dimensions that have one size throughout the feed."""
+    seen: dict[str, set[int]] = {}
+    for name, shape in shapes_of(feed).items():
+        declared = getattr(session.inputs.get(name), "shape", None) or ()
+        for dimension, size in zip(declared, shape, strict=False):
+            if isinstance(dimension, str):
+                seen.setdefault(dimension, set()).add(size)
+    return {name: min(sizes) for name, sizes in seen.items() if len(sizes) == 1}
+
+
+def _search(
+    contest: Contest,
+    changes: list[dict[str, Any]],
+    start: float,
+    budget: float,
+    progress: Progress | None,
+) -> tuple[list[Candidate], Candidate | None]:
+    end, final_seconds = start + budget, min(budget * _FINAL_SHARE, _LONGEST_FINAL)
+    best: dict[str, Any] = {}
+    candidates = []
+    for done, change in enumerate(changes):
+        if progress:
+            progress(f"trying {', '.join(change)}", done / (len(changes) + 1))
+        search_end = end - final_seconds - 3 * contest.entry_seconds  # two loads, and to spare
+        share = (search_end - perf_counter()) / (len(changes) - done) - contest.entry_seconds
+        # Repeats are for the final: memory varies little, and each costs a process.
+        seconds = 0 if isinstance(contest, MemoryContest) else min(max(share, 0), _LONGEST_RACE)
+        candidates.append(_judge(contest, best, change, seconds, search_end))
+        if candidates[-1].verdict == "better":
+            best = best | change
+    if not best:
+        return candidates, None
+    if progress:
+        progress("confirming", len(changes) / (len(changes) + 1))
+    contest.forget()
+    return candidates, _judge(contest, {}, best, final_seconds, end)
+
+
+def _judge(
+    contest: Contest, best: dict[str, Any], change: dict[str, Any], seconds: float, end: float
+) -> Candidate:
+    if perf_counter() + contest.entry_seconds > end:
+        return Candidate(change, "out of time")
+    try:
+        outcome = contest.challenge(best, best | change, seconds, end)
+    except OutOfTimeError:
+        return Candidate(change, "out of time")
+    except ChangedOutputsError as error:
+        return Candidate(change, "changes outputs", reason=str(error))
+    except (ortkit.Error, MemoryError) as error:
+        return Candidate(change, "fails", reason=str(error) or "There is not enough memory.")
+    verdict: Verdict = "better" if outcome.won else "no better"
+    return Candidate(change, verdict, outcome.challenger, outcome.holder)

@@ -1,0 +1,114 @@
+"""``ortkit tune``."""
+
+import math
+from collections.abc import Iterator, Mapping
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+import ortkit
+from ortkit.cli import options
+from ortkit.cli.bars import progress_bar
+from ortkit.cli.output import Section, print_json, print_sections
+
+if TYPE_CHECKING:
+    from ortkit.analysis import Candidate, Search
+
+
+class Goal(StrEnum):
+    latency = "latency"
+    throughput = "throughput"
+    memory = "memory"
+
+
+Budget = Annotated[float, typer.Option(metavar="SECONDS", help="For the search, loads included.")]
+Output = Annotated[
+    Path | None,
+    typer.Option("--output", "-o", metavar="FILE", help="By default NAME.tuning.json, here."),
+]
+Rtol = Annotated[float | None, typer.Option(metavar="X", min=0, help="Relative tolerance.")]
+Atol = Annotated[float | None, typer.Option(metavar="X", min=0, help="Absolute tolerance.")]
+
+
+@options.command
+def tune(
+    model: options.Model,
+    inputs: options.Inputs,
+    goal: Annotated[Goal, typer.Option(help="What to improve.")] = Goal.latency,
+    budget: Budget = 30.0,
+    output: Output = None,
+    rtol: Rtol = None,
+    atol: Atol = None,
+    json: options.Json = False,
+) -> None:
+    """Search for the best session options, and save them for --tuning."""
+    from ortkit.analysis import tune_model
+
+    if not 0 < budget < math.inf:
+        raise typer.BadParameter("expected a positive, finite number", param_hint="--budget")
+    target = output or Path(f"{Path(model.model).stem}.tuning.json")
+    ortkit.Tuning.check_target(target)
+    with progress_bar() as progress:
+        result = tune_model(
+            model, inputs, goal=goal.value, budget=budget, rtol=rtol, atol=atol, progress=progress
+        )
+    _refuse_if_undecided(result)
+    result.tuning.save(target)
+    if json:
+        print_json({"file": str(target), **vars(result)})
+    else:
+        print_sections(_sections(result, target))
+
+
+def _refuse_if_undecided(result: "Search") -> None:
+    """Such a search must not replace the file of an earlier one."""
+    deciding = [result.final] if result.final else result.candidates
+    if deciding and all(each.verdict == "out of time" for each in deciding):
+        what = "confirm the winner" if result.final else "try any setting"
+        raise ortkit.OptionError(f"The budget was too short to {what}. Raise --budget.")
+
+
+def _sections(result: "Search", target: Path) -> Iterator[Section]:
+    goal = result.tuning.goal
+    yield "Inputs", [(name, str(list(shape))) for name, shape in result.shapes.items()]
+    tried = [(_label(each.change), each.verdict, _costs(each, goal)) for each in result.candidates]
+    yield "Each change, against the best before it", tried
+    rows = [("goal", f"{goal}, with {result.callers} callers" if result.callers > 1 else goal)]
+    if result.final and result.improved:
+        rows.append(("winner", _label(result.final.change)))
+        rows.append(("confirmed", f"{_costs(result.final, goal)} for the defaults"))
+    else:
+        rows.append(("winner", "none: nothing beats the defaults beyond the noise"))
+        if result.final:
+            rows.append(("not confirmed", _label(result.final.change)))
+    if missed := sum(each.verdict == "out of time" for each in result.candidates):
+        rows.append(("note", f"{missed} not measured: a larger --budget would try them"))
+    if dims := result.tuning.options.get("dims"):
+        rows.append(("note", f"a session with this file refuses any size but {_label(dims)}"))
+    rows.append(("took", f"{result.seconds:.1f} s"))
+    rows.append(("saved", str(target)))
+    yield "Result", rows
+
+
+def _label(setting: Mapping[str, Any]) -> str:
+    def shown(value: Any) -> str:
+        if isinstance(value, Mapping):
+            return f"({_label(value)})"
+        return ",".join(value) if isinstance(value, list) else str(value)
+
+    return " ".join(f"{name}={shown(value)}" for name, value in setting.items())
+
+
+def _costs(candidate: "Candidate", goal: str) -> str:
+    from ortkit.analysis.units import duration, figure
+
+    def shown(cost: float) -> str:
+        if goal == "memory":
+            return f"{figure(cost / 2**20)} MiB"
+        return duration(cost) if goal == "latency" else f"{figure(1 / cost)} runs/s"
+
+    if candidate.cost is None or candidate.reference_cost is None:
+        return (candidate.reason or "").partition("\n")[0]
+    return f"{shown(candidate.cost)} against {shown(candidate.reference_cost)}"

@@ -1,0 +1,182 @@
+"""`Tuning`: the file that `ortkit tune` writes and `Session(tuning=...)` reads.
+
+Format 1 is a JSON object:
+
+    format    "ortkit-tuning"
+    version   1
+    options   keywords of `Session`, from `Tuning.OPTIONS` alone
+    goal      what they were chosen for
+    model     the model's `name`, and a `fingerprint` of its size and samples of its bytes
+    machine   the `processor`, its usable `cores`, and the `runtime`'s version
+"""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import platform
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, ClassVar
+
+from ortkit._files import PathLike, replacing
+from ortkit._protobuf import Data
+from ortkit.errors import OptionError, UnsupportedError, listing
+from ortkit.options import checks
+from ortkit.options.session_options import SessionOptions
+from ortkit.runtime import Runtime
+from ortkit.runtime.cpus import default_threads
+from ortkit.runtime.logs import logger
+
+_FORMAT, _VERSION = "ortkit-tuning", 1
+_LARGEST_FILE = 1 << 20
+_SAMPLES, _SAMPLE_SIZE = 16, 4096
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """Session options, with what they were chosen for and on."""
+
+    # Nothing here may name a file, a library or an engine key: these files get passed around.
+    OPTIONS: ClassVar[tuple[str, ...]] = (
+        *("providers", "optimize", "dims", "threads", "inter_op_threads"),
+        *("parallel", "spin", "arena", "memory_pattern"),
+    )
+    PROVIDERS: ClassVar[tuple[str, ...]] = (
+        *("cuda", "tensorrt", "rocm", "migraphx", "directml", "coreml"),
+        *("openvino", "qnn", "webgpu", "xnnpack", "dnnl", "cpu"),
+    )
+
+    options: dict[str, Any]
+    goal: str
+    model: dict[str, Any]
+    machine: dict[str, Any]
+
+    def __post_init__(self) -> None:
+        checks.text("goal", self.goal)
+        for part in ("options", "model", "machine"):
+            checks.instance_of(dict)(part, getattr(self, part))
+        if others := [name for name in self.options if name not in self.OPTIONS]:
+            raise OptionError(f"A tuning cannot set {listing(others)}.")
+        for name in checks.instance_of(list)("providers", self.options.get("providers", [])):
+            checks.one_of(self.PROVIDERS)("Each of providers", name)
+        SessionOptions(**self.options)
+
+    @classmethod
+    def of(cls, options: Mapping[str, Any], goal: str, model: PathLike, runtime: Runtime) -> Tuning:
+        """For this model file, on this machine."""
+        with open(model, "rb") as file:
+            size = os.fstat(file.fileno()).st_size
+            samples = []
+            for start in _sample_starts(size):
+                file.seek(start)
+                samples.append(file.read(_SAMPLE_SIZE))
+        described = {"name": Path(model).name, "fingerprint": _fingerprint(size, samples)}
+        return cls(dict(options), goal, described, _machine(runtime))
+
+    @classmethod
+    def load(cls, path: PathLike) -> Tuning:
+        path = checks.path("tuning", path)
+        label = f"The tuning file {str(path)!r}"
+        stored = _read_object(path, label)
+        version = stored.get("version")
+        if stored.get("format") != _FORMAT or type(version) is not int or version < 1:
+            raise OptionError(f"{label} is not one: it lacks a format and a version.")
+        if version > _VERSION:
+            raise UnsupportedError(f"{label} was written by a newer ortkit: upgrade to open it.")
+        try:
+            return cls(*(stored[part] for part in ("options", "goal", "model", "machine")))
+        except KeyError as error:
+            raise OptionError(f"{label} is damaged: it has no {error}.") from None
+        except OptionError as error:
+            raise OptionError(f"{label} cannot be used. {error}") from None
+
+    def save(self, path: PathLike) -> None:
+        """Only another tuning file is ever replaced."""
+        self.check_target(path)
+        text = json.dumps({"format": _FORMAT, "version": _VERSION, **asdict(self)}, indent=2)
+        with replacing(path) as scratch:
+            scratch.write_text(text + "\n", "utf-8")
+
+    @staticmethod
+    def check_target(path: PathLike) -> None:
+        """Raise if `save` would refuse this path."""
+        path = checks.path("path", path)
+        if not path.parent.is_dir() or not os.access(path.parent, os.W_OK):
+            raise OptionError(f"There is no folder {str(path.parent)!r} that can be written to.")
+        with suppress(OptionError):
+            if not path.exists() or (path.is_file() and _is_tuning(path)):
+                return
+        raise OptionError(f"{str(path)!r} exists and is not a tuning file, so it is not replaced.")
+
+
+def with_tuning(
+    options: SessionOptions, path: PathLike, model: Data, on: Runtime
+) -> SessionOptions:
+    """The file's options, under those that were set by name."""
+    tuning = Tuning.load(path)
+    samples = [bytes(model[start : start + _SAMPLE_SIZE]) for start in _sample_starts(len(model))]
+    differences = [
+        f"{name} {repr(tuning.machine.get(name))[:80]}, not {here!r}"
+        for name, here in _machine(on).items()
+        if tuning.machine.get(name) != here
+    ]
+    if tuning.model.get("fingerprint") != _fingerprint(len(model), samples):
+        differences.insert(0, f"another model, {repr(tuning.model.get('name'))[:80]}")
+    if differences:
+        message = "The tuning file %r may not suit: it was made for %s."
+        logger.warning(message, os.fspath(path), "; ".join(differences))
+    tuned = dict(tuning.options)
+    if options.device_policy:  # the caller's other way to choose providers
+        tuned.pop("providers", None)
+    return SessionOptions(**tuned | vars(options))
+
+
+def _is_tuning(path: Path) -> bool:
+    return _read_object(path, "It").get("format") == _FORMAT
+
+
+def _read_object(path: Path, label: str) -> dict[str, Any]:
+    try:
+        with path.open("rb") as file:
+            data = file.read(_LARGEST_FILE + 1)
+    except (OSError, ValueError) as error:
+        reason = getattr(error, "strerror", error)
+        raise OptionError(f"{label} cannot be read: {reason}.") from None
+    if len(data) > _LARGEST_FILE:
+        raise OptionError(f"{label} is over 1 MiB, which no tuning file is.")
+    try:
+        stored = json.loads(data, object_pairs_hook=_without_repeats)  # it detects the encoding
+    except (ValueError, RecursionError) as error:
+        raise OptionError(f"{label} is damaged, or is not JSON: {error}.") from None
+    return stored if isinstance(stored, dict) else {}
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    found = {}
+    for key, value in pairs:
+        if key in found:
+            raise ValueError(f"{key[:80]!r} is given twice")
+        found[key] = value
+    return found
+
+
+def _sample_starts(size: int) -> range:
+    """Hashing a whole model would cost more than a cached load does."""
+    return range(0, size, max(_SAMPLE_SIZE, size // _SAMPLES))
+
+
+def _fingerprint(size: int, samples: list[bytes]) -> str:
+    return f"{size}-{hashlib.sha256(b''.join(samples)).hexdigest()[:16]}"
+
+
+def _machine(runtime: Runtime) -> dict[str, Any]:
+    processor = platform.machine()
+    with suppress(OSError), open("/proc/cpuinfo", errors="replace") as file:
+        if found := re.search(r"model name\s*: (.+)", file.read(4096)):
+            processor = found[1].strip()
+    return {"processor": processor, "cores": default_threads(), "runtime": runtime.version}
