@@ -1,0 +1,62 @@
+"""A model with the contents of all its files, for a machine that has none of them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from pathlib import Path, PurePath
+
+from ortkit.analysis import ModelSpec
+from ortkit.model import outline
+
+
+@dataclass(frozen=True)
+class Parcel:
+    spec: ModelSpec
+    """Where it names a file of the parcel, the name is a key of `files`."""
+    files: dict[str, bytes] = field(repr=False)
+
+    @classmethod
+    def of(cls, spec: ModelSpec) -> Parcel:
+        files: dict[str, bytes] = {}
+        names: dict[Path, str] = {}
+
+        def add(path: Path) -> str:
+            name = names.setdefault(path.resolve(), f"{len(names)}/{path.name}")
+            files[name] = path.read_bytes()
+            return name
+
+        def operators(reference: str) -> str:
+            source, selector = _split(reference)
+            path = Path(source if source.endswith(".py") else f"{source}.py").expanduser()
+            return add(path) + selector if path.is_file() else reference
+
+        path = spec.path()
+        model = add(path)
+        for location in map(PurePath, set(outline.external_files(files[model]).values())):
+            # The engine refuses a location outside the model's folder.
+            if not location.anchor and ".." not in location.parts:
+                files[f"0/{location.as_posix()}"] = (path.parent / location).read_bytes()
+        ops = tuple(map(operators, spec.ops))
+        libraries = tuple(add(Path(n)) if Path(n).is_file() else n for n in spec.op_libraries)
+        return cls(replace(spec, model=model, ops=ops, op_libraries=libraries), files)
+
+    def unpack(self, folder: Path) -> ModelSpec:
+        for name, content in self.files.items():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / name).write_bytes(content)
+
+        def placed(name: str) -> str:
+            return str(folder / name) if name in self.files else name
+
+        return replace(
+            self.spec,
+            model=placed(self.spec.model),
+            ops=tuple(placed(source) + rest for source, rest in map(_split, self.spec.ops)),
+            op_libraries=tuple(map(placed, self.spec.op_libraries)),
+        )
+
+
+def _split(reference: str) -> tuple[str, str]:
+    """A module or file, and the `:name` that may follow it."""
+    source, colon, name = reference.rpartition(":")
+    return (source, colon + name) if colon and name.isidentifier() else (reference, "")
