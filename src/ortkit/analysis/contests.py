@@ -28,7 +28,7 @@ _FEWEST_ROUNDS_FOR_A_QUARTILE = 12
 _BURST_SECONDS = 0.01
 _CALLS_IN_SHORTEST_RACE = 4
 _PROBE = "import sys, ortkit.analysis.contests as contests; contests.probe(sys.argv[1])"
-_PROBE_RUNS = 3  # the memory pattern is planned in the first run, and used from the second
+PROBE_RUNS = 3  # the memory pattern is planned in the first run, and used from the second
 
 
 class ChangedOutputsError(Exception):
@@ -199,7 +199,7 @@ def probe(answer: str) -> None:
     model, setting, feed = pickle.load(sys.stdin.buffer)
     memory = PeakMemory()
     with model.open(**setting) as session:
-        for _ in range(_PROBE_RUNS - 1):
+        for _ in range(PROBE_RUNS - 1):
             session.run(feed)
         outputs = session.run(feed)
         peak = memory.read()

@@ -12,6 +12,7 @@ from ortkit.analysis.agreement import check_tolerances
 from ortkit.analysis.benchmarking import Progress, shapes_of
 from ortkit.analysis.comparison import Inputs, feed_for
 from ortkit.analysis.contests import (
+    PROBE_RUNS,
     ChangedOutputsError,
     Contest,
     MemoryContest,
@@ -131,7 +132,8 @@ def _contest(
     start = perf_counter()
     again = session.run(feed)
     callers = max(2, cores) if goal == "throughput" else 1
-    entry = load_seconds + _RUNS_IN_A_CONTEST * callers * (perf_counter() - start)
+    runs = PROBE_RUNS if goal == "memory" else _RUNS_IN_A_CONTEST * callers
+    entry = load_seconds + runs * (perf_counter() - start)
     shared = (model, feed, expected, rtol, atol, entry)
     contest = MemoryContest(*shared) if goal == "memory" else TimeContest(*shared, callers)
     try:
@@ -193,7 +195,8 @@ def _search(
     for done, change in enumerate(changes):
         if progress:
             progress(f"trying {', '.join(change)}", done / (len(changes) + 1))
-        search_end = end - final_seconds - 3 * contest.entry_seconds  # two loads, and to spare
+        reserve = final_seconds + 3 * contest.entry_seconds  # two sides, and to spare
+        search_end = end - min(reserve, budget / 2)
         share = (search_end - perf_counter()) / (len(changes) - done) - contest.entry_seconds
         # Repeats are for the final: memory varies little, and each costs a process.
         seconds = 0 if isinstance(contest, MemoryContest) else min(max(share, 0), _LONGEST_RACE)

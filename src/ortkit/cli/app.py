@@ -11,8 +11,8 @@ from ortkit.cli.optimize import optimize
 from ortkit.cli.profile import profile
 from ortkit.cli.run import run
 from ortkit.cli.runtimes import runtimes
-from ortkit.cli.tune import tune
 from ortkit.cli.score import score
+from ortkit.cli.tune import tune
 
 app = typer.Typer(
     help="Look at and run ONNX models, with any ONNX Runtime library.",
