@@ -69,7 +69,7 @@ def _dataset(
     logger = logging.getLogger("ray.data")
     stack.callback(logger.setLevel, logger.level)
     logger.setLevel(logging.CRITICAL)
-    seed = data.from_items([0])
+    seed: Any = data.from_items([0])
     context = seed.context  # a copy: the caller's own settings stay
     context.enable_progress_bars = context.print_on_execution_start = False
     context.target_max_block_size = 1  # or tickets would be held back to fill a block
@@ -200,7 +200,8 @@ class _Worker:
     def _open(self) -> Callable[[Chunk], Scored]:
         import ray
 
-        threads = int(ray.get_runtime_context().get_assigned_resources()["CPU"])
+        context: Any = ray.get_runtime_context()
+        threads = int(context.get_assigned_resources()["CPU"])
         # Removed at once, since a worker that is killed could not remove it later.
         with tempfile.TemporaryDirectory(prefix="ortkit-", ignore_cleanup_errors=True) as folder:
             model = ray.get(self._parcel[0]).unpack(Path(folder))

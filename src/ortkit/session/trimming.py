@@ -43,7 +43,7 @@ def lengths_by_axis(
         if isinstance(dim, int):
             return None
         named = {each.lengths for each in padded if dim and each.dim == dim}
-        if len(named) == 1 and max(*named) == shape[axis]:
+        if len(named) == 1 and max(next(iter(named))) == shape[axis]:
             return named.pop()
         if any(len(shape_alone(index)) != len(shape) for index in shortest):
             raise Untrimmable
