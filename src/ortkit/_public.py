@@ -31,6 +31,7 @@ from ortkit.errors import (
 from ortkit.memory import Allocator, Arena, MemoryInfo
 from ortkit.model.compiling import compile_model
 from ortkit.model.graph import Graph
+from ortkit.model.header import ModelHeader, read_header
 from ortkit.model.node import Node
 from ortkit.ops import NativeOp, Op, OpContext, op
 from ortkit.options import LoraAdapter, PrepackedWeights, RunOptions, SessionOptions
@@ -80,6 +81,7 @@ __all__ = [
     "MemoryInfo",
     "Metadata",
     "MissingExtraError",
+    "ModelHeader",
     "ModelLoadedError",
     "NativeOp",
     "NoModelError",
@@ -122,4 +124,5 @@ __all__ = [
     "find_libraries",
     "load_runtime",
     "op",
+    "read_header",
 ]

@@ -159,3 +159,14 @@ def test_a_bad_option_is_named(bad):
 def test_an_unknown_keyword_gets_the_nearest():
     with pytest.raises(TypeError, match="'thread'. Did you mean 'threads'"):
         ortkit.Session(RELU, thread=1)
+
+
+def test_a_dotted_name_is_no_attribute_of_the_package():
+    assert not hasattr(ortkit, "no.such")
+
+
+def test_a_header_needs_no_load(tmp_path):
+    path = models.save_with_external_data(models.matmul(np.eye(4, dtype="f")), tmp_path / "m.onnx")
+    assert ortkit.read_header(path) == ("onnx", {"ai.onnx": 15}, ("weights.bin",))
+    assert ortkit.read_header(models.relu(opset=99)) == ("onnx", {"ai.onnx": 99}, ())
+    assert ortkit.read_header(b"\xff" * 9).format == "unknown"

@@ -59,12 +59,6 @@ def describe_contents(model: Any) -> Contents:
     )
 
 
-def external_files(path: str | os.PathLike[str]) -> list[str]:
-    """The files that hold a model's weights, relative to its folder."""
-    model = read_proto(path)
-    return [] if model is None else list(describe_contents(model).external_files)
-
-
 def _bodies(model: Any) -> Iterator[Any]:
     """The graph, the functions, and every subgraph of theirs."""
     waiting = [model.graph, *model.functions]

@@ -19,7 +19,7 @@ def fetch(address: str) -> Path:
     owner, (name, _, revision), file = parts[0], parts[1].partition("@"), parts[2]
     model = _download(f"{owner}/{name}", revision or None, file)
     commit = model.parents[file.count("/")].name  # the weights must be of the same revision
-    for location in _external_files(model):
+    for location in ortkit.read_header(model).external_files:
         if posixpath.isabs(location) or ".." in location.replace("\\", "/").split("/"):
             raise ortkit.InvalidGraphError(f"external data {location!r} leaves the model's folder")
         beside = posixpath.normpath(posixpath.join(posixpath.dirname(file), location))
@@ -33,10 +33,3 @@ def _download(repository: str, revision: str | None, file: str) -> Path:
         return Path(client.hf_hub_download(repository, file, revision=revision))
     except Exception as error:  # the client raises those of whichever HTTP library it uses
         raise ortkit.NoSuchFileError(f"cannot fetch {file!r} of {repository}: {error}") from error
-
-
-def _external_files(model: Path) -> list[str]:
-    import_extra("onnx", extra="hub", purpose="An hf:// model")
-    from ortkit.analysis.contents import external_files
-
-    return external_files(model)

@@ -15,7 +15,6 @@ import ortkit
 import ortkit.contrib
 from ortkit.analysis import hub
 from ortkit.contrib._declare import DOMAIN, TOKENIZER_DOMAIN
-from ortkit.model import outline
 
 _CONTRIB_DOMAINS = {DOMAIN, TOKENIZER_DOMAIN}
 
@@ -73,12 +72,12 @@ def _supplies_contrib(library: str) -> bool:
 
 
 def _uses_contrib(model: Path) -> bool:
-    def imports_contrib(data: mmap.mmap) -> bool:
-        if outline.is_ort_format(data):
-            return _mentions_contrib(data)
-        return not _CONTRIB_DOMAINS.isdisjoint(outline.versions(data)[1])
-
-    return _examined(model.expanduser(), imports_contrib)
+    if not os.path.isfile(model):  # a pipe can be read only once
+        return False
+    header = ortkit.read_header(model)
+    if header.format == "ort":
+        return _examined(model, _mentions_contrib)
+    return not _CONTRIB_DOMAINS.isdisjoint(header.opsets)
 
 
 def _mentions_contrib(data: mmap.mmap) -> bool:

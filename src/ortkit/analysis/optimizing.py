@@ -1,9 +1,7 @@
 """Save an optimised model, and prove the file before it takes its name."""
 
 import itertools
-import mmap
 import os
-import re
 import tempfile
 import time
 from dataclasses import dataclass, replace
@@ -19,8 +17,6 @@ from ortkit.analysis.comparison import Inputs, feed_for
 from ortkit.analysis.model_spec import ModelSpec
 
 _WEIGHTS_KEY = "session.optimized_model_external_initializers_file_name"
-# How a tensor names its file in protobuf: the key "location", then a length and the value.
-_LOCATION = re.compile(rb"\n\x08location\x12([\x01-\x7f]|[\x80-\xff][\x01-\x7f])")
 
 
 @dataclass(frozen=True)
@@ -58,7 +54,7 @@ def optimize_model(
     unless the file loads and, with `run`, gives the original's results.
     """
     source, path, level = absolute(model.path()), absolute(target), model.optimize or "basic"
-    model = replace(model, model=str(source), optimize=level)
+    model = replace(model, model=str(source), optimize=level, cache=None)
     runtime = ortkit.load_runtime(model.runtime)
     original, load_before = _timed_load(model)
     with original:
@@ -71,7 +67,15 @@ def optimize_model(
         weights = _unused_name(path) if files and path.suffix == ".onnx" else None
         saving = _weight_options(runtime, files, weights) if weights else {}
         model.open(save_optimized=draft, **saving).close()
-        saved, load_after = _reload(model, draft)
+        saved, load_after = _reload(
+            replace(
+                model,
+                providers=original.providers
+                if model.tuning and not model.providers
+                else model.providers,
+            ),
+            draft,
+        )
         with saved:
             check = _check(saved, baseline) if baseline else None
             providers = saved.providers
@@ -100,14 +104,12 @@ def _timed_load(model: ModelSpec) -> tuple[ortkit.Session, float]:
 
 
 def _weight_files(model: Path) -> dict[str, Path]:
-    with model.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-        if data[4:8] == b"ORTM":
-            raise ortkit.InputError(
-                f"{model.name!r} is in ORT format, so optimised already. Start from its .onnx."
-            )
-        spans = [(found.end(), found[1]) for found in _LOCATION.finditer(data)]
-        names = {data[at : at + size[0] % 128 + 128 * sum(size[1:])] for at, size in spans}
-    texts = (name.decode(errors="replace") for name in names)
+    header = ortkit.read_header(model)
+    if header.format == "ort":
+        raise ortkit.InputError(
+            f"{model.name!r} is in ORT format, so optimised already. Start from its .onnx."
+        )
+    texts = header.external_files
     return {name: model.parent / name for name in texts if os.path.isfile(model.parent / name)}
 
 
@@ -153,7 +155,7 @@ def _baseline(session: ortkit.Session, inputs: Inputs) -> _Baseline:
 def _reload(model: ModelSpec, draft: Path) -> tuple[ortkit.Session, float]:
     try:
         # The file has its dimensions fixed, and no longer knows their names.
-        return _timed_load(replace(model, model=str(draft), optimize="none", dims={}))
+        return _timed_load(replace(model, model=str(draft), optimize="none", dims={}, tuning=None))
     except ortkit.Error as error:
         error.add_note("The optimised model does not load, so it was not kept.")
         raise

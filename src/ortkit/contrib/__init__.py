@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     import ortkit.contrib.math as math
     import ortkit.contrib.text as text
     import ortkit.contrib.tokenizers as tokenizers
-    from ortkit.ops import Op
+    from ortkit import Op
 
     OPS: tuple[Op, ...]
 else:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-import mmap
 import os
 import sys
 from collections.abc import Iterable
@@ -16,16 +15,16 @@ import pyarrow as pa
 import ortkit
 from ortkit._files import PathLike
 from ortkit.analysis import ModelSpec
-from ortkit.analysis.contents import external_files
 
 
 def model_files(model: ModelSpec) -> list[Path]:
     """The model, its weights and its operators, once it has been opened."""
     path = model.path()
-    weights = external_files(path) if _may_have_external_data(path) else []
+    weights = ortkit.read_header(path).external_files if path.is_file() else ()
     sources = [source for each in model.ops for source in (each, each.rpartition(":")[0])]
     operators = [getattr(sys.modules.get(each), "__file__", None) or each for each in sources]
     others = [*(path.parent / name for name in weights), *operators, *model.op_libraries]
+    others += [model.tuning] if model.tuning else []
     return [path, *(Path(each) for each in others if os.path.isfile(each))]
 
 
@@ -36,17 +35,11 @@ def fingerprint(
     return {
         "input": _digest(files),
         "model": _digest(model_files(model)),
-        "model options": repr(replace(model, model="", threads=None)),
+        "model options": repr(replace(model, model="", threads=None, tuning=None, cache=None)),
         # Another release might cut the input into other chunks, or compute other results.
         "versions": [ortkit.__version__, pa.__version__, session.runtime.version],
         **{name.replace("_", " "): repr(value) for name, value in options.items()},
     }
-
-
-def _may_have_external_data(model: Path) -> bool:
-    """Spares most jobs the import of onnx, which is slow."""
-    with model.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-        return data.find(b"location") >= 0
 
 
 def _digest(files: Iterable[PathLike]) -> str:

@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePath
 
+import ortkit
 from ortkit.analysis import ModelSpec
-from ortkit.model import outline
 
 
 @dataclass(frozen=True)
@@ -32,13 +32,16 @@ class Parcel:
 
         path = spec.path()
         model = add(path)
-        for location in map(PurePath, set(outline.external_files(files[model]).values())):
+        for location in map(PurePath, ortkit.read_header(files[model]).external_files):
             # The engine refuses a location outside the model's folder.
             if not location.anchor and ".." not in location.parts:
                 files[f"0/{location.as_posix()}"] = (path.parent / location).read_bytes()
         ops = tuple(map(operators, spec.ops))
         libraries = tuple(add(Path(n)) if Path(n).is_file() else n for n in spec.op_libraries)
-        return cls(replace(spec, model=model, ops=ops, op_libraries=libraries), files)
+        tuning = spec.tuning and add(Path(spec.tuning))
+        return cls(
+            replace(spec, tuning=tuning, model=model, ops=ops, op_libraries=libraries), files
+        )
 
     def unpack(self, folder: Path) -> ModelSpec:
         for name, content in self.files.items():
@@ -51,6 +54,7 @@ class Parcel:
         return replace(
             self.spec,
             model=placed(self.spec.model),
+            tuning=self.spec.tuning and placed(self.spec.tuning),
             ops=tuple(placed(source) + rest for source, rest in map(_split, self.spec.ops)),
             op_libraries=tuple(map(placed, self.spec.op_libraries)),
         )
