@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name):
-        if name.startswith("_") and name != "__all__":
+        if not name.isidentifier() or (name.startswith("_") and name != "__all__"):
             raise AttributeError(f"module 'ortkit' has no attribute {name!r}")
         if importlib.util.find_spec(f"ortkit.{name}"):
             return importlib.import_module(f"ortkit.{name}")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from contextlib import AbstractContextManager
 from dataclasses import KW_ONLY, dataclass
-from typing import TYPE_CHECKING, Literal, TypeVar
+from typing import TYPE_CHECKING, Literal, NoReturn, TypeVar
 
 import numpy as np
 
@@ -186,6 +186,9 @@ class Allocator(Resource):
         with self._handle as pointer, api.owning(api.checked.AllocatorGetStats(pointer)) as pairs:
             keys, values, count = api.checked.GetKeyValuePairs(pairs)
             return {decode(keys[index]): int(decode(values[index])) for index in range(count)}
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("An Allocator cannot be copied or pickled.")
 
     def __repr__(self) -> str:
         return f"<ortkit.Allocator {self._info.name}:{self._info.device_id} {self._info.allocator}>"

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import assert_same
+from support import assert_same, need
 
 import ortkit
 
@@ -153,3 +153,18 @@ def test_a_failure_names_the_row_after_those_before_it(bad, kind, message):
 def test_a_kernel_failure_names_the_row():
     with pytest.raises(ortkit.Error, match="^Row 2: .*Gather"):
         list(ortkit.Session(models.gather()).map([0, 1, 7, 2]))
+
+
+def test_a_data_frame_is_not_read_as_its_column_names():
+    session = ortkit.Session(models.identity(object, ["batch"]))
+    with pytest.raises(ortkit.InputError, match="iterates over columns"):
+        session.map(need("pandas").DataFrame({"x": ["one", "two"]}))
+
+
+def test_run_options_reach_each_batch(caplog):
+    session = ortkit.Session(models.gather())
+    with pytest.raises(ortkit.Error, match="Row 1"):
+        list(session.map([0, 9], options=ortkit.RunOptions(tag="mapped", log_level="verbose")))
+    assert any("mapped" in getattr(record, "log_id", "") for record in caplog.records)
+    with pytest.raises(ortkit.OptionError, match="options"):
+        session.map([0], options={"tag": "mapped"})

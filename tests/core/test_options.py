@@ -239,3 +239,38 @@ def test_the_weights_given_reach_a_model_behind_a_graph():
         )
         session = ortkit.Session(front.before(foldable(W)), initializers={"w": W + 1})
         assert_same(session.run({"raw": X})["y"], X @ (W + 1))
+
+
+@pytest.fixture
+def in_ort_format(tmp_path):
+    ortkit.Session(models.matmul(W), optimize="basic", save_optimized=tmp_path / "model.ort")
+    return tmp_path / "model.ort"
+
+
+def test_weights_for_a_model_in_ort_format_are_checked(in_ort_format):
+    code = """
+        import pytest, sys
+        def load(**weights):
+            return ortkit.Session(sys.argv[1], initializers=weights)
+        assert load(w=np.ones((4, 3), "float64")).function()([[1, 2, 3, 4]]).tolist() == [[10] * 3]
+        with pytest.raises(ortkit.InputError, match=r"float32\\[4, 3\\]"):
+            load(w=np.ones((2, 1), "float32"))
+        with pytest.raises(ortkit.OptionError, match="no such weight"):
+            load(v=np.ones((4, 3), "float32"))
+    """
+    run_python(code, in_ort_format)
+
+
+def test_dims_hold_for_a_model_in_ort_format(in_ort_format):
+    session = ortkit.Session(in_ort_format, dims={"batch": 1})
+    assert session.inputs["x"].shape == (1, 4)
+    assert_same(session.run({"x": X})["y"], X @ W)
+    with pytest.raises(ortkit.InputError, match=r"float32\[1, 4\]"):
+        session.run({"x": np.ones((2, 4))})
+
+
+def test_the_weights_of_a_graph_are_not_replaced():
+    nodes, outputs = [ortkit.Node("Neg", "w", "y")], {"y": ortkit.TensorType("float32", W.shape)}
+    graph = ortkit.Graph(nodes, inputs={}, outputs=outputs, initializers={"w": W})
+    with pytest.raises(ortkit.OptionError, match="Graph"):
+        ortkit.Session(graph, initializers={"w": W + 1})

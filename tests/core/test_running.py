@@ -211,3 +211,9 @@ def test_a_run_that_needs_more_memory_than_exists():
     with pytest.raises(ortkit.Error):
         function([2**50])
     assert function([2]).tolist() == [0, 0]
+
+
+def test_the_official_order_of_arguments_is_named(session):
+    for names in (None, ["sum"]):
+        with pytest.raises(ortkit.InputError, match="inputs come first"):
+            session.run(names, {"a": A, "b": B})

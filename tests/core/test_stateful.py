@@ -1,12 +1,15 @@
 """`Session.stateful` in host memory."""
 
+import copy
+import pickle
+
 import models
 import numpy as np
 import pytest
 from models import node, tensor
 from onnx import TensorProto, helper
 
-from ortkit import InputError, Session
+from ortkit import ClosedError, InputError, Session
 
 
 @pytest.fixture(scope="module")
@@ -105,3 +108,23 @@ def test_a_sequence_is_state():
     stream.run({"x": [2]})
     stream.run({"x": [3]})
     assert np.concatenate(stream.state["a"]).tolist() == [1, 2, 3]
+
+
+@pytest.mark.parametrize("branching", [copy.copy, copy.deepcopy])
+def test_a_copy_is_a_branch(summing, branching):
+    stream = summing.stateful({"total": "next"})
+    stream.run({"i": 0})
+    branch = branching(stream)
+    assert (branch.run({"i": 1})["y"], stream.run({"i": 2})["y"]) == (-30, -40)
+
+
+def test_what_cannot_be_pickled_says_so(summing):
+    for each in (summing.stateful({"total": "next"}), summing.bind(), summing.allocator()):
+        with pytest.raises(TypeError, match=f"{type(each).__name__} cannot be"):
+            pickle.dumps(each)
+
+
+def test_a_closed_session_starts_no_stream():
+    (session := Session(models.relu([1]))).close()
+    with pytest.raises(ClosedError):
+        session.stateful({"x": "y"})

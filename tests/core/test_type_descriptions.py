@@ -71,3 +71,10 @@ def test_ort_files(proto, expected, tmp_path):
 def test_kinds_differ():
     kinds = [SCALAR, ANY, SparseTensorType("float32"), SequenceType(ANY), OptionalType(ANY)]
     assert len(set(kinds)) == len({str(kind) for kind in kinds}) == 5
+
+
+def test_only_tensor_types_have_a_dtype_and_a_shape():
+    declared = ortkit.SequenceType(ortkit.TensorType("float32"))
+    for name in ("dtype", "shape"):
+        with pytest.raises(AttributeError, match=f"not a tensor type, so it has no {name}"):
+            getattr(declared, name)

@@ -115,3 +115,20 @@ def test_finalizers_may_use_sessions_in_cycles():
         cycle.append(cycle)
     """
     assert run(code) == {"6.0\n"}
+
+
+def test_maps_neither_hold_up_the_exit_nor_fail_once_the_main_thread_has_ended():
+    code = """
+        import itertools, threading, time
+        looping, relu = ortkit.Session(models.counting_loop()), ortkit.Session(models.relu())
+        endless = looping.map([0.0, 0.0], shared={"steps": 2**62})
+        threading.Thread(target=next, args=[endless], daemon=True).start()
+        next(abandoned := relu.map(itertools.repeat([1, 2, 3, 4])))
+        def outlive():
+            threading.main_thread().join()
+            ortkit.Session(models.relu(), config={"session.set_denormal_as_zero": 1})
+            print(len(list(relu.map(np.ones((100, 4))))))
+        threading.Thread(target=outlive).start()
+        time.sleep(0.2)
+    """
+    assert run_python(code, timeout=30) == "100\n"

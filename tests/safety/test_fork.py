@@ -193,3 +193,15 @@ def test_a_fork_without_sessions_neither_waits_nor_looks_at_threads():
         ortkit.lifecycle._native_threads_sleep = time.sleep = None  # a call would be reported
         in_child(lambda: None)
     """)
+
+
+def test_a_map_that_the_parent_began():
+    run("""
+        session = ortkit.Session(MODEL)
+        next(results := session.map(X, batch_size=4))
+        def work():
+            assert "forked" in raised(ortkit.ClosedError, lambda: list(results))
+            assert len(list(session.map(X))) == len(X)
+        in_child(work)
+        assert len(list(results)) == len(X) - 1
+    """)

@@ -127,3 +127,17 @@ def test_a_newer_format_is_refused(name):
     make, arguments, state, *_ = stored(name).__reduce_ex__(4)
     with pytest.raises(ortkit.UnsupportedError, match="newer ortkit"):
         make(*arguments).__setstate__({**state, "format": 2})
+
+
+class Tagged(ortkit.Session):
+    __slots__ = ("slot",)
+
+    def __init__(self, model, tag):
+        super().__init__(model)
+        self.tag = self.slot = tag
+
+
+def test_a_subclass_keeps_its_attributes():
+    session = pickle.loads(pickle.dumps(Tagged(models.matmul(W), "mine")))
+    assert (type(session), session.tag, session.slot) == (Tagged, "mine", "mine")
+    assert (session.run({"x": X})["y"] == X @ W).all()

@@ -11,13 +11,15 @@ from typing import Any, Unpack, overload
 from ortkit._files import PathLike
 from ortkit._native import native
 from ortkit.capi.cdata import CData, c_path, ffi
-from ortkit.errors import Error, FailError, OptionError, UnsupportedError, listing
+from ortkit.errors import Error, FailError, InputError, OptionError, UnsupportedError, listing
 from ortkit.model import diagnosis, outline
 from ortkit.model.attaching import attach_all
 from ortkit.model.editor import GraphSource
 from ortkit.model.source import BytesSource, FileSource, Source, open_source
 from ortkit.options import SessionKeywords, SessionOptions, checks
 from ortkit.options.applying import EngineOptions, optimization_level, refuse_unknown_dims
+from ortkit.providers import forking
+from ortkit.providers.turns import turn_on
 from ortkit.runtime import Environment, RuntimeLike, environment_of
 
 # Shape inference cannot read external data, so small tensors must stay in the model.
@@ -74,6 +76,13 @@ def compile_model(
     _check_destination(target, embed, weights_file)
     env, source = environment_of(runtime), open_source(model)
     env.api.require(22, "compile_model()")
+    if merged.save_optimized:
+        raise OptionError("compile_model() does not take save_optimized: give it a path.")
+    with source.view() as data:
+        if outline.is_ort_format(data):  # the engine reports success, and writes nothing
+            raise InputError(
+                f"{source.label} is in ORT format, which cannot be compiled. Give the original."
+            )
     refuse_unknown_dims(merged, source.declared_types())
     with _compilation(env, source, merged) as job:
         env.api.checked.ModelCompilationOptions_SetEpContextEmbedMode(job, embed)
@@ -107,6 +116,8 @@ def _compilation(env: Environment, source: Source, options: SessionOptions) -> I
     api, checked, engine = env.api, env.api.checked, EngineOptions(env, options)
     with ExitStack() as held:
         held.callback(engine.handle.close)
+        held.enter_context(turn_on(engine.touched))
+        forking.note_started(each.name for each in engine.added)
         source = attach_all(engine, source)
         pointer = engine.finish()
         for parent in engine.parents:

@@ -13,10 +13,11 @@ from ortkit.capi.cdata import c_path, c_strings, encode, ffi
 from ortkit.errors import NoSuchFileError, OptionError, listing, suggestion
 from ortkit.handle import Handle
 from ortkit.model import outline
+from ortkit.model.editor import GraphSource
 from ortkit.model.joining import JoinedSource
 from ortkit.model.source import BytesSource, Source
 from ortkit.options.applying import EngineOptions
-from ortkit.types import Array, TensorType, elements
+from ortkit.types import Array, TensorType, elements, ort_format
 from ortkit.values import dense, policy
 
 _FOLDER_KEY = "session.model_external_initializers_file_folder_path"
@@ -81,10 +82,15 @@ def attach_initializers(engine: EngineOptions, source: Source) -> Source:
     options = engine.options
     if not options.initializers and not options.external_initializers:
         return source
+    if isinstance(source, GraphSource):  # the engine would fold constants from the graph's own
+        raise OptionError(
+            "A Graph's weights cannot be replaced. Pass them to Graph(initializers=)."
+        )
     with source.view() as data:
         stored = _stored_weights(data)
-        shared = _conformed("initializers", options.initializers, stored)
-        external = _conformed("external_initializers", options.external_initializers, stored)
+        types = ort_format.weight_types(data) if outline.is_ort_format(data) else _types(stored)
+        shared = _conformed("initializers", options.initializers, types)
+        external = _conformed("external_initializers", options.external_initializers, types)
         # The engine folds constants from the file's values before it looks at the shared ones.
         outdated = {}
         for name, tensor in (stored or {}).items():
@@ -117,7 +123,7 @@ def _lend(engine: EngineOptions, array: Array) -> Handle:
 
 def _stored_weights(data: Data) -> dict[str, Message] | None:
     """None where the file cannot tell: the load will explain a damaged one."""
-    if not data or outline.is_ort_format(data):
+    if outline.is_ort_format(data):
         return None
     try:
         graphs = Message.of(data).children(_GRAPH)
@@ -126,10 +132,19 @@ def _stored_weights(data: Data) -> dict[str, Message] | None:
         return None
 
 
+def _types(stored: Mapping[str, Message] | None) -> dict[str, TensorType] | None:
+    if stored is None:
+        return None
+    return {
+        name: TensorType(elements.onnx_numbered(t.integer(_DATA_TYPE) or 0).name, t.integers(_DIMS))
+        for name, t in stored.items()
+    }
+
+
 def _conformed(
-    option: str, arrays: Mapping[str, Array], stored: Mapping[str, Message] | None
+    option: str, arrays: Mapping[str, Array], stored: Mapping[str, TensorType] | None
 ) -> dict[str, Array]:
-    """The engine ignores an unknown name, and trusts the shape."""
+    """The engine ignores an unknown name, trusts the shape, and crashes on another type."""
     if stored is None:
         return dict(arrays)
     conformed = {}
@@ -137,12 +152,10 @@ def _conformed(
         if name not in stored:
             hint = suggestion(name, stored)
             raise OptionError(f"{option} names {name!r}, but the model has no such weight.{hint}")
-        element = elements.onnx_numbered(stored[name].integer(_DATA_TYPE) or 0)
-        if element is elements.STRING:
+        if elements.matching(stored[name].dtype) is elements.STRING:
             raise OptionError(f"{option} cannot replace {name!r}, which holds strings.")
         with policy.naming(f"{option}[{name!r}]"):
-            declared = TensorType(element.name, stored[name].integers(_DIMS))
-            conformed[name] = policy.conform(array, declared)
+            conformed[name] = policy.conform(array, stored[name])
     return conformed
 
 

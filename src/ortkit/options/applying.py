@@ -58,7 +58,10 @@ class EngineOptions:
         self._set_graph()
         self._set_memory()
         self._set_reporting()
+        self.touched: list[str] = []
+        """The devices that loading and running may use, named or left to a policy."""
         self.added = self._add_providers()
+        self.touched += [each.device for each in self.added if each.device]
 
     def finish(self) -> CData:
         """Config keys go in last, and once each: the engine warns about a second value."""
@@ -125,7 +128,7 @@ class EngineOptions:
         if options.device_policy and options.providers:
             raise OptionError("Give providers or device_policy, not both.")
         if options.device_policy:
-            choosing.set_policy(env, self.pointer, options.device_policy)
+            self.touched += choosing.set_policy(env, self.pointer, options.device_policy)
         providers = choosing.accelerators(env, options.providers)
         if not options.cpu_fallback:
             env.api.require(16, "cpu_fallback=False")

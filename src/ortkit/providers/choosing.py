@@ -100,9 +100,12 @@ def _best(env: Environment) -> list[Provider]:
     return []
 
 
-def set_policy(env: Environment, options: CData, policy: Policy) -> None:
+def set_policy(env: Environment, options: CData, policy: Policy) -> list[str]:
+    """Returns the kinds of device that the engine may start, even if it gives them no node."""
     env.api.require(24, "device_policy")  # before that, a session cannot say what was chosen
     forking.refuse_inherited()
     devices.register_all_packages(env)
     number = OrtExecutionProviderDevicePolicy[f"OrtExecutionProviderDevicePolicy_{policy.upper()}"]
     env.api.checked.SessionOptionsSetEpSelectionPolicy(options, number)
+    eligible = [d for d in devices.engine_devices(env) if policy != "prefer_cpu" or d.type == "cpu"]
+    return [kind for each in eligible if (kind := catalogue.look_up(each.provider).device)]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, NoReturn, Self
 
 from ortkit._native import native
 from ortkit.capi.cdata import CData, address, encode, ffi
@@ -149,6 +149,9 @@ class Binding:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("A Binding cannot be copied or pickled. Its session can: bind that anew.")
+
     def __repr__(self) -> str:
         return f"<ortkit.Binding {self.inputs} -> {self.outputs}{', closed' * self.closed}>"
 
@@ -198,7 +201,7 @@ class Binding:
             owner = None
         if owner is not handle:
             io = Handle(api, api.checked.CreateIoBinding(session.pointer), "binding")
-        with turn_on(self._loaded.created.devices):
+        with turn_on(self._loaded.created.touched):
             try:
                 yield session, io.pointer
             finally:
@@ -237,7 +240,7 @@ class Binding:
         array, count = checked.GetBoundOutputValues(io, env.allocator)
         pointers = [array[index] for index in range(count)]
         # A device's allocator may be part of the session, so its values keep that alive.
-        devices = self._loaded.created.devices
+        devices = self._loaded.created.touched
         parents, release = [session] if devices else [], in_turn(devices, env.api.ReleaseValue)
         values = [Handle(env.api, p, "tensor", parents=parents, release=release) for p in pointers]
         env.free(array)

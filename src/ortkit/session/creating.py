@@ -31,6 +31,8 @@ class Created(NamedTuple):
     providers: tuple[str, ...]
     devices: tuple[str, ...]
     """Those whose memory the session can read."""
+    touched: tuple[str, ...]
+    """Those that it may use, which includes any that a policy could have chosen."""
     failures: Failures
     lends_outputs: bool
     """An output in an arena is copied: it would pin the whole arena for as long as it is kept."""
@@ -69,6 +71,7 @@ def create_session(env: Environment, source: Source, options: SessionOptions) ->
         engine.threads,
         providers=tuple(each.name for each in engine.added),
         devices=tuple(dict.fromkeys(each.device for each in engine.added if each.device)),
+        touched=tuple(engine.touched),
         failures=engine.failures,
         lends_outputs=not (engine.uses_arena or accelerated),
         shares_allocator=env.shares_allocators,
@@ -81,24 +84,23 @@ def _load(engine: EngineOptions, source: Source) -> Handle:
     prepacked = engine.options.prepacked._container(env) if engine.options.prepacked else None
     on_device = engine.added or engine.options.device_policy
     generation = lifecycle.generation() if on_device else None
-    devices = [each.device for each in engine.added if each.device]
     cancel = api.address("SessionOptionsSetLoadCancellationFlag")
-    with turn_on(devices), native.Flight(0, cancel, address(options)):
+    with turn_on(engine.touched), native.Flight(0, cancel, address(options)):
         return Handle(
             api,
             source.create(env, options, prepacked.pointer if prepacked else None),
             "session",
             parents=engine.parents + ([prepacked] if prepacked else []),
             keep=(engine.keep, source),
-            release=in_turn(devices, functools.partial(_release, env, generation)),
+            release=in_turn(engine.touched, functools.partial(_release, env, generation)),
         )
 
 
 def _load_apart(engine: EngineOptions, source: Source) -> Handle:
     """The engine makes the loading thread flush denormals too, Python's own floats included."""
-    from concurrent.futures import ThreadPoolExecutor
+    from ortkit.session.worker import Worker  # concurrent.futures is slow to import
 
-    with ThreadPoolExecutor(1) as thread:
+    with Worker("ortkit-load") as thread:
         return thread.submit(_load, engine, source).result()
 
 

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import zip_longest
 from typing import NamedTuple
 
 from ortkit._frozen import FrozenMap
 from ortkit.capi.cdata import CData, decode
 from ortkit.errors import FailError, UnimplementedError
+from ortkit.options import SessionOptions
 from ortkit.runtime import Environment
-from ortkit.types import OptionalType, ValueType
+from ortkit.types import OptionalType, TensorType, ValueType
 from ortkit.types.reading import read_type
 
 
@@ -50,6 +52,27 @@ def describe(env: Environment, session: CData, in_file: Mapping[str, ValueType])
         for kind in ("Input", "Output", "OverridableInitializer")
     )
     return Description(inputs, outputs, initializers, _read_metadata(env, session))
+
+
+def with_fixed_dims(description: Description, options: SessionOptions) -> Description:
+    """The engine fixes dimensions as it optimises, so it never does for a model in ORT format."""
+    if not options.dims and not options.denoted_dims:
+        return description
+    denoted = {word.upper(): size for word, size in options.denoted_dims.items()}
+
+    def fixed(declared: ValueType) -> ValueType:
+        if not isinstance(declared, TensorType) or not declared.shape:
+            return declared
+        shape = tuple(
+            dim
+            if isinstance(dim, int)
+            else options.dims.get(dim or "", denoted.get(word.upper(), dim))
+            for dim, word in zip_longest(declared.shape, declared.dim_denotations, fillvalue="")
+        )
+        return replace(declared, shape=shape)
+
+    inputs = FrozenMap((name, fixed(declared)) for name, declared in description.inputs.items())
+    return description._replace(inputs=inputs)
 
 
 def _read_ports(

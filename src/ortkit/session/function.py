@@ -32,7 +32,7 @@ class Function(Plan):
         self._outputs = chosen_outputs(loaded, outputs)
         refuse_missing(loaded, self._inputs)
         super().__init__(loaded, self._inputs, len(self._inputs), self._outputs)
-        if takes_turns(loaded.created.devices):
+        if takes_turns(loaded.created.touched):
             self.__class__ = _FunctionInTurn
 
     @property
@@ -116,5 +116,5 @@ class _FunctionInTurn(Function):
     """For a device that serves one thread at a time. A subclass, so that others pay nothing."""
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
-        with turn_on(self._loaded.created.devices):
+        with turn_on(self._loaded.created.touched):
             return super().__call__(*arguments, **keywords)

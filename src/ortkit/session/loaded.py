@@ -17,7 +17,7 @@ from ortkit.options import SessionOptions
 from ortkit.options.applying import refuse_unknown_dims
 from ortkit.runtime import Environment
 from ortkit.session.caching import Loader
-from ortkit.session.description import Description, describe
+from ortkit.session.description import Description, describe, with_fixed_dims
 from ortkit.session.weight_files import WeightFiles
 from ortkit.types import MapType, TensorType
 
@@ -41,7 +41,8 @@ class Loaded:
         lifecycle.watch_forks(self)
         try:
             with self.handle as session:
-                self.description = self._with_zipmaps(describe(env, session, self._in_file or {}))
+                described = describe(env, session, self._in_file or {})
+            self.description = self._with_zipmaps(with_fixed_dims(described, options))
         except BaseException:
             self.close()
             raise

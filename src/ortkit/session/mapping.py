@@ -7,17 +7,29 @@ from __future__ import annotations
 
 import collections
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Future
 from typing import Any
 
-from ortkit.errors import ClosedError, Error, OptionError
+from ortkit import lifecycle
+from ortkit.errors import ClosedError, Error, InputError, OptionError
 from ortkit.session.batching import Batcher, Row
 from ortkit.session.control import CancelToken
+from ortkit.session.worker import Worker
 
 Run = Callable[[dict[str, Any], CancelToken], dict[str, Any]]
 Outcomes = dict[int, dict[str, Any] | BaseException]
 """By the number of the row."""
+
+
+def check_rows(rows: Any) -> None:
+    if hasattr(rows, "columns"):
+        raise InputError(
+            f"Expected an iterable of rows, got a {type(rows).__name__}, which iterates over "
+            "columns. Pass its rows as an array or as dictionaries, or use ortkit.scoring."
+        )
+    if isinstance(rows, Mapping | str | bytes) or not isinstance(rows, Iterable):
+        raise InputError(f"Expected an iterable of rows, got {type(rows).__name__}.")
 
 
 def map_rows(
@@ -28,7 +40,7 @@ def map_rows(
     pending: collections.deque[Future[Outcomes]] = collections.deque()
     ready: Outcomes = {}
     numbers = itertools.count()
-    wanted = next(numbers)
+    wanted, generation = next(numbers), lifecycle.generation()
 
     def collect(leaving: int) -> Iterator[dict[str, Any]]:
         nonlocal wanted
@@ -38,9 +50,14 @@ def map_rows(
                 if isinstance(ready[wanted], BaseException):
                     raise ready.pop(wanted)  # type: ignore[misc]
                 yield ready.pop(wanted)  # type: ignore[misc]
+                if lifecycle.generation() != generation:
+                    raise ClosedError(
+                        "This map began before the process forked, and its thread stayed behind. "
+                        "Call map again in the child."
+                    )
                 wanted = next(numbers)
 
-    with ThreadPoolExecutor(1, "ortkit-map") as worker:
+    with Worker("ortkit-map") as worker:
         try:
             failure, taken = None, window
             while failure is None and taken == window:

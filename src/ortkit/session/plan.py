@@ -56,6 +56,11 @@ def chosen_names(given: Any, known: Collection[str], kind: str) -> tuple[str, ..
 
 def chosen_outputs(loaded: Loaded, given: Any) -> tuple[str, ...]:
     known = loaded.description.outputs
+    if isinstance(given, dict) and given and not given.keys() & known.keys():
+        raise InputError(
+            "Expected a list of output names, got a dictionary. The inputs come first: "
+            "run(inputs, outputs). ortkit.compat has the official package's order."
+        )
     names = tuple(known) if given is None else chosen_names(given, known, "output")
     if not names:
         raise InputError("No output was asked for. Pass outputs=None for all of them.")
@@ -95,7 +100,7 @@ class Plan(native.Plan):
     @classmethod
     def by_name(cls, loaded: Loaded, outputs: Sequence[str]) -> Plan:
         required = required_inputs(loaded)
-        kind = _PlanInTurn if takes_turns(loaded.created.devices) else cls
+        kind = _PlanInTurn if takes_turns(loaded.created.touched) else cls
         return kind(
             loaded, list(dict.fromkeys([*required, *feedable(loaded)])), len(required), outputs
         )
@@ -141,7 +146,7 @@ class _PlanInTurn(Plan):
     """For a device that serves one thread at a time. A subclass, so that others pay nothing."""
 
     def _run(self, *arguments: Any) -> dict[str, Any]:
-        with turn_on(self._loaded.created.devices):
+        with turn_on(self._loaded.created.touched):
             return super()._run(*arguments)
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Self, Unpack
 
 from ortkit._files import PathLike
-from ortkit.errors import Error, InputError, OptionError, listing
+from ortkit.errors import Error, OptionError, listing
 from ortkit.memory import Allocator, MemoryInfo, session_allocator
 from ortkit.model.source import open_source
 from ortkit.options import Optimize, SessionKeywords, SessionOptions, checks
@@ -182,6 +182,7 @@ class Session:
         pad: Mapping[str, Any] | None = None,
         window: int | None = None,
         shared: Mapping[str, Any] | None = None,
+        options: RunOptions | None = None,
     ) -> Iterator[dict[str, Any]]:
         """Run single examples in batches, and lazily yield each one's outputs, in order.
 
@@ -190,20 +191,22 @@ class Session:
         `window` rows, and outputs trimmed. `shared` inputs go to every batch as they are.
         """
         from ortkit.session.batching import Batcher
-        from ortkit.session.mapping import map_rows
+        from ortkit.session.mapping import check_rows, map_rows
 
         count = checks.optional(checks.integer(1, 2**31))
         for name, given in (("pad", pad), ("shared", shared)):
             checks.mapping_of(lambda _, value: value)(name, given)
-        if isinstance(rows, Mapping | str) or not isinstance(rows, Iterable):
-            raise InputError(f"Expected an iterable of rows, got {type(rows).__name__}.")
+        checks.optional(checks.instance_of(RunOptions))("options", options)
+        check_rows(rows)
         self._loaded.refuse_if_closed()
         batcher = Batcher(self._loaded, count("batch_size", batch_size), pad or {}, shared or {})
         names = chosen_outputs(self._loaded, outputs)
         reach = count("window", window) or batcher.size * (_WINDOW_IN_BATCHES if pad else 1)
-        return map_rows(
-            lambda feed, token: self.run(feed, names, cancel=token), batcher, rows, reach
-        )
+
+        def run(feed: dict[str, Any], token: CancelToken) -> dict[str, Any]:
+            return self.run(feed, names, cancel=token, options=options)
+
+        return map_rows(run, batcher, rows, reach)
 
     def bind(
         self, inputs: Mapping[str, Any] | None = None, outputs: Mapping[str, Any] | None = None
@@ -248,10 +251,15 @@ class Session:
         self.close()
 
     def __getstate__(self) -> dict[str, Any]:
-        return storing.stored(self._loaded)
+        state: Any = object.__getstate__(self)  # a pair, if a subclass has filled slots
+        every = state[0] | state[1] if isinstance(state, tuple) else state
+        added = {k: v for k, v in every.items() if k not in ("_loaded", "_plan", "_plans")}
+        return storing.stored(self._loaded) | ({"attributes": added} if added else {})
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self._adopt(storing.restored(state))
+        for name, value in state.get("attributes", {}).items():
+            object.__setattr__(self, name, value)
 
     def __repr__(self) -> str:
         if not hasattr(self, "_loaded"):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NoReturn, Self
 
 import numpy as np
 
@@ -33,6 +33,7 @@ class Stateful:
             raise InputError(
                 "Expected {input: the output that feeds it}, and {input: first value}."
             )
+        loaded.refuse_if_closed()
         self._loaded, self._feedback = loaded, dict(feedback)
         types, results = feedable(loaded), loaded.description.outputs
         chosen_names(list(feedback), types, "input")
@@ -98,6 +99,21 @@ class Stateful:
                 del results[source]
         self._state = state
         return results
+
+    def __copy__(self) -> Self:
+        """A branch that goes on from the same state. No step changes a state in place."""
+        branch = object.__new__(type(self))
+        vars(branch).update(vars(self), _plans={}, _integers={})
+        return branch
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self.__copy__()
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError(
+            "A Stateful cannot be pickled. Pickle its session and its .state, and pass that as "
+            "initial=."
+        )
 
     def __repr__(self) -> str:
         return f"<ortkit.Stateful {self._feedback}>"

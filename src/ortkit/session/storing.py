@@ -10,6 +10,7 @@ Format 1 is a dictionary:
     files     for the path of each file of external data: (size, time of modification, SHA-256)
     options   a SessionOptions
     runtime   the library's path; where that is gone, the usual search decides
+    attributes  those that a subclass or the user added; may be absent
 """
 
 from __future__ import annotations

@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -73,6 +73,18 @@ class _ShapedType(_Type):
         return element_of(self.dtype).name + format_shape(self.shape)
 
 
+class _UnshapedType(_Type):
+    """With these, a type checker lets `.dtype` and `.shape` be read from any `ValueType`."""
+
+    @property
+    def dtype(self) -> NoReturn:
+        raise AttributeError(f"{self} is not a tensor type, so it has no dtype.")
+
+    @property
+    def shape(self) -> NoReturn:
+        raise AttributeError(f"{self} is not a tensor type, so it has no shape.")
+
+
 class TensorType(_ShapedType):
     """A dense tensor."""
 
@@ -85,7 +97,7 @@ class SparseTensorType(_ShapedType):
 
 
 @dataclass(frozen=True, repr=False)
-class SequenceType(_Type):
+class SequenceType(_UnshapedType):
     """A list of values of one type."""
 
     element: ValueType
@@ -95,7 +107,7 @@ class SequenceType(_Type):
 
 
 @dataclass(frozen=True, repr=False)
-class MapType(_Type):
+class MapType(_UnshapedType):
     """A dictionary with string or integer keys."""
 
     key: np.dtype[Any]
@@ -109,7 +121,7 @@ class MapType(_Type):
 
 
 @dataclass(frozen=True, repr=False)
-class OptionalType(_Type):
+class OptionalType(_UnshapedType):
     """A value, or None."""
 
     element: ValueType
@@ -119,7 +131,7 @@ class OptionalType(_Type):
 
 
 @dataclass(frozen=True, repr=False)
-class OpaqueType(_Type):
+class OpaqueType(_UnshapedType):
     """A type that only the operators of its domain understand."""
 
     domain: str = ""

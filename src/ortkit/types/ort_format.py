@@ -30,6 +30,12 @@ class _Table(NamedTuple):
         count = self._read("I", vector.start)
         return [self.follow(vector.start + 4 + 4 * index) for index in range(count)]
 
+    def sizes(self, slot: int) -> list[int]:
+        if (vector := self.child(slot)) is None:
+            return []
+        count = self._read("I", vector.start)
+        return [self._read("q", vector.start + 4 + 8 * index) for index in range(count)]
+
     def text(self, slot: int) -> str:
         return "" if (string := self.child(slot)) is None else string.decode()
 
@@ -52,8 +58,7 @@ class _Table(NamedTuple):
 def declared_types(data: Data) -> dict[str, ValueType] | None:
     """The types of the graph's inputs and outputs; None for a malformed file."""
     try:
-        model = _Table(data, 0).follow(0).child(1)
-        if model is None or (graph := model.child(7)) is None:
+        if (graph := _graph(data)) is None:
             return None
         ports = {name.decode() for name in graph.children(5) + graph.children(6)}
         return {
@@ -63,6 +68,25 @@ def declared_types(data: Data) -> dict[str, ValueType] | None:
         }
     except (struct.error, RecursionError):
         return None
+
+
+def weight_types(data: Data) -> dict[str, TensorType]:
+    """Those of the main graph; none for a malformed file."""
+    try:
+        graph = _graph(data)
+        return {
+            each.text(0): TensorType(
+                elements.onnx_numbered(each.integer(3, "i")).name, each.sizes(2)
+            )
+            for each in (graph.children(0) if graph else [])
+        }
+    except struct.error:
+        return {}
+
+
+def _graph(data: Data) -> _Table | None:
+    model = _Table(data, 0).follow(0).child(1)
+    return None if model is None else model.child(7)
 
 
 def _parse_type(info: _Table | None) -> ValueType | None:
