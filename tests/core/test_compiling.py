@@ -102,10 +102,8 @@ def test_must_compile_fails_where_no_provider_compiles(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-def test_what_would_write_nothing_is_refused(tmp_path):
+def test_a_model_in_ort_format_is_refused(tmp_path):
     ortkit.Session(models.relu(), optimize="basic", save_optimized=(path := tmp_path / "m.ort"))
     for model in (path, path.read_bytes()):
         with pytest.raises(ortkit.InputError, match="ORT format"):
             ortkit.compile_model(model)
-    with pytest.raises(ortkit.OptionError, match="save_optimized"):
-        ortkit.compile_model(models.relu(), save_optimized=tmp_path / "m.onnx")

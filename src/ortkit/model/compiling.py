@@ -76,8 +76,6 @@ def compile_model(
     _check_destination(target, embed, weights_file)
     env, source = environment_of(runtime), open_source(model)
     env.api.require(22, "compile_model()")
-    if merged.save_optimized:
-        raise OptionError("compile_model() does not take save_optimized: give it a path.")
     with source.view() as data:
         if outline.is_ort_format(data):  # the engine reports success, and writes nothing
             raise InputError(
