@@ -61,7 +61,7 @@ def test_function(session):
         swapped(A)
     with pytest.raises(ortkit.InputError, match="Missing input: 'b'"):
         session.function(["a"])
-    with pytest.raises(TypeError, match="output"):
+    with pytest.raises(TypeError, match="'output'. Did you mean 'out'"):
         swapped(A, B, output=A)
 
 

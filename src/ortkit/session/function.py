@@ -8,6 +8,7 @@ from typing import Any
 
 from ortkit.errors import InputError, listing
 from ortkit.handle import Handle
+from ortkit.options import checks
 from ortkit.options.run_options import RunOptions
 from ortkit.providers.turns import takes_turns, turn_on
 from ortkit.session import feeding, storing
@@ -15,6 +16,8 @@ from ortkit.session.control import CancelToken, controlled
 from ortkit.session.loaded import Loaded
 from ortkit.session.plan import Plan, chosen_names, chosen_outputs, feedable, refuse_missing
 from ortkit.values.tensor import Tensor, on_device
+
+_KEYWORDS = ("out", "timeout", "cancel", "options")
 
 
 class Function(Plan):
@@ -60,7 +63,9 @@ class Function(Plan):
         timeout: float | None = None,
         cancel: CancelToken | None = None,
         options: RunOptions | None = None,
+        **others: Any,
     ) -> Any:
+        checks.known_keywords("A function, whose inputs go by position,", others, _KEYWORDS)
         if len(arguments) != len(self._inputs):
             raise InputError(
                 f"Expected {len(self._inputs)} inputs ({listing(self._inputs)}), "
