@@ -211,7 +211,40 @@ def test_saving_loses_nothing(command, model_file, tmp_path):
     (tmp_path / "x.json").write_text('["a"]')
     (tmp_path / "old.safetensors").write_text("old")
     before = {each: each.read_bytes() for each in tmp_path.iterdir()}
-    command("run", path, "-i", f"x={tmp_path}/x.json", "-o", tmp_path / "x.json", status=2)
+    command("run", path, "-i", f"x={tmp_path}/x.json", "-o", tmp_path / "x.json", status=1)
     command("run", path, "-o", tmp_path / "old.safetensors", status=1)
     command("run", path, "-o", path, status=1)
     assert {each: each.read_bytes() for each in tmp_path.iterdir()} == before
+
+
+def test_a_state_keeps_a_batch_of_one(command_json, model_file):
+    path = model_file(
+        "(float[?, 1, ?] x, float[2, ?, 4] state) => (float[?, 1, ?] y, float[2, ?, 4] after)"
+        "{ y = Conv(x, k) after = Neg(state) }",
+        lambda model: model.graph.initializer.append(
+            onnx.numpy_helper.from_array(np.ones((1, 1, 40), np.float32), "k")
+        ),
+    )
+    inputs = command_json("run", path)["inputs"]
+    assert (inputs["x"]["shape"], inputs["state"]["shape"]) == ([1, 1, 48], [2, 1, 4])
+
+
+def test_a_name_may_start_with_an_equals_sign(command_json, adder):
+    model = onnx.load(adder)
+    model.graph.input[0].name = model.graph.node[0].input[0] = "=a"
+    onnx.save(model, adder)
+    assert command_json("run", adder, "-i", "=a=[[1,2,3]]")["inputs"]["=a"]["first"] == [1, 2, 3]
+
+
+@pytest.mark.parametrize("writer", ["run -o", "profile --trace", "profile --html"])
+@pytest.mark.parametrize("reader", ["--input=a={}", "--tuning={}", "--op-library={}"])
+def test_no_result_replaces_what_the_job_reads(command, adder, tmp_path, writer, reader):
+    file = tmp_path / "mine.json"
+    file.write_text("[[1, 2, 3]]")
+    name, flag = writer.split()
+    assert "overwrite" in command(name, adder, reader.format(file), flag, file, status=1).stderr
+    assert file.read_text() == "[[1, 2, 3]]"
+
+
+def test_inspect_fails_on_a_missing_op_library(command, adder):
+    assert "absent.so" in command("inspect", adder, "--op-library", "absent.so", status=1).stderr

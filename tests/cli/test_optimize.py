@@ -83,7 +83,7 @@ def test_the_original_is_never_overwritten(command, command_json, tmp_path):
     (tmp_path / "link.onnx").symlink_to(source)
     before = {path: path.read_bytes() for path in tmp_path.iterdir()}
     for target in before:
-        assert "the original" in command("optimize", source, "-o", target, status=1).stderr
+        assert "overwrite" in command("optimize", source, "-o", target, status=1).stderr
     result = command_json("optimize", source, "-o", tmp_path / "saved.onnx")
     assert result["weights"] == str(tmp_path / "saved.onnx.2.data")
     assert {path: path.read_bytes() for path in before} == before
@@ -128,7 +128,7 @@ def test_a_model_that_refuses_its_inputs_can_be_saved_without_a_run(command, tmp
 
 
 @pytest.mark.parametrize(
-    ("target", "message"), [("saved.pb", ".onnx or .ort"), ("absent/a.onnx", "does not exist")]
+    ("target", "message"), [("saved.pb", ".onnx or .ort"), ("absent/a.onnx", "no folder")]
 )
 def test_a_bad_target(command, model, tmp_path, target, message):
     assert message in command("optimize", model, "-o", tmp_path / target, status=1).stderr

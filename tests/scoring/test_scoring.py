@@ -324,3 +324,12 @@ def test_two_jobs_do_not_share_a_folder():
 
     score_files(model(NEGATE), saved("x\n1\n"), "out/", progress=second_job)
     assert refusals == [(1, 1)]
+
+
+def test_a_file_without_rows_gets_the_same_header():
+    path = model("(float[n, 2, 2] x) => (float[n, 2, 2] y) { y = Neg(x) }")
+    for text, name in [("a,b,c,d\n1,2,3,4\n", "some"), ("a,b,c,d\n", "none")]:
+        for suffix in ("csv", "parquet"):
+            command(path, saved(text), "-o", f"{name}.{suffix}", "--column", "x=a,b,c,d")
+    assert cells("none.csv") == cells("some.csv")[:1] == [["y_0_0", "y_0_1", "y_1_0", "y_1_1"]]
+    assert pq.read_schema("none.parquet") == pq.read_schema("some.parquet")

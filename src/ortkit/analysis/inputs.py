@@ -99,18 +99,23 @@ def _candidates(
         for name, s in declared.items()
     }
     batches = {shape[0] for shape in free.values() if shape} - {None, "?"}
+    batched = any(shape and not isinstance(shape[0], int) for shape in free.values())
 
-    def size_of(axis: int, dimension: Any, size: int, batch: int) -> int:
-        if isinstance(dimension, int):
-            return dimension
-        return batch if axis == 0 or dimension in batches else size
+    def sized(shape: list[Any], size: int, batch: int, inner_batch: bool) -> tuple[int, ...]:
+        axes = [axis for axis, each in enumerate(shape) if not isinstance(each, int)]
+        # A recurrent state, such as [2, ?, 128], has the other inputs' batch further in.
+        inner = inner_batch and batched and axes and shape[axes[0]] in (None, "?")
+        batch_axis = axes[0] if inner else 0
+        sizes = {a: batch if a == batch_axis or shape[a] in batches else size for a in axes}
+        return tuple(sizes.get(axis, each) for axis, each in enumerate(shape))
 
     seen: list[Shapes] = []
-    for size, batch in [(1, 1), *((n, 1) for n in USUAL_SIZES), *((n, n) for n in USUAL_SIZES)]:
-        chosen = {
-            name: tuple(size_of(axis, each, size, batch) for axis, each in enumerate(shape))
-            for name, shape in free.items()
-        }
+    for size, batch, inner_batch in [
+        *((n, 1, True) for n in (1, *USUAL_SIZES)),
+        *((n, 1, False) for n in USUAL_SIZES),
+        *((n, n, False) for n in USUAL_SIZES),
+    ]:
+        chosen = {name: sized(shape, size, batch, inner_batch) for name, shape in free.items()}
         growth = sum(math.prod(s) - math.prod(seen[0][n]) for n, s in chosen.items()) if seen else 0
         if chosen not in seen and growth <= _MOST_ELEMENTS_TO_TRY:
             seen.append(chosen)

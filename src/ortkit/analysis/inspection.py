@@ -1,5 +1,6 @@
 """All that can be told of a model without running it."""
 
+import os
 from dataclasses import dataclass
 from typing import Any
 
@@ -28,6 +29,8 @@ def inspect_model(model: ModelSpec) -> Inspection:
     except _NOT_THE_MODELS_FAULT:
         raise
     except ortkit.Error as error:
+        if not all(os.path.exists(os.path.expanduser(each)) for each in model.op_libraries):
+            raise
         failure = error
     try:
         proto = read_proto(path)

@@ -14,6 +14,7 @@ import ortkit
 from ortkit._files import PathLike, absolute
 from ortkit.analysis.agreement import Agreement, compare_outputs
 from ortkit.analysis.comparison import Inputs, feed_for
+from ortkit.analysis.destinations import check_destinations, files_read
 from ortkit.analysis.model_spec import ModelSpec
 
 _WEIGHTS_KEY = "session.optimized_model_external_initializers_file_name"
@@ -55,12 +56,14 @@ def optimize_model(
     """
     source, path, level = absolute(model.path()), absolute(target), model.optimize or "basic"
     model = replace(model, model=str(source), optimize=level, cache=None)
+    check_destinations(path, reading=files_read(model, inputs))
+    if path.suffix not in (".onnx", ".ort"):
+        raise ortkit.OptionError(f"{str(path)!r} must name an .onnx or .ort file.")
     runtime = ortkit.load_runtime(model.runtime)
     original, load_before = _timed_load(model)
     with original:
         files = _weight_files(source)
         originals = [source, *files.values()]
-        _check_target(path, originals)
         baseline = _baseline(original, inputs) if run else None
     with tempfile.TemporaryDirectory(prefix=".optimize-", dir=path.parent) as scratch:
         draft = Path(scratch, path.name)
@@ -122,15 +125,6 @@ def _weight_options(runtime: ortkit.Runtime, files: dict[str, Path], name: str) 
     if runtime.api_version < 23:  # it would point the new model at the old files
         options["external_data"] = {n: np.memmap(file, mode="r") for n, file in files.items()}
     return options
-
-
-def _check_target(path: Path, originals: list[Path]) -> None:
-    if path.exists() and any(map(path.samefile, originals)):
-        raise ortkit.OptionError(f"{str(path)!r} belongs to the original. Choose another name.")
-    if path.suffix not in (".onnx", ".ort") or path.is_dir():
-        raise ortkit.OptionError(f"{str(path)!r} must name an .onnx or .ort file.")
-    if not path.parent.is_dir():
-        raise ortkit.OptionError(f"The folder {str(path.parent)!r} does not exist.")
 
 
 def _unused_name(model: Path) -> str:

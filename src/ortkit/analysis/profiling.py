@@ -1,6 +1,5 @@
 """Where a model's time goes, from the engine's own trace."""
 
-import os
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,6 +8,7 @@ import ortkit
 from ortkit._files import PathLike, replacing
 from ortkit.analysis.attribution import Attribution, NodeTime, OperatorTime, by_operator
 from ortkit.analysis.benchmarking import shapes_of
+from ortkit.analysis.destinations import check_destinations, files_read
 from ortkit.analysis.feed_spec import FeedSpec
 from ortkit.analysis.installation import Library
 from ortkit.analysis.model_spec import ModelSpec
@@ -48,7 +48,7 @@ def profile_model(
             f"a profile takes from 1 to {_MOST_RUNS:,} runs, warm-up included; "
             f"got {runs:,} after {warmup:,}"
         )
-    check_destinations(model, trace)
+    check_destinations(trace, reading=files_read(model, inputs))
     with model.open() as untraced:  # the search for sizes must stay out of the trace
         feed = (inputs or FeedSpec()).make(untraced, untraced.run).values
     with (
@@ -80,21 +80,3 @@ def profile_model(
             operators=by_operator(nodes),
             nodes=nodes,
         )
-
-
-def check_destinations(model: ModelSpec, *files: PathLike | None) -> None:
-    """Refuse before the work what could not be written after it, or would destroy something."""
-    taken = {os.path.realpath(model.path())}
-    for file in (Path(each) for each in files if each is not None):
-        if file.is_dir():
-            reason = "it is a folder"
-        elif not file.parent.is_dir():
-            reason = f"there is no folder {str(file.parent)!r}"
-        elif file.exists() and not file.is_file():
-            reason = "it is not a regular file"
-        elif os.path.realpath(file) in taken:
-            reason = "that would overwrite the model or another result"
-        else:
-            taken.add(os.path.realpath(file))
-            continue
-        raise ortkit.OptionError(f"cannot write {str(file)!r}: {reason}")

@@ -4,7 +4,7 @@ import json
 import math
 import os
 import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,19 +12,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 import ortkit
-from ortkit._files import replacing
+from ortkit._files import PathLike, replacing
+from ortkit.analysis.destinations import check_destinations
 from ortkit.analysis.files import ARCHIVES
 from ortkit.analysis.summary import with_builtin_dtype
 from ortkit.errors import import_extra
 
 
-def check_destination(path: str | os.PathLike[str]) -> None:
+def check_destination(path: str | os.PathLike[str], reading: Iterable[PathLike] = ()) -> None:
     """Refuse, before a long run, what could not be saved after it."""
     target = Path(path)
     if target.suffix.lower() not in ARCHIVES:
         raise ortkit.OptionError(f"{target.name!r} must end in one of {', '.join(ARCHIVES)}")
-    if not target.parent.is_dir() or target.is_dir():
-        raise ortkit.OptionError(f"{os.fspath(path)!r} is not a file in a folder that exists")
+    check_destinations(target, reading=reading)
     if target.suffix.lower() == ".safetensors":
         import_extra("safetensors", extra="safetensors", purpose="A .safetensors file")
 

@@ -26,7 +26,7 @@ from ortkit.cli.groups import Debug, Group, command
 if TYPE_CHECKING:
     from ortkit.analysis import FeedSpec, ModelSpec
 
-__all__ = ["Debug", "Inputs", "Json", "Level", "Model", "Runtime", "command", "provider"]
+__all__ = ["Debug", "Inputs", "Json", "Level", "Model", "Runtime", "command", "option", "provider"]
 
 _LARGEST_DIMENSION = 2**63 - 1
 _MOST_DIMENSIONS = 64
@@ -49,7 +49,7 @@ class Fill(StrEnum):
     random = "random"
 
 
-def _option(metavar: str, text: str, *flags: str, **settings: Any) -> Any:
+def option(metavar: str, text: str, *flags: str, **settings: Any) -> Any:
     return typer.Option(*flags, metavar=metavar, help=text, **settings)
 
 
@@ -59,7 +59,7 @@ def _complete_provider(incomplete: str) -> list[str]:
 
 
 Repeated = list[str] | None
-Runtime = Annotated[str | None, _option("PATH|VERSION", "The ONNX Runtime library to use.")]
+Runtime = Annotated[str | None, option("PATH|VERSION", "The ONNX Runtime library to use.")]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 
 
@@ -69,7 +69,7 @@ def _model_spec(
     ],
     providers: Annotated[
         Repeated,
-        _option(
+        option(
             "NAME[:KEY=VALUE,...]",
             "An execution provider, with its options. Repeatable, best first.",
             "--provider",
@@ -78,25 +78,25 @@ def _model_spec(
     ] = None,
     runtime: Runtime = None,
     threads: Annotated[
-        int | None, _option("N", "Threads that share each operator's work.", min=1)
+        int | None, option("N", "Threads that share each operator's work.", min=1)
     ] = None,
     optimize: Annotated[Level | None, typer.Option(help="How far to optimise the graph.")] = None,
     dims: Annotated[
-        Repeated, _option("NAME=N", "Fix a named dimension. Repeatable.", "--dim")
+        Repeated, option("NAME=N", "Fix a named dimension. Repeatable.", "--dim")
     ] = None,
     ops: Annotated[
-        Repeated, _option("MODULE[:NAME]", "A module or .py file of custom operators. Repeatable.")
+        Repeated, option("MODULE[:NAME]", "A module or .py file of custom operators. Repeatable.")
     ] = None,
     op_libraries: Annotated[
-        Repeated, _option("PATH", "A library of custom operators. Repeatable.", "--op-library")
+        Repeated, option("PATH", "A library of custom operators. Repeatable.", "--op-library")
     ] = None,
     tuning: Annotated[
-        str | None, _option("FILE", "Options from `ortkit tune`. Those given here win.")
+        str | None, option("FILE", "Options from `ortkit tune`. Those given here win.")
     ] = None,
     cache: Annotated[
         bool, typer.Option("--cache", help="Keep the optimised graph for the next load.")
     ] = False,
-    cache_dir: Annotated[str | None, _option("FOLDER", "As --cache, in this folder.")] = None,
+    cache_dir: Annotated[str | None, option("FOLDER", "As --cache, in this folder.")] = None,
 ) -> "ModelSpec":
     from ortkit.analysis import ModelSpec
 
@@ -118,7 +118,7 @@ def _model_spec(
 def _feed_spec(
     input_values: Annotated[
         Repeated,
-        _option(
+        option(
             "NAME=FILE_OR_LITERAL",
             "An input's value; without NAME=, an npz, safetensors or JSON of several. Repeatable.",
             "--input",
@@ -126,18 +126,18 @@ def _feed_spec(
         ),
     ] = None,
     test_data: Annotated[
-        str | None, _option("FOLDER", "An ONNX test-data folder, with input_0.pb and so on.")
+        str | None, option("FOLDER", "An ONNX test-data folder, with input_0.pb and so on.")
     ] = None,
     shapes: Annotated[
-        Repeated, _option("NAME=N,N,...", "An input's shape. Repeatable.", "--shape")
+        Repeated, option("NAME=N,N,...", "An input's shape. Repeatable.", "--shape")
     ] = None,
     fill: Annotated[Fill, typer.Option(help="The values of made-up inputs.")] = Fill.auto,
-    seed: Annotated[int, _option("N", "The seed of random values.", min=0)] = 0,
+    seed: Annotated[int, option("N", "The seed of random values.", min=0)] = 0,
     scale: Annotated[
-        str | None, _option("X", "Multiplies an image's pixels; 1/255 for floats unless given.")
+        str | None, option("X", "Multiplies an image's pixels; 1/255 for floats unless given.")
     ] = None,
-    mean: Annotated[str, _option("X[,X,X]", "Then subtracted from each channel.")] = "0",
-    std: Annotated[str, _option("X[,X,X]", "Then divides each channel.")] = "1",
+    mean: Annotated[str, option("X[,X,X]", "Then subtracted from each channel.")] = "0",
+    std: Annotated[str, option("X[,X,X]", "Then divides each channel.")] = "1",
     bgr: Annotated[bool, typer.Option("--bgr", help="Put an image's blue channel first.")] = False,
 ) -> "FeedSpec":
     from ortkit.analysis import FeedSpec, ImageSpec
@@ -188,7 +188,8 @@ def assignments(items: list[str] | None, flag: str, form: str) -> dict[str, str]
     """Split the ``NAME=VALUE`` items of a repeatable option."""
     values: dict[str, str] = {}
     for item in items or ():
-        name, _, value = item.partition("=")
+        rest, _, value = item[1:].partition("=")  # a name may itself start with "="
+        name = item[:1] + rest
         if not name or not value:
             raise typer.BadParameter(f"expected {form}, got {item!r}", param_hint=flag)
         if name in values:

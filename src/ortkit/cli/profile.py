@@ -35,9 +35,9 @@ def profile(
 ) -> None:
     """Show where a model's time goes, by operator and by node."""
     from ortkit.analysis import profile_model, write_report
-    from ortkit.analysis.profiling import check_destinations
+    from ortkit.analysis.destinations import check_destinations, files_read
 
-    check_destinations(model, html, trace)
+    check_destinations(html, trace, reading=files_read(model, inputs))
     result = profile_model(model, inputs, runs=runs, warmup=warmup, trace=trace)
     if html:
         write_report(result, html, title=Path(model.model).name)

@@ -1,7 +1,6 @@
 """``ortkit run``."""
 
 import math
-import os
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
@@ -41,12 +40,11 @@ def run(
 ) -> None:
     """Run a model once, making up the inputs not given."""
     from ortkit.analysis import load_labels, save_values, try_model
+    from ortkit.analysis.destinations import files_read
     from ortkit.analysis.saving import check_destination
 
     if output:
-        check_destination(output)
-        sources = [model.model, str(labels or ""), *inputs.values.values(), *inputs.archives]
-        _refuse_overwriting(output, [os.path.expanduser(each) for each in sources])
+        check_destination(output, [*files_read(model, inputs), labels or ""])
     names = load_labels(labels) if labels else []
     model.path()  # a download has a partial file to clean up
     with ending_on_interrupt():
@@ -60,11 +58,6 @@ def run(
         print_json({name: value for name, value in vars(trial).items() if name != "values"})
     else:
         print_sections(_sections(trial))
-
-
-def _refuse_overwriting(output: Path, sources: list[str]) -> None:
-    if output.exists() and any(os.path.exists(each) and output.samefile(each) for each in sources):
-        raise typer.BadParameter(f"{str(output)!r} is one of the inputs", param_hint="--output")
 
 
 def _sections(trial: "Trial") -> Iterator[Section]:

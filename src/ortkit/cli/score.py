@@ -1,14 +1,14 @@
 """``ortkit score``."""
 
 from enum import StrEnum
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from ortkit.cli import options
 from ortkit.cli.bars import progress_bar
 from ortkit.cli.groups import Group
-from ortkit.cli.options import Repeated
+from ortkit.cli.options import Repeated, option
 from ortkit.cli.output import print_json, print_sections
 
 if TYPE_CHECKING:
@@ -20,25 +20,21 @@ class Engine(StrEnum):
     ray = "ray"
 
 
-def _option(metavar: str, text: str, *flags: str, **settings: Any) -> Any:
-    return typer.Option(*flags, metavar=metavar, help=text, **settings)
-
-
 def _read_options(
     format: Annotated[
-        str | None, _option("csv|tsv|jsonl|parquet", "The input's format.", "--format")
+        str | None, option("csv|tsv|jsonl|parquet", "The input's format.", "--format")
     ] = None,
-    encoding: Annotated[str | None, _option("NAME", "The input's text encoding.")] = None,
-    delimiter: Annotated[str | None, _option("CHAR", "What separates the input's cells.")] = None,
-    decimal: Annotated[str | None, _option(".|,", "The input's decimal mark.")] = None,
+    encoding: Annotated[str | None, option("NAME", "The input's text encoding.")] = None,
+    delimiter: Annotated[str | None, option("CHAR", "What separates the input's cells.")] = None,
+    decimal: Annotated[str | None, option(".|,", "The input's decimal mark.")] = None,
     header_row: Annotated[
-        int | None, _option("N", "The line of the input's header, or 0 for none.")
+        int | None, option("N", "The line of the input's header, or 0 for none.")
     ] = None,
     blank_rows: Annotated[
-        str | None, _option("skip|keep", "Skip blank rows, or score them.")
+        str | None, option("skip|keep", "Skip blank rows, or score them.")
     ] = None,
     missing: Annotated[
-        Repeated, _option("WORD", "Stands for an empty numeric cell. Repeatable.")
+        Repeated, option("WORD", "Stands for an empty numeric cell. Repeatable.")
     ] = None,
 ) -> "ReadOptions":
     given = {name: value for name, value in locals().items() if value is not None}
@@ -55,26 +51,26 @@ def score(
         list[str], typer.Argument(metavar="INPUT...", help="Files, folders or globs of rows.")
     ],
     output: Annotated[
-        str, _option("FILE|FOLDER/", "The file, or folder of parts, to write.", "--output", "-o")
+        str, option("FILE|FOLDER/", "The file, or folder of parts, to write.", "--output", "-o")
     ],
     columns: Annotated[
-        Repeated, _option("INPUT=A,B,C", "The columns of an input. Repeatable.", "--column")
+        Repeated, option("INPUT=A,B,C", "The columns of an input. Repeatable.", "--column")
     ] = None,
-    keep: Annotated[Repeated, _option("A,B,C", "Columns to carry over. Repeatable.")] = None,
-    select: Annotated[Repeated, _option("A,B,C", "Only these outputs. Repeatable.")] = None,
-    prefix: Annotated[str, _option("TEXT", "Goes before the names of the outputs.")] = "",
-    batch_size: Annotated[int | None, _option("N", "Rows in one run.", min=1)] = None,
+    keep: Annotated[Repeated, option("A,B,C", "Columns to carry over. Repeatable.")] = None,
+    select: Annotated[Repeated, option("A,B,C", "Only these outputs. Repeatable.")] = None,
+    prefix: Annotated[str, option("TEXT", "Goes before the names of the outputs.")] = "",
+    batch_size: Annotated[int | None, option("N", "Rows in one run.", min=1)] = None,
     bad_rows: Annotated[
-        str | None, _option("FILE", "Set aside here the rows that cannot be scored.")
+        str | None, option("FILE", "Set aside here the rows that cannot be scored.")
     ] = None,
     output_format: Annotated[
-        str | None, _option("FORMAT", "csv, tsv or jsonl, each also with .gz, or parquet.")
+        str | None, option("FORMAT", "csv, tsv or jsonl, each also with .gz, or parquet.")
     ] = None,
     part_rows: Annotated[
-        int, _option("N", "End a part once it has this many rows.", min=1)
+        int, option("N", "End a part once it has this many rows.", min=1)
     ] = 1_000_000,
     engine: Annotated[Engine, typer.Option(help="Where the model runs.")] = Engine.local,
-    address: Annotated[str | None, _option("HOST:PORT", "A Ray cluster.", "--address")] = None,
+    address: Annotated[str | None, option("HOST:PORT", "A Ray cluster.", "--address")] = None,
     json: options.Json = False,
 ) -> None:
     """Run a model on every row of CSV, TSV, JSON Lines or Parquet files."""

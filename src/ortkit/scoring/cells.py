@@ -18,6 +18,9 @@ from ortkit.scoring.tensors import is_list
 _FORMULA = r"^(?:[\t\r]|[\s\x00\x{a0}]*[-+=@＋－＝＠])"
 _NUMBER = r"^ *[-+](?:\d[\d.,]*|[.,]\d+)(?:[eE][-+]?\d+)? *$"
 
+WIDTH = b"width"
+"""In the metadata of a list's item, when there is no row to show the length."""
+
 
 def inert(texts: pa.Array) -> pa.Array:
     """Put an apostrophe before text that a spreadsheet would take for a formula."""
@@ -50,7 +53,8 @@ def _numbered(name: str, column: pa.Array) -> Iterator[tuple[str, pa.Array]]:
     if not is_list(column.type):
         yield name, column
         return
-    widths = pc.unique(pc.list_value_length(column)).to_pylist() or [0]
+    widths = pc.unique(pc.list_value_length(column)).to_pylist()
+    widths = widths or [int((column.type.value_field.metadata or {}).get(WIDTH, 0))]
     if len(widths) > 1:
         raise OptionError(
             f"The output {name!r} varies in length, so it makes no set of columns. "

@@ -4,10 +4,8 @@ from __future__ import annotations
 
 import hashlib
 import os
-import sys
 from collections.abc import Iterable
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
@@ -15,17 +13,7 @@ import pyarrow as pa
 import ortkit
 from ortkit._files import PathLike
 from ortkit.analysis import ModelSpec
-
-
-def model_files(model: ModelSpec) -> list[Path]:
-    """The model, its weights and its operators, once it has been opened."""
-    path = model.path()
-    weights = ortkit.read_header(path).external_files if path.is_file() else ()
-    sources = [source for each in model.ops for source in (each, each.rpartition(":")[0])]
-    operators = [getattr(sys.modules.get(each), "__file__", None) or each for each in sources]
-    others = [*(path.parent / name for name in weights), *operators, *model.op_libraries]
-    others += [model.tuning] if model.tuning else []
-    return [path, *(Path(each) for each in others if os.path.isfile(each))]
+from ortkit.analysis.destinations import model_files
 
 
 def fingerprint(

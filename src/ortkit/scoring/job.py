@@ -14,12 +14,13 @@ import pyarrow as pa
 
 from ortkit._files import PathLike
 from ortkit.analysis import ModelSpec
+from ortkit.analysis.destinations import model_files
 from ortkit.errors import OptionError
 from ortkit.scoring import destinations
 from ortkit.scoring.columns import Columns, expected_names, match_columns, names, wanted_kinds
 from ortkit.scoring.destinations import SingleFile
 from ortkit.scoring.engine import Scored, Scorer, open_session, run_with
-from ortkit.scoring.identity import fingerprint, model_files
+from ortkit.scoring.identity import fingerprint
 from ortkit.scoring.parts import Parts
 from ortkit.scoring.reading import Chunk, ReadOptions, open_dataset
 

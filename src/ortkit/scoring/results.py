@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 import ortkit
 from ortkit.errors import OptionError, listing, suggestion
+from ortkit.scoring.cells import WIDTH
 
 Column = tuple[str, pa.Array]
 
@@ -81,5 +82,8 @@ def _array(value: NDArray[Any]) -> pa.Array:
         array = pa.array(flat)
     for axis in range(value.ndim - 1, 0, -1):
         offsets = np.arange(np.prod(value.shape[:axis]) + 1) * value.shape[axis]
-        array = pa.ListArray.from_arrays(pa.array(offsets, pa.int32()), array)
+        # Without rows, only the type can say how many columns a vector makes.
+        width = None if len(value) else {WIDTH: str(value.shape[axis])}
+        lists = pa.list_(pa.field("item", array.type, metadata=width))
+        array = pa.ListArray.from_arrays(pa.array(offsets, pa.int32()), array, lists)
     return array
