@@ -8,7 +8,7 @@ import tracemalloc
 import numpy as np
 import pytest
 
-from ortkit.analysis import ModelSpec, benchmark
+from ortkit.analysis import ModelSpec, benchmark_model
 from ortkit.analysis.latency import Tally
 from ortkit.analysis.load import apply_load
 from ortkit.analysis.timing import race
@@ -89,7 +89,7 @@ def test_sweeps_combine(command, command_json, adder):
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux lets the peak be reset")
 def test_each_point_has_its_own_peak_memory(model_file):
     model = ModelSpec(str(model_file("(float[n, 1024] x) => (float[n, 1024] y) { y = Relu(x) }")))
-    large, small = benchmark(model, sweep={"n": [16_384, 1]}, runs=1, warmup=0).points
+    large, small = benchmark_model(model, sweep={"n": [16_384, 1]}, runs=1, warmup=0).points
     assert large.peak_memory - small.peak_memory > 100 * 2**20  # 64 MiB in, and as much out
 
 

@@ -25,7 +25,7 @@ def test_quantised_minilm_differs_from_its_embeddings_on(real_model):
     setups = [analysis.ModelSpec(str(real_model(name))) for name in ("minilm", "minilm_quantized")]
     found = analysis.compare_models(*setups, FEED, seconds=0)
     assert not found.agree
-    assert (found.divergence.op_type, "embeddings" in found.divergence.node) == ("Gather", True)
+    assert (found.divergence.op, "embeddings" in found.divergence.node) == ("Gather", True)
 
 
 def test_optimised_minilm_is_checked(real_model, tmp_path):

@@ -2,7 +2,7 @@
 
 from ortkit.analysis.agreement import Agreement, Difference, compare_outputs
 from ortkit.analysis.attribution import NodeTime, OperatorTime
-from ortkit.analysis.benchmarking import Benchmark, Measurement, benchmark
+from ortkit.analysis.benchmarking import Benchmark, Measurement, benchmark_model
 from ortkit.analysis.comparison import Comparison, compare_models, compare_with_saved
 from ortkit.analysis.divergence import Divergence, find_divergence
 from ortkit.analysis.feed_spec import FeedSpec
@@ -45,7 +45,7 @@ __all__ = [
     "Search",
     "Summary",
     "Trial",
-    "benchmark",
+    "benchmark_model",
     "compare_models",
     "compare_outputs",
     "compare_with_saved",

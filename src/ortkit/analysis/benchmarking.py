@@ -11,7 +11,7 @@ from typing import Any
 import ortkit
 from ortkit.analysis.feed_spec import FeedSpec
 from ortkit.analysis.footprint import PeakMemory
-from ortkit.analysis.installation import Library
+from ortkit.analysis.installation import LibraryInfo
 from ortkit.analysis.latency import Latency
 from ortkit.analysis.load import apply_load
 from ortkit.analysis.model_spec import ModelSpec
@@ -51,7 +51,7 @@ class Measurement:
 
 @dataclass(frozen=True)
 class Benchmark:
-    runtime: Library
+    runtime: LibraryInfo
     points: tuple[Measurement, ...]
 
 
@@ -62,7 +62,7 @@ class _Bounds:
     warmup: int | None
 
 
-def benchmark(
+def benchmark_model(
     model: ModelSpec,
     inputs: FeedSpec | None = None,
     *,
@@ -99,7 +99,7 @@ def benchmark(
     for setting, count in zip(settings, callers, strict=True):
         variant = _with_setting(model, setting)
         points.append(_measure(variant, inputs or FeedSpec(), setting, count, bounds, tell))
-    return Benchmark(Library.of(runtime), tuple(points))
+    return Benchmark(LibraryInfo.of(runtime), tuple(points))
 
 
 def setting_label(setting: Mapping[str, int]) -> str:

@@ -16,7 +16,7 @@ from ortkit.analysis.divergence import Divergence, accepted, find_divergence
 from ortkit.analysis.feed_spec import FeedSpec
 from ortkit.analysis.files import load_values
 from ortkit.analysis.inputs import Feed
-from ortkit.analysis.installation import Library
+from ortkit.analysis.installation import LibraryInfo
 from ortkit.analysis.model_spec import ModelSpec
 from ortkit.analysis.timing import race
 
@@ -28,7 +28,7 @@ Inputs = FeedSpec | Mapping[str, Any] | None
 class Side:
     source: str
     """A model, or the file of saved outputs, which has none of the other fields."""
-    runtime: Library | None = None
+    runtime: LibraryInfo | None = None
     providers: tuple[str, ...] = ()
     optimize: str | None = None
     threads: int | None = None
@@ -126,7 +126,7 @@ def _run_second(session: ortkit.Session, feed: Mapping[str, Any]) -> dict[str, A
 
 
 def _side(model: ModelSpec, session: ortkit.Session) -> Side:
-    library = Library.of(session.runtime)
+    library = LibraryInfo.of(session.runtime)
     return Side(str(model.model), library, session.providers, session.optimize, session.threads)
 
 

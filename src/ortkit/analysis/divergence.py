@@ -17,7 +17,7 @@ class Divergence:
     position: int
     """Among the nodes of the first model's main graph, from 0."""
     node: str
-    op_type: str
+    op: str
     value: str
     """The name of the node's output."""
     difference: Difference | None

@@ -10,14 +10,14 @@ from ortkit import Device
 
 
 @dataclass(frozen=True)
-class Library:
+class LibraryInfo:
     path: str
     version: str | None
     """None where only loading the library would tell."""
     origin: str
 
     @classmethod
-    def of(cls, runtime: ortkit.Runtime) -> "Library":
+    def of(cls, runtime: ortkit.Runtime) -> "LibraryInfo":
         return cls(str(runtime.path), runtime.version, runtime.origin)
 
 
@@ -29,13 +29,13 @@ class Installation:
     system: str
     compiled: bool
     """Whether calls take the compiled path rather than its slower Python twin."""
-    runtime: Library
+    runtime: LibraryInfo
     api_version: int
     build_info: str | None
     providers: tuple[str, ...]
     devices: tuple[Device, ...] | None
     """None where the library is too old to list them."""
-    libraries: tuple[Library, ...]
+    libraries: tuple[LibraryInfo, ...]
     """What the search finds, in its order."""
 
 
@@ -47,13 +47,13 @@ def describe_installation(runtime: ortkit.Runtime) -> Installation:
         numpy=np.__version__,
         system=f"{platform.system()} {platform.machine()}",
         compiled=runtime.compiled,
-        runtime=Library.of(runtime),
+        runtime=LibraryInfo.of(runtime),
         api_version=runtime.api_version,
         build_info=_build_info(runtime),
         providers=tuple(runtime.providers),
         devices=devices,
         libraries=tuple(
-            Library(str(found.path), found.version, found.origin)
+            LibraryInfo(str(found.path), found.version, found.origin)
             for found in ortkit.find_libraries()
         ),
     )

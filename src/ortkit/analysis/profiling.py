@@ -10,7 +10,7 @@ from ortkit.analysis.attribution import Attribution, NodeTime, OperatorTime, by_
 from ortkit.analysis.benchmarking import shapes_of
 from ortkit.analysis.destinations import check_destinations, files_read
 from ortkit.analysis.feed_spec import FeedSpec
-from ortkit.analysis.installation import Library
+from ortkit.analysis.installation import LibraryInfo
 from ortkit.analysis.model_spec import ModelSpec
 from ortkit.analysis.trace import read_events, write_events
 
@@ -19,7 +19,7 @@ _MOST_RUNS = 10_000  # the engine keeps each event in memory until the end
 
 @dataclass(frozen=True)
 class Profile:
-    runtime: Library
+    runtime: LibraryInfo
     providers: tuple[str, ...]
     threads: int
     shapes: dict[str, tuple[int, ...]]
@@ -69,7 +69,7 @@ def profile_model(
                 write_events(read_events(written), scratch)
         nodes = times.nodes()
         return Profile(
-            runtime=Library.of(session.runtime),
+            runtime=LibraryInfo.of(session.runtime),
             providers=session.providers,
             threads=session.threads,
             shapes=shapes_of(feed),

@@ -8,14 +8,14 @@ from typing import Any
 
 import ortkit
 from ortkit.analysis.feed_spec import FeedSpec
-from ortkit.analysis.installation import Library
+from ortkit.analysis.installation import LibraryInfo
 from ortkit.analysis.model_spec import ModelSpec
 from ortkit.analysis.summary import Summary, summarize
 
 
 @dataclass(frozen=True)
 class Trial:
-    runtime: Library
+    runtime: LibraryInfo
     providers: tuple[str, ...]
     device: str
     """Where the inputs and outputs lay."""
@@ -50,7 +50,7 @@ def try_model(
 
         feed = (inputs or FeedSpec()).make(session, attempt)
         return Trial(
-            runtime=Library.of(runtime),
+            runtime=LibraryInfo.of(runtime),
             providers=session.providers,
             device=device,
             generated=feed.generated,

@@ -48,14 +48,14 @@ def bench(
     json: options.Json = False,
 ) -> None:
     """Time a model: latency, throughput, memory and CPU."""
-    from ortkit.analysis import benchmark
+    from ortkit.analysis import benchmark_model
 
     if seconds is not None and not 0 < seconds < math.inf:
         raise typer.BadParameter("expected a positive, finite number", param_hint="--seconds")
     swept = options.assignments(sweep, "--sweep", _SWEEP_FORM)
     values = {name: _values(name, text) for name, text in swept.items()}
     with ending_on_interrupt(), progress_bar() as progress:
-        result = benchmark(
+        result = benchmark_model(
             model,
             inputs,
             seconds=seconds,

@@ -110,7 +110,7 @@ def _sections(result: "Comparison") -> Iterator[Section]:
     yield "Outputs", [(name, *verdict(found)) for name, found in result.outputs.items()]
     if node := result.divergence:
         rows = [
-            ("node", f"{node.node or '(unnamed)'}: {node.op_type}, at position {node.position}"),
+            ("node", f"{node.node or '(unnamed)'}: {node.op}, at position {node.position}"),
             ("value", node.value),
             verdict(node.difference) if node.difference else ("differs", "only when it is fused"),
         ]
