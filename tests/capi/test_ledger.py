@@ -14,6 +14,8 @@ from ortkit.capi.generated.slots import GETTERS, TABLES
 FUNCTIONS = TABLES["OrtApi"]
 PACKAGE = Path(ortkit.__file__).parent
 JOBLESS = {name for names in NO_JOB.values() for name in names.split()}
+# compat is a user of ortkit, and may call the raw layer like any other.
+SOURCES = [path for path in PACKAGE.rglob("*.py") if not {"generated", "compat"} & set(path.parts)]
 RAW_PATTERNS = [pattern for names in RAW_ONLY.values() for pattern in names.split()]
 
 
@@ -43,8 +45,7 @@ def released_by_type(called):
 
 
 def used_functions():
-    sources = [path for path in PACKAGE.rglob("*.py") if "generated" not in path.parts]
-    names = {name for path in sources for name in names_in_python(path)}
+    names = {name for path in SOURCES for name in names_in_python(path)}
     for path in PACKAGE.rglob("*.c"):
         names.update(re.findall(r"engine->(\w+)\(", path.read_text("utf-8")))
     names.update(getter for table, getter in GETTERS.items() if names & TABLES[table].keys())

@@ -219,6 +219,11 @@ def joined_graphs(folder):
 @scenario
 def compiling(folder):
     ortkit.compile_model(layer(), threads=1)
+    try:  # the CPU provider compiles nothing
+        ortkit.compile_model(models.relu(), threads=1, must_compile=True)
+    except ortkit.Error as error:
+        if "compile any nodes" not in str(error):
+            raise
     ortkit.compile_model(models.relu(), threads=1)
     ortkit.compile_model(folder / "plain.onnx", folder / "c.onnx", weights_file="c.bin", threads=1)
 

@@ -44,8 +44,7 @@ def in_a_process(code, folder, twin=False):
 def used_and_fallible(monkeypatch):
     monkeypatch.setattr(sys, "path", [*sys.path, str(TESTS / "capi")])
     ledger = runpy.run_path(str(TESTS / "capi" / "test_ledger.py"))
-    sources = [path for path in ledger["PACKAGE"].rglob("*.py") if "generated" not in path.parts]
-    named = {name for path in sources for name in ledger["names_in_python"](path)}
+    named = {name for path in ledger["SOURCES"] for name in ledger["names_in_python"](path)}
     return {
         name
         for table in TABLES

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from ortkit._protobuf import Data, MalformedError, Message, field
@@ -39,14 +40,11 @@ def unzip(source: Source, declared: Mapping[str, ValueType] | None) -> Unzipped:
     }
     if not outputs or not isinstance(source, FileSource | BytesSource):
         return Unzipped(source, {})
-    with source.view() as data:
-        try:
-            labels = _find(data, outputs)
-        except MalformedError:
-            labels = {}
-        if not labels or outline.refers_to_files(data):
-            return Unzipped(source, {})
-        return Unzipped(BytesSource(_rewritten(data, set(labels)), source.folder), labels)
+    # The load explains a model that cannot be read here.
+    with source.view() as data, suppress(MalformedError):
+        if (labels := _find(data, outputs)) and not outline.refers_to_files(data):
+            return Unzipped(BytesSource(_rewritten(data, set(labels)), source.folder), labels)
+    return Unzipped(source, {})
 
 
 def columns(labels: Labels) -> dict[Any, int]:

@@ -84,7 +84,8 @@ class Cache:
                     size = sum(file.stat().st_size for file in path.iterdir())
                     manifest = _read_manifest(path)
                     model, runtime = (str(manifest.get(key, "?")) for key in ("model", "runtime"))
-                    found.append(CacheEntry(path, model, runtime, size, path.stat().st_mtime))
+                    used = (path / _MANIFEST).stat().st_mtime if manifest else 0.0
+                    found.append(CacheEntry(path, model, runtime, size, used))
         return sorted(found, key=lambda entry: -entry.last_used)
 
     def clear(self) -> None:
@@ -106,7 +107,7 @@ class Cache:
             intact = manifest["format"] == FORMAT and (synced or manifest["boot"] == _boot() != "")
             if intact and all(stamp(path) == each for path, each in stamps.items()):
                 with suppress(OSError):  # a read-only cache still serves
-                    os.utime(entry)
+                    _mark_used(entry)
                 if not synced:
                     _sync_later(entry)
                 return manifest
@@ -133,6 +134,7 @@ class Cache:
         stamps = {file.name: stamp(file) for file in files}
         manifest = {"format": FORMAT, "boot": _boot(), "files": stamps, **description}
         (draft / _MANIFEST).write_text(json.dumps(manifest | {"check": _check(manifest)}), "utf-8")
+        _mark_used(draft)
         if not _boot():
             _sync(draft)
         draft.rename(self.folder / key)  # fails if another process was first, which is as good
@@ -161,6 +163,11 @@ def check_cache(name: str, value: Any) -> Cache | bool | None:
     if isinstance(value, Cache | bool | None):
         return value or None
     return Cache(checks.path(name, value))
+
+
+def _mark_used(entry: Path) -> None:
+    now = time.time_ns()  # finer than the clock that the file system would use
+    os.utime(entry / _MANIFEST, ns=(now, now))
 
 
 def _read_manifest(entry: Path) -> dict[str, Any]:

@@ -89,13 +89,13 @@ class Environment:
             self.pointer, enums.OrtLanguageProjection.ORT_PROJECTION_PYTHON
         )
         self.allocator = checked.GetAllocatorWithDefaultOptions()
+        self._recycler = native.new_recycler(address(self.allocator)) if api.version >= 16 else 0
+        self.recycles = False
+        self._register_recycler(True)
         self.cpu_memory = checked.CreateCpuMemoryInfo(
             enums.OrtAllocatorType.OrtDeviceAllocator, enums.OrtMemType.OrtMemTypeDefault
         )
         self.engine = native.Engine(api, address(self.cpu_memory), address(self.allocator))
-        self._recycler = native.new_recycler(address(self.allocator)) if api.version >= 16 else 0
-        self.recycles = False
-        self._register_recycler(True)
         lifecycle.watch_forks(self)
 
     def _create(self) -> CData:

@@ -99,17 +99,22 @@ class _Watchdog:
     def _patrol(self) -> None:
         with self._lock:
             idle = False
-            while (pending := self.deadlines.copy()) or not idle:
-                idle, now = not pending, time.monotonic()
-                self._wakes_at = now + self._IDLE_SECONDS
-                for run, deadline in pending.items():
-                    if deadline > now:
-                        self._wakes_at = min(self._wakes_at, deadline)
-                    else:
-                        self.deadlines.pop(run, None)
-                        run.stop()
+            while self.deadlines or not idle:
+                idle, now = not self.deadlines, time.monotonic()
+                self._wakes_at = min(self._stop_overdue(now), now + self._IDLE_SECONDS)
                 self._changed.wait(self._wakes_at - now)
             self._wakes_at = None
+
+    def _stop_overdue(self, now: float) -> float:
+        """Returns the next deadline. A function apart, so that no run is held during the wait."""
+        soonest = math.inf
+        for run, deadline in self.deadlines.copy().items():
+            if deadline > now:
+                soonest = min(soonest, deadline)
+            else:
+                self.deadlines.pop(run, None)
+                run.stop()
+        return soonest
 
 
 _watchdog = _Watchdog()
