@@ -1,11 +1,12 @@
-/* An OrtAllocator that keeps a few very large blocks for the next run.
+/* An OrtAllocator that is quick for small blocks, and keeps a few very large ones for the next run.
  *
  * Without the engine's arena, malloc maps and unmaps each block of over 32 MB, and the page faults
  * can take several times as long as the kernel. With the arena, one kept output pins all of it.
  * Here each block stands alone, and none outlasts the sessions that it served. */
 #include "native.h"
 
-enum { HEADER = 64, LARGE = 16 << 20, KEPT = 8 }; /* the header keeps the engine's alignment */
+/* The header keeps the engine's alignment. Some kernels read a little past the end of a block. */
+enum { HEADER = 64, OVERRUN = 64, SMALL = 64 << 10, LARGE = 16 << 20, KEPT = 8 };
 
 typedef struct Allocator {
     uint32_t version;
@@ -17,6 +18,7 @@ typedef struct Allocator {
 typedef struct {
     size_t size;
     long era;
+    void *start; /* from malloc; NULL for a block from the engine */
 } Block;
 
 typedef struct {
@@ -28,7 +30,17 @@ typedef struct {
 } Recycler;
 
 static void discard(Recycler *self, Block *block) {
-    if (block) self->source->Free(self->source, block);
+    if (block && block->start) free(block->start);
+    else if (block) self->source->Free(self->source, block);
+}
+
+/* The engine's aligned allocation bypasses malloc's per-thread cache, and a run makes hundreds. */
+static Block *small_block(size_t size) {
+    char *start = malloc(2 * HEADER + size + OVERRUN);
+    if (!start) return NULL;
+    Block *block = (Block *)(start + -(uintptr_t)start % HEADER);
+    *block = (Block){.size = size, .start = start};
+    return block;
 }
 
 static void keep(Recycler *self, Block *block) {
@@ -61,11 +73,11 @@ static Block *take(Recycler *self, size_t size) {
 static void *allocate(Allocator *allocator, size_t size) {
     Recycler *self = (Recycler *)allocator;
     if (!size) return NULL;
-    Block *block = size >= LARGE ? take(self, size) : NULL;
+    Block *block = size < SMALL ? small_block(size) : size >= LARGE ? take(self, size) : NULL;
     if (!block) {
         block = self->source->Alloc(self->source, size < SIZE_MAX - HEADER ? size + HEADER : size);
         if (!block) return NULL;
-        block->size = size;
+        *block = (Block){.size = size};
     }
     block->era = ATOMIC_READ(&self->era);
     return (char *)block + HEADER;

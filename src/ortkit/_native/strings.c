@@ -39,9 +39,19 @@ static int store(Engine *engine, OrtValue *value, size_t index, const char *byte
 
 /* UTF-8 with surrogate escapes, as Python writes it. Returns the size, or -1 if there is none. */
 static Py_ssize_t encode_points(const uint32_t *points, size_t count, char *bytes) {
-    char *end = bytes;
-    while (count && !points[count - 1]) count--; /* numpy pads with NULs */
+    /* First as if it were ASCII, without a branch: lengths vary, and defeat prediction. */
+    uint32_t all = 0;
+    size_t length = 0;
     for (size_t index = 0; index < count; index++) {
+        all |= points[index];
+        bytes[index] = (char)points[index];
+        length = points[index] ? index + 1 : length; /* numpy pads with NULs */
+    }
+    bytes[count] = 0;
+    if (all < 0x80) return length;
+
+    char *end = bytes;
+    for (size_t index = 0; index < length; index++) {
         uint32_t point = points[index];
         if (point < 0x80 || (point >= 0xDC80 && point <= 0xDCFF)) {
             *end++ = (char)(point & 0xFF);
