@@ -219,8 +219,8 @@ static int parse_ports(PyObject *descriptions, Port **ports, Py_ssize_t *count) 
         PyObject *description = PyTuple_GetItem(descriptions, *count), *dtype, *dims;
         Port *port = &(*ports)[(*count)++];
         int element;
-        if (!PyArg_ParseTuple(description, "UyOiOi|O!", &port->name, &port->c_name, &dtype, &element,
-                              &dims, &port->traits, &PyDict_Type, &port->columns) ||
+        if (!PyArg_ParseTuple(description, "UyOiOi|O!", &port->name, &port->c_name, &dtype,
+                              &element, &dims, &port->traits, &PyDict_Type, &port->columns) ||
             declared_parse(&port->declared, dtype, element, dims) < 0)
             return -1;
     }
