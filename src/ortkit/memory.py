@@ -12,6 +12,7 @@ import numpy as np
 from ortkit.capi import Api
 from ortkit.capi.cdata import CData, address, c_strings, decode, encode
 from ortkit.capi.generated.enums import OrtAllocatorType, OrtMemType
+from ortkit.capi.pairs import read_pairs
 from ortkit.errors import Error, FailError, OptionError, ProviderError, listing
 from ortkit.handle import Handle, Resource
 
@@ -184,8 +185,7 @@ class Allocator(Resource):
         api = self._env.api
         api.require(23, "Allocator.stats()")
         with self._handle as pointer, api.owning(api.checked.AllocatorGetStats(pointer)) as pairs:
-            keys, values, count = api.checked.GetKeyValuePairs(pairs)
-            return {decode(keys[index]): int(decode(values[index])) for index in range(count)}
+            return {name: int(count) for name, count in read_pairs(api, pairs).items()}
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("An Allocator cannot be copied or pickled.")

@@ -20,7 +20,7 @@ from ortkit.options.applying import EngineOptions
 from ortkit.types import Array, TensorType, elements, ort_format
 from ortkit.values import dense, policy
 
-_FOLDER_KEY = "session.model_external_initializers_file_folder_path"
+FOLDER_KEY = "session.model_external_initializers_file_folder_path"
 _GRAPH, _INITIALIZER = 7, 5
 _DIMS, _DATA_TYPE, _NAME, _RAW_DATA, _DATA_LOCATION = 1, 2, 8, 9, 14
 
@@ -33,7 +33,7 @@ def attach_external_data(engine: EngineOptions, source: Source) -> None:
     """
     options, given = engine.options, engine.options.external_data
     path = getattr(source, "path", None)
-    if (given is None and path) or _FOLDER_KEY in options.config:
+    if (given is None and path) or FOLDER_KEY in options.config:
         return
     with source.view() as data:
         files = outline.external_files(data)
@@ -48,7 +48,7 @@ def attach_external_data(engine: EngineOptions, source: Source) -> None:
             "in. Load the model from its path, or pass external_data= a folder or {name: bytes}."
         )
     if isinstance(where, Path) and not path and engine.api.version >= 23:
-        engine.config[_FOLDER_KEY] = str(where)
+        engine.config[FOLDER_KEY] = str(where)
         return
     engine.api.require(18, "External data that does not lie beside the model's file")
     contents = [_content(where, name) for name in needed]

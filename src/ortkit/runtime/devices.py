@@ -16,8 +16,8 @@ from typing import Literal, TypeAlias
 from ortkit._files import PathLike, absolute
 from ortkit._frozen import FrozenMap
 from ortkit._native import native
-from ortkit.capi import Api
 from ortkit.capi.cdata import CData, c_path, decode, encode
+from ortkit.capi.pairs import read_pairs
 from ortkit.capi.search import trusted_folders
 from ortkit.errors import Error, ProviderError
 from ortkit.runtime.environment import Environment
@@ -43,12 +43,6 @@ class Device:
     vendor_id: int
     hardware_id: int
     metadata: Mapping[str, str]
-
-
-def read_pairs(api: Api, pairs: CData) -> dict[str, str]:
-    """A copy of a borrowed `OrtKeyValuePairs`."""
-    keys, values, count = api.checked.GetKeyValuePairs(pairs) if pairs else ((), (), 0)
-    return {decode(keys[index]): decode(values[index]) for index in range(count)}
 
 
 def engine_devices(env: Environment) -> dict[Device, CData]:

@@ -36,7 +36,8 @@ class _Run:
     """The engine's options for one run at a time."""
 
     def __init__(self, env: Environment, options: RunOptions | None) -> None:
-        self.options, self._api = options, env.api
+        self._options = options  # held, so that its id stays a valid key of `idle_runs`
+        self._api = env.api
         self.handle = engine_run_options(env, options)
         self.address = address(self.handle.pointer)
 

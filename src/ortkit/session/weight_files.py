@@ -10,10 +10,10 @@ from pathlib import Path
 
 from ortkit.errors import FailError
 from ortkit.model import outline
+from ortkit.model.external import FOLDER_KEY
 from ortkit.model.source import Source
 from ortkit.options import SessionOptions
 
-_FOLDER_KEY = "session.model_external_initializers_file_folder_path"
 # Up to this size, searching a model's bytes is quicker than walking its nodes.
 _QUICK_TO_SEARCH = 1 << 22
 
@@ -46,7 +46,7 @@ def check_fingerprints(fingerprints: dict[str, tuple[int, int, str]]) -> None:
 
 
 def paths_of(source: Source, options: SessionOptions) -> set[str]:
-    given = options.config.get(_FOLDER_KEY, options.external_data)
+    given = options.config.get(FOLDER_KEY, options.external_data)
     folder = source.folder if given is None else given
     if not isinstance(folder, str | Path):
         return set()

@@ -18,9 +18,8 @@ from ortkit.runtime import Environment
 from ortkit.types import Array, Element, elements
 from ortkit.types.descriptions import format_shape
 from ortkit.values import dense
-from ortkit.values.sources import brief
+from ortkit.values.sources import MOST_DIMENSIONS, brief
 
-MOST_DIMENSIONS = 64
 # More than any address space, and few enough that no count of bytes overflows.
 _MOST_ITEMS = 2**56
 

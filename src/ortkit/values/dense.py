@@ -13,8 +13,7 @@ from ortkit.runtime import Environment
 from ortkit.types import Array, Element, elements
 from ortkit.types.reading import read_layout
 from ortkit.values import policy
-
-_MOST_DIMENSIONS = 64
+from ortkit.values.sources import MOST_DIMENSIONS
 
 
 def data_pointer(array: Array) -> CData:
@@ -76,7 +75,7 @@ def copy_from_memory(data: CData, element: Element, shape: tuple[int, ...]) -> A
 def array_from_tensor(env: Environment, value: CData) -> Array:
     """A copy of a tensor that lies in host memory."""
     element, shape = layout_of(env, value)
-    if len(shape) > _MOST_DIMENSIONS:
+    if len(shape) > MOST_DIMENSIONS:
         raise UnsupportedError(f"numpy cannot hold a tensor of rank {len(shape)}.")
     if element is elements.STRING:
         return env.engine.read_strings(address(value))

@@ -17,7 +17,7 @@ from ortkit.values import dlpack
 _SCALARS = frozenset((int, float, bool))
 _LEAVES = _SCALARS | {str, bytes}
 _COLUMN_LIBRARIES = ("pandas", "polars", "pyarrow")
-_MOST_DIMENSIONS = 64
+MOST_DIMENSIONS = 64  # numpy's limit
 
 
 def at(position: int, shape: tuple[int, ...]) -> str:
@@ -92,7 +92,7 @@ def _from_any(value: Any, element: Element | None) -> Array:
 def _from_nested(value: list[Any] | tuple[Any, ...], element: Element | None) -> Array:
     if element is elements.STRING and value and type(value[0]) in (str, bytes):
         return np.fromiter(value, object, len(value))  # the packer refuses all but strings
-    items = _with_arrays(value, element, _MOST_DIMENSIONS)
+    items = _with_arrays(value, element, MOST_DIMENSIONS)
     if element is elements.STRING:
         return np.array(items, object)
     array = np.array(items)
@@ -105,7 +105,7 @@ def _from_nested(value: list[Any] | tuple[Any, ...], element: Element | None) ->
 def _with_arrays(items: Any, element: Element | None, depth: int) -> Any:
     """Read the array-likes inside a list by the same rules: numpy would drop their masks."""
     if not depth:
-        raise InputError(f"the lists are nested more than {_MOST_DIMENSIONS} deep.")
+        raise InputError(f"the lists are nested more than {MOST_DIMENSIONS} deep.")
     if _LEAVES.issuperset(map(type, items)):
         return items
     return [
@@ -122,7 +122,7 @@ def _stacked(array: Array, element: Element | None) -> Array:
     """A column of lists, as pandas and Arrow hand it over: each item is a row."""
     if not array.size or not array.ndim or not isinstance(array.flat[0], np.ndarray | list):
         return array
-    rows = _rows(array.tolist(), element, _MOST_DIMENSIONS)
+    rows = _rows(array.tolist(), element, MOST_DIMENSIONS)
     lengths = [len(row) if hasattr(row, "__len__") else 1 for row in rows]
     _refuse_ragged(np.array(lengths))
     return _from_nested(rows, element)

@@ -23,7 +23,7 @@ _HOST_TYPES = frozenset((np.ndarray, int, float, list, tuple, str, np.int64))
 
 def _text_or_none(data: Any) -> Element | None:
     """Left to guess, numpy pads every string to the longest, and fails on bytes beside str."""
-    for _ in range(allocating.MOST_DIMENSIONS):
+    for _ in range(sources.MOST_DIMENSIONS):
         if isinstance(data, list | tuple) and data:
             data = data[0]
         else:
