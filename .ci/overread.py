@@ -1,7 +1,7 @@
 """Make the extension read past an array's end, which a sanitized build must report."""
 
-import models
 import numpy as np
+from support import models
 
 import ortkit
 

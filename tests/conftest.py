@@ -2,10 +2,15 @@ import os
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
+import onnx
 import pytest
 from hypothesis import HealthCheck, settings
+from support import missing, need_webgpu
 
 import ortkit
+from tools import real_models
+
+pytest.register_assert_rewrite("support.oracle")
 
 # Chromium's software Vulkan driver gives WebGPU a device. Name another driver to test on a GPU.
 SWIFTSHADER = "/usr/lib/chromium/vk_swiftshader_icd.json"
@@ -24,6 +29,18 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_ignore_collect(collection_path, config):
+    """`-m core` imports only the files with that mark: it runs where the others' packages don't."""
+    if config.option.markexpr == "core" and collection_path.match("test_*.py"):
+        return "pytest.mark.core" not in collection_path.read_text("utf-8") or None
+    return None
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("device"):
+        need_webgpu()
+
+
 @pytest.fixture(scope="session")
 def runtime():
     """The library under test. CI names each of the older ones in ORTKIT_LIBRARY."""
@@ -34,3 +51,34 @@ def runtime():
 def _home(tmp_path_factory, monkeypatch):
     """No test reads or writes the user's own cache."""
     monkeypatch.setenv("ORTKIT_HOME", str(tmp_path_factory.getbasetemp() / "home"))
+
+
+@pytest.fixture(scope="session")
+def real_model():
+    """The path that a function of tools.real_models gives, by the function's name."""
+
+    def fetch(name):
+        try:
+            return getattr(real_models, name)()
+        except real_models.FetchError as error:
+            return missing(f"A model ({error})")
+
+    return fetch
+
+
+@pytest.fixture
+def model_file(tmp_path):
+    """Save a graph written in ONNX's text syntax. `edit` may change the model first."""
+
+    def save(graph, edit=lambda model: None):
+        model = onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["" : 15]> graph {graph}')
+        edit(model)
+        onnx.save(model, tmp_path / "model.onnx")
+        return tmp_path / "model.onnx"
+
+    return save
+
+
+@pytest.fixture
+def adder(model_file):
+    return model_file("(float[n, 3] a, float[n, 3] b) => (float[n, 3] sum) { sum = Add(a, b) }")

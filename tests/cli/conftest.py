@@ -1,6 +1,5 @@
 import json
 
-import onnx
 import pytest
 from typer.testing import CliRunner
 
@@ -30,21 +29,3 @@ def command_json(command):
         return json.loads(command(*arguments, "--json").stdout, parse_constant=refuse)
 
     return invoke
-
-
-@pytest.fixture
-def model_file(tmp_path):
-    """Save a graph written in ONNX's text syntax. `edit` may change the model first."""
-
-    def save(graph, edit=lambda model: None):
-        model = onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["" : 15]> graph {graph}')
-        edit(model)
-        onnx.save(model, tmp_path / "model.onnx")
-        return tmp_path / "model.onnx"
-
-    return save
-
-
-@pytest.fixture
-def adder(model_file):
-    return model_file("(float[n, 3] a, float[n, 3] b) => (float[n, 3] sum) { sum = Add(a, b) }")

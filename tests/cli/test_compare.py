@@ -4,11 +4,11 @@ import json
 import sys
 
 import ml_dtypes
-import models
 import numpy as np
 import onnx
 import pytest
 import support
+from support import models
 from typer.testing import CliRunner
 
 import ortkit

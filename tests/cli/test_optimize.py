@@ -2,11 +2,11 @@
 
 import os
 
-import models
 import numpy as np
 import onnx
 import pytest
 import support
+from support import models
 
 import ortkit
 

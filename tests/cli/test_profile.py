@@ -4,9 +4,9 @@ from html.parser import HTMLParser
 
 import numpy as np
 import pytest
+from support import models
 
 from ortkit.analysis import FeedSpec, ModelSpec, profile_model
-from tests import models
 
 NAME = '<script>x</script> [bold]"q" \\ \x1b[31m\n\u202e'
 

@@ -3,23 +3,21 @@
 import json
 import subprocess
 import sys
-from pathlib import Path
 from types import SimpleNamespace
 
-import models
-import node_cases
 import numpy as np
 import pytest
-from support import missing, need
+from support import TESTS, missing, models, need, node_cases
 
 PASSING = 1747  # of 2,228, with the onnx and the runtime that the `test` extra pins
 
 
+@pytest.mark.slow
 def test_no_case_fails_because_of_the_binding(runtime):
     if need("onnxruntime").__version__ != runtime.version:
         missing("the official package of the runtime under test")
-    script = Path(node_cases.__file__)
-    done = subprocess.run([sys.executable, script], capture_output=True, text=True, timeout=280)
+    command = [sys.executable, "-m", "support.node_cases"]
+    done = subprocess.run(command, cwd=TESTS, capture_output=True, text=True, timeout=280)
     assert done.returncode == 0, done.stderr
     results = [json.loads(line) for line in done.stdout.splitlines()]
     assert [result for result in results if result[1] == "binding"] == []
@@ -43,9 +41,10 @@ def test_a_faulty_binding_is_blamed(monkeypatch, fault):
 
 def test_a_crash_costs_only_its_case():
     code = (
-        "import os, node_cases;"
+        "import os; from support import node_cases;"
         "print(*node_cases.in_children(lambda n: n or os._exit(1), [1, 0, 0, 2]))"
     )
-    here = Path(__file__).parent
-    printed = subprocess.check_output([sys.executable, "-c", code], cwd=here, timeout=60, text=True)
+    printed = subprocess.check_output(
+        [sys.executable, "-c", code], cwd=TESTS, timeout=60, text=True
+    )
     assert printed == "1 None None 2\n"

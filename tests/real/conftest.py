@@ -1,21 +1,6 @@
 import pytest
-from support import missing
 
 import ortkit
-from tools import real_models
-
-
-@pytest.fixture(scope="session")
-def real_model():
-    """The path that a function of tools.real_models gives, by the function's name."""
-
-    def fetch(name):
-        try:
-            return getattr(real_models, name)()
-        except real_models.FetchError as error:
-            return missing(f"A model ({error})")
-
-    return fetch
 
 
 @pytest.fixture

@@ -5,12 +5,11 @@ import importlib.util
 import pickle
 from pathlib import Path
 
-import models
 import numpy as np
 import pytest
 import support
-from op_models import X, model, run
-from support import assert_same, compile_c, headers, missing
+from support import assert_same, compile_c, headers, missing, models
+from support.op_models import X, model, run
 
 import ortkit
 

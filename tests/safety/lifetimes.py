@@ -7,7 +7,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-import models
 import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
@@ -19,7 +18,8 @@ from hypothesis.stateful import (
     rule,
     run_state_machine_as_test,
 )
-from scenarios import W
+from support import models
+from support.scenarios import W
 
 import ortkit
 from ortkit.handle import live_handles

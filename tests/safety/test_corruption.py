@@ -6,12 +6,14 @@ import subprocess
 import sys
 from pathlib import Path
 
-import models
 import numpy as np
 import pytest
 from onnx import TensorProto, helper
+from support import models
 
 import ortkit
+
+pytestmark = pytest.mark.slow
 
 SEEDS = 400
 WORKER = Path(__file__).with_name("corrupting.py")

@@ -1,19 +1,16 @@
 """When any call into the engine fails, an ortkit.Error comes out and nothing leaks."""
 
 import json
-import runpy
-import sys
-from pathlib import Path
 
 import pytest
-from scenarios import prepare
-from support import TESTS, run_python, since
+from support import api_use, run_python, since
+from support.scenarios import prepare
 
 from ortkit.capi.cdata import ffi
 from ortkit.capi.generated.slots import TABLES
 from ortkit.providers import routes
 
-HERE = Path(__file__).parent
+pytestmark = pytest.mark.slow
 
 # Used by the object layer, but by no scenario.
 UNREACHED = {
@@ -37,19 +34,17 @@ UNREACHED = {
 
 def in_a_process(code, folder, twin=False):
     since(25)
-    program = f"import sys, pathlib; sys.path.append({str(HERE)!r}); import faults\n{code}"
+    program = f"import sys, pathlib; from support import faults\n{code}"
     return run_python(program, folder, env={"ORTKIT_PURE_PYTHON": "1"} if twin else {}, timeout=200)
 
 
-def used_and_fallible(monkeypatch):
-    monkeypatch.setattr(sys, "path", [*sys.path, str(TESTS / "capi")])
-    ledger = runpy.run_path(str(TESTS / "capi" / "test_ledger.py"))
-    named = {name for path in ledger["SOURCES"] for name in ledger["names_in_python"](path)}
+def used_and_fallible():
+    named = {name for path in api_use.SOURCES for name in api_use.names_in_python(path)}
     return {
         name
         for table in TABLES
         for name, field in ffi.typeof(table).fields
-        if name in (ledger["USED"] if table == "OrtApi" else named)
+        if name in (api_use.USED if table == "OrtApi" else named)
         and field.type.result is ffi.typeof("OrtStatus*")
     }
 
@@ -67,9 +62,9 @@ def test_each_call_fails_in_turn(reports, path):
     assert not reports[path]["problems"], "\n".join(reports[path]["problems"][:40])
 
 
-def test_the_scenarios_reach_every_call(reports, monkeypatch):
+def test_the_scenarios_reach_every_call(reports):
     failed = {name for report in reports for name in report["failed"]}
-    assert sorted(used_and_fallible(monkeypatch) - failed - UNREACHED.keys()) == []
+    assert sorted(used_and_fallible() - failed - UNREACHED.keys()) == []
     assert sorted(failed & UNREACHED.keys()) == []
 
 

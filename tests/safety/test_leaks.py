@@ -5,10 +5,9 @@ import gc
 import sys
 from pathlib import Path
 
-import models
 import pytest
-from scenarios import SCENARIOS, prepare
-from support import run_python, since
+from support import models, run_python, since
+from support.scenarios import SCENARIOS, prepare
 
 import ortkit
 from ortkit.handle import Handle, live_handles

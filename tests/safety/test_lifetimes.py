@@ -3,8 +3,8 @@
 from pathlib import Path
 
 import pytest
-from scenarios import prepare
 from support import run_python, since
+from support.scenarios import prepare
 
 # glibc then overwrites what is freed, so that a stale read gives a wrong value.
 POISONED = {"MALLOC_PERTURB_": "165"}
@@ -18,8 +18,7 @@ def test_random_sequences(tmp_path, env):
     since(20)
     machine = Path(__file__).with_name("lifetimes.py")
     code = f"""
-        import runpy, sys
-        sys.path.append({str(machine.parent)!r})
+        import runpy
         runpy.run_path({str(machine)!r}, run_name="__main__")
     """
     run_python(code, prepare(tmp_path), 30, env=env, timeout=200)

@@ -8,7 +8,7 @@ from support import run_python
 
 PRELUDE = """
 import gc, os, signal, sys, threading, time, weakref
-from op_models import AddOne, X, fanned_out, model, unary
+from support.op_models import AddOne, X, fanned_out, model, unary
 """
 posix = pytest.mark.skipif(os.name != "posix", reason="needs fork() and signals")
 

@@ -5,16 +5,12 @@ import os
 import pickle
 from pathlib import Path
 
-import models
 import numpy as np
 import pytest
-from support import minor_version, run_python, unsupported_before
+from support import models, run_python, unsupported_before
+from support.sessions import W, X, copier, product
 
 import ortkit
-
-W = np.float32([[1, 2], [3, 4]])
-X = np.float32([[1, -1]])
-ROWS = ortkit.TensorType("float32", ["batch", 2])
 
 
 def stored(name):
@@ -22,41 +18,12 @@ def stored(name):
     return pickle.loads(each[name])
 
 
-def copier():
-    nodes = [ortkit.Node("Identity", "raw", "x")]
-    return ortkit.Graph(nodes, inputs={"raw": ROWS}, outputs={"x": ROWS})
-
-
-def sessions_of_every_source(folder):
-    """Each computes x @ W."""
-    plain = folder / "plain.onnx"
-    plain.write_bytes(models.matmul(W).SerializeToString())
-    split = models.save_with_external_data(models.matmul(W), folder / "split.onnx")
-    sources = [plain, plain.read_bytes(), models.matmul(W), split]
-    sessions = [ortkit.Session(models.matmul(W * 0), initializers={"w": W}, parallel=True)]
-    if minor_version() >= 22:
-        nodes, ports = [ortkit.Node("MatMul", ["x", "w"], "y")], ({"x": ROWS}, {"y": ROWS})
-        graph = ortkit.Graph(nodes, inputs=ports[0], outputs=ports[1], initializers={"w": W})
-        sources += [graph, copier().before(plain), copier().before(split)]
-        with split.open("rb") as file:
-            sessions.append(ortkit.Session(file))
-        for data in (folder, {"weights.bin": W.tobytes()}):
-            sessions.append(ortkit.Session(split.read_bytes(), external_data=data))
-    sessions += map(ortkit.Session, sources)
-    return sessions
-
-
-def product(session):
-    return session.function()(X).tolist()
-
-
 @pytest.mark.parametrize("method", multiprocessing.get_all_start_methods())
 def test_everything_travels_to_a_worker_and_back(method, tmp_path):
     code = """
         import copy, multiprocessing, operator, pathlib, sys, warnings
         warnings.simplefilter("ignore", DeprecationWarning)
-        sys.path.insert(0, sys.argv[3])
-        from test_pickle import ROWS, W, X, product, sessions_of_every_source
+        from support.sessions import ROWS, W, X, product, sessions_of_every_source
         sessions = sessions_of_every_source(pathlib.Path(sys.argv[2]))
         plain = [ortkit.SessionOptions(threads=2, initializers={"w": W}), ROWS,
                  ortkit.RunOptions(tag="t"), ortkit.load_runtime()]
@@ -77,7 +44,7 @@ def test_everything_travels_to_a_worker_and_back(method, tmp_path):
                 assert errors[0] == errors[1], errors
             pool.close(), pool.join()
     """
-    run_python(code, method, tmp_path, Path(__file__).parent)
+    run_python(code, method, tmp_path)
 
 
 @pytest.mark.parametrize("joined", [False, True])

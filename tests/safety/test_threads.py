@@ -11,7 +11,7 @@ from ortkit.runtime.cpus import default_threads
 MIXED_CALLS = """
     import random
     from concurrent.futures import ThreadPoolExecutor
-    from models import node, tensor
+    from support.models import node, tensor
 
     model = models.build(
         [node("Add", ["a", "a"], ["twice"]), node("Gather", ["a", "i"], ["picked"])],

@@ -4,14 +4,15 @@ import importlib.util
 import subprocess
 import sys
 
-import models
 import numpy as np
 import onnx
 import pytest
-from support import ASSETS, missing, run_python
+from support import ASSETS, missing, models, run_python
 
 from ortkit.analysis import ModelSpec
 from ortkit.scoring.shipping import Parcel
+
+pytestmark = pytest.mark.slow
 
 PRELUDE = """
 import os, pathlib, sys

@@ -10,12 +10,12 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from support import need, run_python
 from typer.testing import CliRunner
 
 import ortkit
 from ortkit.cli.app import app
 from ortkit.scoring import ReadOptions, score_files, score_table
-from tests.support import need, run_python
 
 NEGATE = "(float[n] x) => (float[n] y) { y = Neg(x) }"
 LOOK_UP = "(int32[{0}] x) => (float[{0}] y) <float[3] t = {{5, 6, 7}}> {{ y = Gather(t, x) }}"

@@ -10,7 +10,7 @@ import numpy as np
 import ortkit
 
 sys.path.insert(0, str(Path(__file__).parents[2]))
-import models
+from support import models
 
 LIBRARY = str(ortkit.load_runtime().path)
 NOWHERE = "/nonexistent/libonnxruntime.so"
