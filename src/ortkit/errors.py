@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
-from collections.abc import Iterable
-from types import ModuleType
 from typing import Self
 
 
@@ -31,6 +28,9 @@ class InputError(Error, ValueError):
 
 class OptionError(Error, ValueError):
     """An option has a bad value, contradicts another, or comes too late to apply."""
+
+    _unknown: tuple[str, str] | None = None
+    """The option, and the name in it, if the fault is that the model has no such name."""
 
 
 class ClosedError(Error):
@@ -149,37 +149,13 @@ class NotFoundError(Error):
     code = 14
 
 
-_CLASSES: list[type[Error]] = [*Error.__subclasses__(), ProviderFailError]
+_CLASSES: list[type[Error]] = [Error, *Error.__subclasses__(), ProviderFailError]
 _BY_CODE = {cls.code: cls for cls in _CLASSES if cls.code}
+
+for _class in _CLASSES:
+    _class.__module__ = "ortkit"  # as tracebacks and pickles should name it
 
 
 def class_for_status(code: int) -> type[Error]:
     """A library newer than ortkit may return codes that have no class yet."""
     return _BY_CODE.get(code, FailError)
-
-
-def suggestion(given: object, known: Iterable[str]) -> str:
-    """A sentence to append to a message about a misspelt name; empty if nothing is near."""
-    import difflib
-
-    folded = {name.casefold(): name for name in known}
-    near = difflib.get_close_matches(str(given).casefold(), folded, n=1)
-    return f" Did you mean {folded[near[0]]!r}?" if near else ""
-
-
-def listing(names: Iterable[object], most: int = 12) -> str:
-    """Names for a message. `repr` keeps a model's control characters out of the terminal."""
-    shown = [repr(name) for name in names]
-    rest = f" and {len(shown) - most} more" if len(shown) > most else ""
-    return ", ".join(shown[:most]) + rest if shown else "none"
-
-
-def import_extra(module: str, *, extra: str, purpose: str = "This feature") -> ModuleType:
-    """Import an optional dependency, or say which extra brings it."""
-    try:
-        return importlib.import_module(module)
-    except ImportError as error:
-        raise MissingExtraError(
-            f"{purpose} needs {module}, which could not be imported ({error}). "
-            f"Install ortkit with its {extra!r} extra: ortkit[{extra}]."
-        ) from error

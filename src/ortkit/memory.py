@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING, Literal, NoReturn, TypeVar
 
 import numpy as np
 
+from ortkit._base.wording import listing
 from ortkit.capi import Api
 from ortkit.capi.cdata import CData, address, c_strings, decode, encode
 from ortkit.capi.generated.enums import OrtAllocatorType, OrtMemType
 from ortkit.capi.pairs import read_pairs
-from ortkit.errors import Error, FailError, OptionError, ProviderError, listing
+from ortkit.errors import Error, FailError, OptionError, ProviderError
 from ortkit.handle import Handle, Resource
 
 if TYPE_CHECKING:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 import ortkit
-from ortkit._files import PathLike
+from ortkit._base.files import PathLike
 from ortkit.analysis.agreement import Difference, check_tolerances, compare_outputs
 from ortkit.analysis.divergence import Divergence, accepted, find_divergence
 from ortkit.analysis.feed_spec import FeedSpec

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import ortkit
-from ortkit._files import PathLike
+from ortkit._base.files import PathLike
 from ortkit.analysis.feed_spec import FeedSpec
 from ortkit.analysis.model_spec import ModelSpec
 

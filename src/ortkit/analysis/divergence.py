@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any
 
 import ortkit
-from ortkit._files import absolute
+from ortkit._base.files import absolute
+from ortkit._base.wording import import_extra
 from ortkit.analysis.agreement import Difference, compare_outputs
 from ortkit.analysis.model_spec import ModelSpec
-from ortkit.errors import import_extra
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ import posixpath
 from pathlib import Path
 
 import ortkit
-from ortkit.errors import import_extra
+from ortkit._base.wording import import_extra
 
 SCHEME = "hf://"
 

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 import ortkit
+from ortkit._base.wording import import_extra
 from ortkit.analysis.filling import require_room
-from ortkit.errors import import_extra
 
 SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm")
 _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM")

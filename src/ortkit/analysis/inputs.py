@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 import ortkit
+from ortkit._base.wording import listing
 from ortkit.analysis.filling import bytes_needed, filled, require_room
-from ortkit.errors import listing
 
 Shapes = Mapping[str, tuple[int, ...]]
 Attempt = Callable[[dict[str, Any]], object]

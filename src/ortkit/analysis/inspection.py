@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import ortkit
+from ortkit._base.wording import import_extra
 from ortkit.analysis.contents import Contents, describe_contents, read_proto
 from ortkit.analysis.interface import Declaration, ModelInterface, describe_model, element_name
 from ortkit.analysis.model_spec import ModelSpec
-from ortkit.errors import import_extra
 
 _NOT_THE_MODELS_FAULT = (ortkit.OptionError, ortkit.LibraryError, ortkit.ProviderError)
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import ortkit
-from ortkit._files import PathLike, absolute
+from ortkit._base.files import PathLike, absolute
 from ortkit.analysis.agreement import Agreement, compare_outputs
 from ortkit.analysis.comparison import Inputs, feed_for
 from ortkit.analysis.destinations import check_destinations, files_read

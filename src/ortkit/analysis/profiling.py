@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import ortkit
-from ortkit._files import PathLike, replacing
+from ortkit._base.destinations import replacing
+from ortkit._base.files import PathLike
 from ortkit.analysis.attribution import Attribution, NodeTime, OperatorTime, by_operator
 from ortkit.analysis.benchmarking import shapes_of
 from ortkit.analysis.destinations import check_destinations, files_read

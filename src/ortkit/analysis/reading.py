@@ -11,9 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 import ortkit
+from ortkit._base.wording import listing, suggestion
 from ortkit.analysis import files, images
 from ortkit.analysis.inputs import Shapes
-from ortkit.errors import listing, suggestion
 
 _TEXT = (".txt", ".csv", ".tsv")
 _FILE_SUFFIXES = (".npy", ".pb", *_TEXT, *files.ARCHIVES, *images.SUFFIXES)

@@ -3,7 +3,8 @@
 import html
 from collections.abc import Iterable, Sequence
 
-from ortkit._files import PathLike, replacing
+from ortkit._base.destinations import replacing
+from ortkit._base.files import PathLike
 from ortkit.analysis.attribution import NodeTime, OperatorTime
 from ortkit.analysis.profiling import Profile
 from ortkit.analysis.units import duration

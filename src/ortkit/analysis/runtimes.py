@@ -11,7 +11,7 @@ import zlib
 from pathlib import Path
 
 import ortkit
-from ortkit._files import user_folder
+from ortkit._base.files import user_folder
 
 _FIRST_WITH_A_LIBRARY = (1, 19)
 # All wheels of a release hold the same library, but no Python has a wheel of every release.

@@ -12,11 +12,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 import ortkit
-from ortkit._files import PathLike, replacing
+from ortkit._base.destinations import replacing
+from ortkit._base.files import PathLike
+from ortkit._base.wording import import_extra
 from ortkit.analysis.destinations import check_destinations
 from ortkit.analysis.files import ARCHIVES
 from ortkit.analysis.summary import with_builtin_dtype
-from ortkit.errors import import_extra
 
 
 def check_destination(path: str | os.PathLike[str], reading: Iterable[PathLike] = ()) -> None:

@@ -7,11 +7,12 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from ortkit._base.wording import suggestion
 from ortkit.capi import cdata
 from ortkit.capi.cdata import CData, ffi
 from ortkit.capi.generated.slots import GETTERS, TABLES
 from ortkit.capi.messages import plain_message
-from ortkit.errors import Error, UnsupportedError, class_for_status, suggestion
+from ortkit.errors import Error, UnsupportedError, class_for_status
 
 # Function names are unique across the tables.
 _FUNCTIONS = {

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeAlias
 
-from ortkit._files import PathLike
+from ortkit._base.files import PathLike
 from ortkit.errors import InputError
 
 if sys.platform == "win32":

@@ -11,7 +11,7 @@ import threading
 from collections.abc import Iterable
 from pathlib import Path
 
-from ortkit._files import PathLike, absolute
+from ortkit._base.files import PathLike, absolute
 from ortkit.capi import search
 from ortkit.capi.api import Api
 from ortkit.capi.cdata import address, decode, ffi

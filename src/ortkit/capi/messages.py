@@ -4,24 +4,20 @@ from __future__ import annotations
 
 import re
 
+from ortkit._base.wording import printable
+
 _LOCATION = re.compile(r"(?<!\S)\S*?[\w-]\.(?:cc|cpp|cu|h|hpp|mm):\d+ ")
 _STATUS_PREFIX = re.compile(r"\[ONNXRuntimeError\] : \d+ : \w+ : ")
 _QUALIFIED_NAME = re.compile(r"[^(\n.]{0,400}::[^(\n. ]*(?: ?[^(\n. ]*>)?(?=\()")
 _SIGNATURE_TAIL = re.compile(r"(?: const| mutable)?(?:::[\w~]*| ?(?=\[with ))?")
 _FAILED_CHECK = re.compile(r"[^\n]{0,300}? was false\. ?(?=\S)")
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\udc80-\udcff]")
 _LONGEST = 4000
-
-
-def printable(text: str) -> str:
-    """Messages quote names from the model, which must not drive a terminal."""
-    return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
 def plain_message(detail: str) -> str:
     before, *located = _LOCATION.split(_STATUS_PREFIX.sub("", detail[:_LONGEST]))
     text = before + "".join(map(_without_function, located))
-    return printable(text.strip() or detail[:_LONGEST].strip())
+    return printable(text.strip() or detail[:_LONGEST].strip(), keep="\n\t")
 
 
 def _without_function(text: str) -> str:

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from ortkit._files import absolute, user_folder
+from ortkit._base.files import absolute, user_folder
 
 ENVIRONMENT_VARIABLE = "ORTKIT_LIBRARY"
 

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from ortkit.cli.output import printable
+from ortkit._base.wording import printable
 
 _WIDTH = 20
 _EIGHTHS = " ▏▎▍▌▋▊▉█"

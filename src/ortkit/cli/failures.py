@@ -11,7 +11,7 @@ from contextlib import contextmanager
 import typer
 
 import ortkit
-from ortkit.cli.output import printable
+from ortkit._base.wording import printable
 
 FAILED = 1
 PIPE_CLOSED = 141  # what a shell reports for SIGPIPE

@@ -6,15 +6,12 @@ import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from ortkit._base.wording import printable
+
 Section = tuple[str, Iterable[Sequence[str]]]
 """A title, and rows of cells."""
 
 _UNLIMITED_WIDTH = 1_000_000
-
-
-def printable(text: str) -> str:
-    """Spell out control, direction and undecodable characters as Python escapes."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 def print_sections(sections: Iterable[Section]) -> None:

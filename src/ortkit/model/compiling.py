@@ -8,15 +8,17 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, Unpack, overload
 
-from ortkit._files import PathLike
+from ortkit._base import checks
+from ortkit._base.files import PathLike
+from ortkit._base.wording import listing
 from ortkit._native import native
 from ortkit.capi.cdata import CData, c_path, ffi
-from ortkit.errors import Error, FailError, InputError, OptionError, UnsupportedError, listing
+from ortkit.errors import Error, FailError, InputError, OptionError, UnsupportedError
 from ortkit.model import diagnosis, outline
 from ortkit.model.attaching import attach_all
 from ortkit.model.editor import GraphSource
 from ortkit.model.source import BytesSource, FileSource, Source, open_source
-from ortkit.options import SessionKeywords, SessionOptions, checks
+from ortkit.options import SessionKeywords, SessionOptions
 from ortkit.options.applying import EngineOptions, optimization_level, refuse_unknown_dims
 from ortkit.providers import forking
 from ortkit.providers.turns import turn_on

@@ -8,9 +8,10 @@ from pathlib import Path, PurePath
 
 import numpy as np
 
+from ortkit._base.wording import listing, suggestion
 from ortkit._protobuf import Data, MalformedError, Message, field
 from ortkit.capi.cdata import c_path, c_strings, encode, ffi
-from ortkit.errors import NoSuchFileError, OptionError, listing, suggestion
+from ortkit.errors import NoSuchFileError, OptionError
 from ortkit.handle import Handle
 from ortkit.model import outline
 from ortkit.model.editor import GraphSource

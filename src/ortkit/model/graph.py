@@ -8,8 +8,9 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from ortkit._frozen import FrozenMap
-from ortkit.errors import InputError, listing, suggestion
+from ortkit._base.frozen import FrozenMap
+from ortkit._base.wording import listing, suggestion
+from ortkit.errors import InputError
 from ortkit.model.editor import GraphSource
 from ortkit.model.joining import JoinedSource
 from ortkit.model.node import Node, Weight, plain_domain, plain_name

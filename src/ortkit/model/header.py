@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple
 
-from ortkit._frozen import FrozenMap
+from ortkit._base.frozen import FrozenMap
 from ortkit._protobuf import MalformedError
 from ortkit.model import outline
 from ortkit.model.source import open_source

@@ -8,9 +8,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from ortkit._base.wording import listing, suggestion
 from ortkit._protobuf import Data, MalformedError
 from ortkit.capi.cdata import CData, c_path, encode, ffi
-from ortkit.errors import FailError, InputError, listing, suggestion
+from ortkit.errors import FailError, InputError
 from ortkit.model import outline
 from ortkit.model.editor import EDITOR_SINCE, GraphSource, finalizing, model_of, opsets_of
 from ortkit.model.lowering import lower

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ortkit._frozen import FrozenMap
+from ortkit._base.frozen import FrozenMap
 from ortkit.errors import InputError
 from ortkit.model.source import LARGEST_PROTOBUF
 from ortkit.types import TensorType, elements

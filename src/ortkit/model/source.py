@@ -14,10 +14,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
 
-from ortkit._files import absolute
+from ortkit._base.files import absolute
+from ortkit._base.wording import listing
 from ortkit._protobuf import Data
 from ortkit.capi.cdata import CData, c_path, ffi
-from ortkit.errors import FailError, InputError, InvalidProtobufError, NoSuchFileError, listing
+from ortkit.errors import FailError, InputError, InvalidProtobufError, NoSuchFileError
 from ortkit.model import outline
 from ortkit.runtime import Environment
 from ortkit.types import ValueType

@@ -10,9 +10,10 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+from ortkit._base.wording import listing
 from ortkit._native import native
 from ortkit.capi.cdata import CData, address, ffi
-from ortkit.errors import Error, FailError, InputError, OpError, listing
+from ortkit.errors import Error, FailError, InputError, OpError
 from ortkit.handle import Handle
 from ortkit.ops import attributes
 from ortkit.ops.context import NodeFacts, OpContext

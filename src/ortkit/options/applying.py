@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping
 from pathlib import Path
 
+from ortkit._base.wording import listing, suggestion
 from ortkit.capi.cdata import CData, c_path, encode
 from ortkit.capi.generated.enums import ExecutionMode, GraphOptimizationLevel
-from ortkit.errors import Error, OptionError, UnsupportedError, listing, suggestion
+from ortkit.errors import Error, OptionError, UnsupportedError
 from ortkit.handle import Handle
 from ortkit.ops.kernel import Failures
 from ortkit.options.session_options import Optimize, SessionOptions

@@ -6,8 +6,8 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any, ClassVar, Self
 
-from ortkit.errors import UnsupportedError
-from ortkit.options import checks
+from ortkit._base import checks
+from ortkit._base.pickles import check_format
 
 FORMAT = 1
 """Of a pickle: {"format": FORMAT, "options": the keywords that differ from their defaults}."""
@@ -17,11 +17,6 @@ def option(default: Any, check: checks.Check[Any]) -> Any:
     """A field that `check` validates and brings to a plain, immutable form."""
     plain = check("default", default)
     return dataclasses.field(default=plain, metadata={"check": check})
-
-
-def check_format(state: Mapping[str, Any], newest: int, what: str) -> None:
-    if state["format"] > newest:
-        raise UnsupportedError(f"This {what} was stored by a newer ortkit: upgrade to open it.")
 
 
 class Options:
@@ -52,7 +47,7 @@ class Options:
         return {"format": FORMAT, "options": plain}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        check_format(state, FORMAT, type(self).__name__)
+        check_format(state["format"], FORMAT, f"This {type(self).__name__}")
         type(self).__init__(self, **state["options"])
 
     def __repr__(self) -> str:

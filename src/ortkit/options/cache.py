@@ -30,8 +30,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ortkit._files import PathLike, user_folder
-from ortkit.options import checks
+from ortkit._base import checks
+from ortkit._base.files import PathLike, user_folder
 
 FORMAT = 1
 MODEL, WEIGHTS = "model.onnx", "weights.bin"

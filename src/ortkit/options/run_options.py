@@ -8,11 +8,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypedDict, Unpack
 
+from ortkit._base import checks
+from ortkit._base.pickles import check_format
 from ortkit.capi.cdata import NULL, encode
 from ortkit.errors import NoSuchFileError, OptionError
 from ortkit.handle import Handle, Resource
-from ortkit.options import checks
-from ortkit.options.base import FORMAT, Options, check_format, option
+from ortkit.options.base import FORMAT, Options, option
 from ortkit.runtime import Environment, RuntimeLike, environment_of, logs
 from ortkit.runtime.logs import LogLevel
 
@@ -38,7 +39,7 @@ class LoraAdapter(Resource):
         return {"format": FORMAT, "data": self._data, "runtime": path}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        check_format(state, FORMAT, "adapter")
+        check_format(state["format"], FORMAT, "This adapter")
         path = state["runtime"]
         LoraAdapter.__init__(self, state["data"], runtime=path if os.path.exists(path) else None)
 

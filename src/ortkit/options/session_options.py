@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, TypeAlias, TypedDict, Unpack, get_args
 
-from ortkit._files import PathLike
+from ortkit._base import checks
+from ortkit._base.files import PathLike
 from ortkit.ops import NativeOp, Op, registration
-from ortkit.options import checks, weights
+from ortkit.options import weights
 from ortkit.options.base import Options, option
 from ortkit.options.cache import Cache, check_cache
 from ortkit.options.weights import PrepackedWeights

@@ -23,10 +23,12 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, ClassVar
 
-from ortkit._files import PathLike, replacing
+from ortkit._base import checks
+from ortkit._base.destinations import replacing
+from ortkit._base.files import PathLike
+from ortkit._base.wording import listing
 from ortkit._protobuf import Data
-from ortkit.errors import OptionError, UnsupportedError, listing
-from ortkit.options import checks
+from ortkit.errors import OptionError, UnsupportedError
 from ortkit.options.session_options import SessionOptions
 from ortkit.runtime import Runtime
 from ortkit.runtime.cpus import default_threads

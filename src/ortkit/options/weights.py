@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from ortkit._frozen import FrozenMap
+from ortkit._base import checks
+from ortkit._base.frozen import FrozenMap
 from ortkit.handle import Handle
-from ortkit.options import checks
 from ortkit.runtime import Environment
 from ortkit.types import Array
 from ortkit.values import policy

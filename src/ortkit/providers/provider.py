@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ortkit._files import PathLike, absolute
-from ortkit._frozen import FrozenMap
+from ortkit._base.files import PathLike, absolute
+from ortkit._base.frozen import FrozenMap
 from ortkit.errors import OptionError
 from ortkit.providers import catalogue
 from ortkit.runtime.devices import Device

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from ortkit._base.wording import listing, suggestion
 from ortkit.capi import Api
 from ortkit.capi.cdata import CData, c_pairs, encode, ffi
 from ortkit.capi.generated.enums import ExecutionMode
-from ortkit.errors import Error, OptionError, ProviderError, listing, suggestion
+from ortkit.errors import Error, OptionError, ProviderError
 from ortkit.providers import catalogue, forking, nvidia
 from ortkit.providers.catalogue import Entry
 from ortkit.providers.provider import Provider

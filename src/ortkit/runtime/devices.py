@@ -13,8 +13,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, TypeAlias
 
-from ortkit._files import PathLike, absolute
-from ortkit._frozen import FrozenMap
+from ortkit._base.files import PathLike, absolute
+from ortkit._base.frozen import FrozenMap
 from ortkit._native import native
 from ortkit.capi.cdata import CData, c_path, decode, encode
 from ortkit.capi.pairs import read_pairs

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from ortkit._files import PathLike
+from ortkit._base.files import PathLike
 from ortkit._native import COMPILED
 from ortkit.capi import Api, loading
 from ortkit.capi.cdata import decode

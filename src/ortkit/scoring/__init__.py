@@ -1,6 +1,6 @@
 """Scoring whole data sets: files, or tables in memory."""
 
-from ortkit.errors import import_extra
+from ortkit._base.wording import import_extra
 
 import_extra("pyarrow", extra="score", purpose="Scoring a data set")
 

@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import ortkit
-from ortkit.errors import InputError, OptionError, listing, suggestion
+from ortkit._base.wording import listing, suggestion
+from ortkit.errors import InputError, OptionError
 from ortkit.scoring.reading import Kind
 
 Columns = Mapping[str, str | Sequence[str]]

@@ -10,8 +10,9 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from ortkit._files import PathLike
-from ortkit.errors import OptionError, listing
+from ortkit._base.files import PathLike
+from ortkit._base.wording import listing
+from ortkit.errors import OptionError
 from ortkit.scoring.running import Scored
 from ortkit.scoring.writing import FORMATS, TableWriter, bad_row_table, format_of
 

@@ -11,7 +11,7 @@ from typing import Any
 import pyarrow as pa
 
 import ortkit
-from ortkit._files import PathLike
+from ortkit._base.files import PathLike
 from ortkit.analysis import ModelSpec
 from ortkit.analysis.destinations import model_files
 

@@ -12,7 +12,7 @@ from typing import Literal
 
 import pyarrow as pa
 
-from ortkit._files import PathLike
+from ortkit._base.files import PathLike
 from ortkit.analysis import ModelSpec
 from ortkit.analysis.destinations import model_files
 from ortkit.errors import OptionError

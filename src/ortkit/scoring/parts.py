@@ -18,7 +18,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from ortkit.errors import OptionError, listing
+from ortkit._base.wording import listing
+from ortkit.errors import OptionError
 from ortkit.scoring.destinations import Tally, Target
 from ortkit.scoring.running import Scored
 from ortkit.scoring.writing import TableWriter, bad_row_table, durable

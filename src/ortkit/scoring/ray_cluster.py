@@ -10,7 +10,8 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any
 from unittest import mock
 
-from ortkit.errors import FailError, OptionError, import_extra
+from ortkit._base.wording import import_extra
+from ortkit.errors import FailError, OptionError
 
 NO_REPORTS = {
     "ORT_DISABLE_TELEMETRY": "1",

@@ -10,7 +10,8 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 import ortkit
-from ortkit.errors import OptionError, listing, suggestion
+from ortkit._base.wording import listing, suggestion
+from ortkit.errors import OptionError
 from ortkit.scoring.cells import WIDTH
 
 Column = tuple[str, pa.Array]

@@ -10,7 +10,7 @@ from typing import Any, TypeVar, cast
 import pyarrow as pa
 
 import ortkit
-from ortkit._files import PathLike
+from ortkit._base.files import PathLike
 from ortkit.analysis import ModelSpec
 from ortkit.errors import InputError
 from ortkit.scoring.columns import Columns, match_columns, names, refuse_clashes, wanted_kinds

@@ -13,8 +13,9 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.csv
 
-from ortkit._files import replacing
-from ortkit.errors import InputError, listing
+from ortkit._base.destinations import replacing
+from ortkit._base.wording import listing
+from ortkit.errors import InputError
 from ortkit.scoring.cells import inert, json_lines, spreadsheet_columns
 from ortkit.scoring.columns import refuse_clashes
 from ortkit.scoring.reading import BadRow

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ortkit.errors import InputError, OptionError, listing
+from ortkit._base.wording import listing
+from ortkit.errors import InputError, OptionError
 from ortkit.session import feeding, trimming
 from ortkit.session.loaded import Loaded
 from ortkit.session.plan import chosen_names, feedable, refuse_missing, required_inputs

@@ -16,9 +16,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import NoReturn
 
+from ortkit._base import checks
 from ortkit.capi.cdata import address
 from ortkit.errors import ClosedError, Error, RunCancelled, RunTimeout
-from ortkit.options import checks
 from ortkit.options.run_options import RunOptions, engine_run_options
 from ortkit.runtime import Environment, logs
 from ortkit.session.loaded import Loaded

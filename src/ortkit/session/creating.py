@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
 from ortkit import lifecycle
-from ortkit._files import replacing
+from ortkit._base.destinations import replacing
 from ortkit._native import native
 from ortkit.capi.cdata import CData, address, c_path
 from ortkit.errors import Error, ProviderError

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from itertools import zip_longest
 from typing import NamedTuple
 
-from ortkit._frozen import FrozenMap
+from ortkit._base.frozen import FrozenMap
 from ortkit.capi.cdata import CData, decode
 from ortkit.errors import FailError, UnimplementedError
 from ortkit.options import SessionOptions

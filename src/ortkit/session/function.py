@@ -6,9 +6,10 @@ import copyreg
 from contextlib import nullcontext
 from typing import Any
 
-from ortkit.errors import InputError, listing
+from ortkit._base import checks
+from ortkit._base.wording import listing
+from ortkit.errors import InputError
 from ortkit.handle import Handle
-from ortkit.options import checks
 from ortkit.options.run_options import RunOptions
 from ortkit.providers.turns import takes_turns, turn_on
 from ortkit.session import feeding, storing

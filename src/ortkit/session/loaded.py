@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ortkit import lifecycle
-from ortkit._frozen import FrozenMap
+from ortkit._base.frozen import FrozenMap
 from ortkit.capi.cdata import address
 from ortkit.errors import ClosedError, OptionError
 from ortkit.handle import Handle

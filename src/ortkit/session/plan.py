@@ -6,9 +6,10 @@ import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, NoReturn
 
+from ortkit._base.wording import listing, suggestion
 from ortkit._native import native
 from ortkit.capi.cdata import encode, ffi
-from ortkit.errors import Error, InputError, listing, suggestion
+from ortkit.errors import Error, InputError
 from ortkit.handle import Handle
 from ortkit.model import zipmap
 from ortkit.options.applying import on_cpu_only

@@ -6,11 +6,13 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self, Unpack
 
-from ortkit._files import PathLike
-from ortkit.errors import Error, OptionError, listing
+from ortkit._base import checks
+from ortkit._base.files import PathLike
+from ortkit._base.wording import listing
+from ortkit.errors import Error, OptionError
 from ortkit.memory import Allocator, MemoryInfo, session_allocator
 from ortkit.model.source import open_source
-from ortkit.options import Optimize, SessionKeywords, SessionOptions, checks
+from ortkit.options import Optimize, SessionKeywords, SessionOptions
 from ortkit.options.run_options import RunOptions
 from ortkit.options.tuning import with_tuning
 from ortkit.providers.catalogue import CPU

@@ -20,12 +20,12 @@ import os
 from pathlib import Path
 from typing import Any
 
+from ortkit._base.pickles import check_format
 from ortkit.errors import FailError
 from ortkit.model import outline
 from ortkit.model.editor import GraphSource
 from ortkit.model.joining import JoinedSource
 from ortkit.model.source import BytesSource, FileSource, Source, open_source
-from ortkit.options.base import check_format
 from ortkit.runtime import environment_of
 from ortkit.session.loaded import Loaded
 from ortkit.session.weight_files import check_fingerprints
@@ -46,7 +46,7 @@ def stored(loaded: Loaded) -> dict[str, Any]:
 
 
 def restored(state: dict[str, Any]) -> Loaded:
-    check_format(state, FORMAT, "session")
+    check_format(state["format"], FORMAT, "This session")
     source = _restored_model(state)
     check_fingerprints(state["files"])
     library = state["runtime"] if os.path.exists(state["runtime"]) else None

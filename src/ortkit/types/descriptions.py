@@ -10,7 +10,7 @@ from typing import Any, NoReturn, TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ortkit.capi.messages import printable
+from ortkit._base.wording import printable
 from ortkit.types.elements import element_of
 
 Dimension: TypeAlias = int | str | None
@@ -19,7 +19,7 @@ Dimension: TypeAlias = int | str | None
 
 def format_shape(shape: Iterable[Dimension] | None) -> str:
     sizes = ["..."] if shape is None else ["?" if size is None else str(size) for size in shape]
-    return printable(f"[{', '.join(sizes)}]").replace("\n", "\\n")
+    return printable(f"[{', '.join(sizes)}]")
 
 
 @dataclass(frozen=True, repr=False)

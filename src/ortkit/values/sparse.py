@@ -10,7 +10,8 @@ from typing import Any, Literal, NoReturn, TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ortkit.errors import InputError, UnsupportedError, import_extra
+from ortkit._base.wording import import_extra
+from ortkit.errors import InputError, UnsupportedError
 from ortkit.types import Array, elements
 from ortkit.types.descriptions import format_shape
 from ortkit.values import policy

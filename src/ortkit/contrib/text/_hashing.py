@@ -6,9 +6,10 @@ from collections.abc import Callable
 import numpy as np
 
 import ortkit
+from ortkit._base.wording import import_extra
 from ortkit.contrib._declare import DOMAIN, contrib_op
 from ortkit.contrib._values import Array, each, single, to_bytes
-from ortkit.errors import InputError, import_extra
+from ortkit.errors import InputError
 
 _MURMUR, _SHIFT, _MASK = 0xC6A4A7935BD1E995, 47, 2**64 - 1
 

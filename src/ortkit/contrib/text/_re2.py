@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import Any
 
+from ortkit._base.wording import import_extra
 from ortkit.contrib._declare import contrib_op
 from ortkit.contrib._values import Array, each, single, to_bytes, to_text
 from ortkit.contrib.text._patterns import (
@@ -15,7 +16,6 @@ from ortkit.contrib.text._patterns import (
     pattern_of,
     tokens_with_offsets,
 )
-from ortkit.errors import import_extra
 
 _ESCAPE = re.compile(rb"\\(.?)", re.DOTALL)
 _CHARACTER = re.compile(rb"[\xc2-\xf4][\x80-\xbf]{1,3}|.|", re.DOTALL)

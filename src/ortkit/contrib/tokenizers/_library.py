@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from ortkit._base.wording import import_extra
 from ortkit.contrib._values import Array, malformed
-from ortkit.errors import Error, InputError, OpError, import_extra
+from ortkit.errors import Error, InputError, OpError
 
 Json = dict[str, Any]
 

@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 
 import ortkit
+from ortkit._base.wording import import_extra
 from ortkit.contrib._declare import contrib_op
 from ortkit.contrib._values import Array, row, single, strings, to_bytes, to_text
 from ortkit.contrib.tokenizers._encoder import output_count
 from ortkit.contrib.tokenizers._library import parsing
-from ortkit.errors import InputError, import_extra
+from ortkit.errors import InputError
 
 
 def _load(op: str, model: bytes) -> Any:

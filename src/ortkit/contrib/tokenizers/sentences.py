@@ -16,10 +16,11 @@ import zlib
 from contextlib import suppress
 from typing import IO, cast
 
+from ortkit._base.wording import import_extra
 from ortkit.contrib._declare import contrib_op
 from ortkit.contrib._values import Array, malformed, single, strings
 from ortkit.contrib.tokenizers import _sentence_worker
-from ortkit.errors import InputError, import_extra
+from ortkit.errors import InputError
 
 _OP = "BlingFireSentenceBreaker"
 _MOST_IDLE_WORKERS = 4

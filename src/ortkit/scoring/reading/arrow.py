@@ -2,7 +2,7 @@
 
 from typing import Any, TypeAlias
 
-from ortkit.errors import import_extra
+from ortkit._base.wording import import_extra
 
 __all__ = ["Array", "DataType", "Table", "load", "pa", "pc"]
 

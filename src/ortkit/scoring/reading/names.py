@@ -3,7 +3,8 @@
 import unicodedata
 from collections.abc import Sequence
 
-from ortkit.errors import InputError, listing, suggestion
+from ortkit._base.wording import listing, suggestion
+from ortkit.errors import InputError
 
 
 def _spaceless(name: str) -> str:

@@ -3,7 +3,8 @@
 import codecs
 from dataclasses import dataclass
 
-from ortkit.errors import OptionError, listing
+from ortkit._base.wording import listing
+from ortkit.errors import OptionError
 
 _CHOICES = {
     "format": ("csv", "tsv", "jsonl", "parquet"),

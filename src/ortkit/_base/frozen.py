@@ -5,10 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping
 from typing import TypeVar
 
+from ortkit._base.pickles import public
+
 K = TypeVar("K")
 V = TypeVar("V")
 
 
+@public
 class FrozenMap(Mapping[K, V]):
     __slots__ = ("_items",)
 

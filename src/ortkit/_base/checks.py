@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+import math
+import numbers
 import operator
 import os
+import sys
 from collections.abc import Callable, Collection, Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NoReturn, TypeVar
 
-from ortkit._files import absolute
-from ortkit._frozen import FrozenMap
-from ortkit.errors import OptionError, listing, suggestion
+from ortkit._base.files import absolute
+from ortkit._base.frozen import FrozenMap
+from ortkit._base.wording import listing, option_name, suggestion
+from ortkit.errors import OptionError
 
 T = TypeVar("T")
 Check = Callable[[str, Any], T]
@@ -18,7 +23,7 @@ Check = Callable[[str, Any], T]
 
 
 def refuse(name: str, wanted: str, value: object, hint: str = "") -> NoReturn:
-    raise OptionError(f"{name} must be {wanted}; got {repr(value)[:80]}.{hint}")
+    raise OptionError(f"{option_name(name)} must be {wanted}; got {repr(value)[:80]}.{hint}")
 
 
 def known_keywords(owner: str, given: Iterable[str], known: Collection[str]) -> None:
@@ -50,14 +55,32 @@ def config_value(name: str, value: Any) -> str:
     return text(name, value)
 
 
-def integer(lowest: int, highest: int) -> Check[int]:
+def integer(lowest: int, highest: float = math.inf) -> Check[int]:
+    """Any integer, numpy's too, but not a bool."""
+
     def check(name: str, value: Any) -> int:
-        whole = hasattr(value, "__index__") and not isinstance(value, bool)
-        if not whole or not lowest <= operator.index(value) <= highest:
-            refuse(name, f"an integer from {lowest} to {highest}", value)
-        return operator.index(value)
+        with suppress(TypeError):
+            if not isinstance(value, bool) and lowest <= operator.index(value) <= highest:
+                return operator.index(value)
+        refuse(name, f"an integer{_bounds(lowest, highest)}", value)
 
     return check
+
+
+def number(lowest: float, highest: float = math.inf, unit: str = "") -> Check[float]:
+    """Any real number, numpy's too, but not a bool or NaN."""
+
+    def check(name: str, value: Any) -> float:
+        real = isinstance(value, numbers.Real) and not isinstance(value, bool)
+        if not real or not lowest <= value <= highest:
+            refuse(name, f"a number{unit and f' of {unit}'}{_bounds(lowest, highest)}", value)
+        return float(value) if value <= sys.float_info.max else math.inf
+
+    return check
+
+
+def _bounds(lowest: float, highest: float) -> str:
+    return f", {lowest} or more" if highest == math.inf else f" from {lowest} to {highest}"
 
 
 def one_of(choices: Collection[str]) -> Check[str]:

@@ -1,11 +1,9 @@
-"""Where ortkit keeps things, and how it writes them."""
+"""Paths, and the folder where ortkit keeps things."""
 
 from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeAlias
 
@@ -30,13 +28,9 @@ def user_folder(name: str) -> Path:
     return absolute(os.path.expanduser(base)) / "ortkit" / name
 
 
-@contextmanager
-def replacing(path: PathLike) -> Iterator[Path]:
-    """Yield a scratch path, with the same suffix, that becomes `path` if the block succeeds."""
-    target = absolute(path)
-    scratch = target.with_name(f".{target.stem[:64]}.{os.urandom(6).hex()}{target.suffix}")
-    try:
-        yield scratch
-        scratch.replace(target)
-    finally:
-        scratch.unlink(missing_ok=True)
+def sha256_of(path: PathLike) -> str:
+    """The digest of a file's content, in hexadecimal."""
+    import hashlib  # slow to import, and a plain load hashes nothing
+
+    with open(path, "rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -1,0 +1,102 @@
+"""Where a result may go, and how it gets there whole or not at all.
+
+A link is always written through, as `open` would: it stays, and what it points to is replaced.
+"""
+
+from __future__ import annotations
+
+import os
+import shutil
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from ortkit._base.files import PathLike, absolute
+from ortkit.errors import OptionError
+
+
+def check_destinations(
+    *files: PathLike | None, folders: Iterable[PathLike] = (), reading: Iterable[PathLike] = ()
+) -> None:
+    """Refuse, before the work, what could not be written after it or would destroy something.
+
+    `files` and `folders` are to be written; `reading` are the files and folders that the job reads.
+    """
+    targets = [(each, True) for each in folders] + [(f, False) for f in files if f is not None]
+    sources = [_real(each) for each in reading if os.path.exists(each)] if targets else []
+    taken: list[Path] = []
+    for target, is_folder in targets:
+        try:
+            reason = _objection(_real(target), is_folder, sources, taken)
+        except (OSError, ValueError) as error:  # too long, a loop of links, or a NUL
+            reason = getattr(error, "strerror", None) or str(error)
+        if reason:
+            raise OptionError(f"Cannot write {os.fsdecode(target)!r}: {reason}.")
+        taken.append(_real(target))
+
+
+def _real(path: PathLike) -> Path:
+    return Path(os.path.realpath(absolute(path)))
+
+
+def _objection(path: Path, is_folder: bool, sources: list[Path], taken: list[Path]) -> str | None:
+    if not path.parent.is_dir():
+        return f"there is no folder {str(path.parent)!r}"
+    if path.exists() and is_folder and not path.is_dir():
+        return "it is not a folder"
+    if path.exists() and not is_folder and not path.is_file():
+        return "it is a folder" if path.is_dir() else "it is not a regular file"
+    for source in sources:
+        if path.exists() and path.samefile(source):
+            return "that would overwrite a file that the job reads"
+        if is_folder and source.is_relative_to(path):
+            return f"it holds {str(source)!r}, which the job reads"
+        if source.is_dir() and any(each.samefile(source) for each in path.parents):
+            return f"it is inside the input folder {str(source)!r}"
+    if any(path.is_relative_to(each) for each in taken):
+        return "that would overwrite another result"
+    if not os.access(path.parent, os.W_OK):
+        return f"the folder {str(path.parent)!r} cannot be written to"
+    return None
+
+
+@contextmanager
+def replacing(path: PathLike, *, durable: bool = False) -> Iterator[Path]:
+    """Yield a scratch path, with the same suffix, that becomes `path` if the block succeeds.
+
+    A `durable` file is on the disk before it gets its name.
+    """
+    given, target = absolute(path), _real(path)
+    scratch = target.with_name(f".{given.stem[:64]}.{os.urandom(6).hex()}{given.suffix}")
+    try:
+        yield scratch
+        if durable:
+            flush(scratch)
+        scratch.replace(target)
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+@contextmanager
+def replacing_model(path: PathLike, *, reading: Iterable[PathLike] = ()) -> Iterator[Path]:
+    """As `replacing`, for a model that names the files beside it, such as its weights.
+
+    The scratch path has the final name, in a folder of its own. All that the block leaves in that
+    folder moves beside `path`, the model last, unless it would overwrite one of `reading`.
+    """
+    target = absolute(path)
+    with tempfile.TemporaryDirectory(prefix=".ortkit-", dir=target.parent) as folder:
+        model = Path(folder, target.name)
+        yield model
+        drafts = sorted(model.parent.iterdir(), key=lambda file: file == model)
+        check_destinations(*(target.with_name(file.name) for file in drafts), reading=reading)
+        for file in drafts:
+            with replacing(target.with_name(file.name)) as scratch:
+                shutil.move(file, scratch)  # a link may lead to another file system
+
+
+def flush(path: Path) -> None:
+    """Wait until a file's content is on the disk."""
+    with path.open("rb" if os.name == "posix" else "rb+") as file:
+        os.fsync(file.fileno())

@@ -1,0 +1,78 @@
+"""The parts of messages that every layer shares."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from types import ModuleType
+
+from ortkit.errors import MissingExtraError
+
+# For the whole process, so that a command's worker threads speak as it does.
+flags: dict[str, str] = {}
+"""While a command runs: its flag for each keyword, or for a "keyword=value"."""
+
+
+@contextmanager
+def speaking_of_flags(by_keyword: Mapping[str, str]) -> Iterator[None]:
+    """Inside the block, messages name these flags in place of their keywords."""
+    before = flags.copy()
+    flags.update(by_keyword)
+    try:
+        yield
+    finally:
+        flags.clear()
+        flags.update(before)
+
+
+def option_name(keyword: str) -> str:
+    """An option as the subject of a sentence: `batch_size` in Python, `--batch-size` in a shell."""
+    return flags.get(keyword, keyword)
+
+
+def option(keyword: str, value: object = ...) -> str:
+    """An option as the user would type it: `decimal=` or `decimal=','`; `--decimal ,`."""
+    if value is ...:
+        return flags.get(keyword, f"{keyword}=")
+    if (setting := f"{keyword}={value!r}") in flags or keyword not in flags:
+        return flags.get(setting, setting)
+    return flags[keyword] if value is True else f"{flags[keyword]} {value}"
+
+
+def printable(text: str, keep: str = "") -> str:
+    """Spell out control, direction and undecodable characters, which could drive a terminal."""
+    return "".join(c if c.isprintable() or c in keep else ascii(c)[1:-1] for c in text)
+
+
+def listing(names: Iterable[object], most: int = 12) -> str:
+    """Names for a message. `repr` keeps a model's control characters out of the terminal."""
+    shown = [repr(name) for name in names]
+    rest = f" and {len(shown) - most} more" if len(shown) > most else ""
+    return ", ".join(shown[:most]) + rest if shown else "none"
+
+
+def suggestion(given: object, known: Iterable[str]) -> str:
+    """A sentence to append to a message about a misspelt name; empty if nothing is near."""
+    import difflib
+
+    folded = {name.casefold(): name for name in known}
+    near = difflib.get_close_matches(str(given).casefold(), folded, n=1)
+    return f" Did you mean {folded[near[0]]!r}?" if near else ""
+
+
+def no_such(kind: str, name: object, known: Collection[str], owner: str = "The model") -> str:
+    """The message for a name that is not known: an input, an output, a column, a weight."""
+    hint = suggestion(name, known)
+    return f"{owner} has no {kind} {name!r}.{hint} Its {kind}s: {listing(known)}."
+
+
+def import_extra(module: str, *, extra: str, purpose: str = "This feature") -> ModuleType:
+    """Import an optional dependency, or say which extra brings it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise MissingExtraError(
+            f"{purpose} needs {module}, which could not be imported ({error}). "
+            f"Install ortkit with its {extra!r} extra: ortkit[{extra}]."
+        ) from error
