@@ -17,6 +17,9 @@ _MOVED = {
         _frozen
     """,
     "ortkit.analysis": """
+        attribution benchmarking comparison contents divergence feed_spec images inspection
+        installation interface labels latency optimizing profiling report runtimes saving trial
+        tuning
     """,
     "ortkit.compat": """
     """,

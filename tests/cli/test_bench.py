@@ -9,9 +9,7 @@ import numpy as np
 import pytest
 
 from ortkit.analysis import ModelSpec, benchmark_model
-from ortkit.analysis.latency import Tally
-from ortkit.analysis.load import apply_load
-from ortkit.analysis.timing import race
+from ortkit.analysis.timing import Tally, apply_load, race
 
 QUICK = ("--runs", 12, "--warmup", 1)
 

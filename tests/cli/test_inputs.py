@@ -10,7 +10,7 @@ import safetensors.numpy
 from PIL import Image
 
 from ortkit import analysis
-from ortkit.analysis.filling import FILLS, filled
+from ortkit.analysis.inputs.generated import FILLS, filled
 
 TABLE = np.float32([[1, 2.5, 3], [4, 5, -6]])
 

@@ -5,7 +5,7 @@ import pytest
 
 import ortkit
 from ortkit.analysis import ModelSpec, tune_model
-from ortkit.analysis.contests import Outcome
+from ortkit.analysis.commands.tune_trials import Outcome
 
 EVERYTHING = {
     "providers": ["cpu"],

@@ -37,7 +37,13 @@ def option(keyword: str, value: object = ...) -> str:
         return flags.get(keyword, f"{keyword}=")
     if (setting := f"{keyword}={value!r}") in flags or keyword not in flags:
         return flags.get(setting, setting)
-    return flags[keyword] if value is True else f"{flags[keyword]} {value}"
+    if isinstance(value, Mapping):  # --shape a=1,2 --shape b=3
+        return " ".join(f"{flags[keyword]} {name}={_typed(each)}" for name, each in value.items())
+    return flags[keyword] if value is True else f"{flags[keyword]} {_typed(value)}"
+
+
+def _typed(value: object) -> str:
+    return ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
 
 
 def printable(text: str, keep: str = "") -> str:
@@ -76,3 +82,19 @@ def import_extra(module: str, *, extra: str, purpose: str = "This feature") -> M
             f"{purpose} needs {module}, which could not be imported ({error}). "
             f"Install ortkit with its {extra!r} extra: ortkit[{extra}]."
         ) from error
+
+
+def duration(seconds: float) -> str:
+    for unit, size in (("s", 1.0), ("ms", 1e-3)):
+        if seconds >= size * 0.9995:
+            return f"{figure(seconds / size)} {unit}"
+    return f"{figure(seconds * 1e6)} us"
+
+
+def figure(value: float) -> str:
+    """Three significant digits, or all those of a larger whole number."""
+    return f"{value:,.0f}" if value >= 99.95 else f"{value:#.3g}"
+
+
+def short_provider(name: str) -> str:
+    return name.removesuffix("ExecutionProvider")

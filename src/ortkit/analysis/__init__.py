@@ -1,33 +1,52 @@
 """What the command does, as functions that return data."""
 
+from ortkit._base.pickles import publish
 from ortkit.analysis.agreement import Agreement, Difference, compare_outputs
-from ortkit.analysis.attribution import NodeTime, OperatorTime
-from ortkit.analysis.benchmarking import Benchmark, Measurement, benchmark_model
-from ortkit.analysis.comparison import Comparison, compare_models, compare_with_saved
-from ortkit.analysis.divergence import Divergence, find_divergence
-from ortkit.analysis.feed_spec import FeedSpec
-from ortkit.analysis.files import load_array, load_values
-from ortkit.analysis.images import ImageSpec
-from ortkit.analysis.inputs import Feed, complete_inputs
-from ortkit.analysis.inspection import Inspection, inspect_model
-from ortkit.analysis.installation import Installation, describe_installation
-from ortkit.analysis.interface import ModelInterface, describe_model
-from ortkit.analysis.labels import load_labels
+from ortkit.analysis.commands.bench import Benchmark, Measurement, benchmark_model
+from ortkit.analysis.commands.compare import (
+    Comparison,
+    Divergence,
+    Side,
+    compare_models,
+    compare_with_saved,
+    find_divergence,
+)
+from ortkit.analysis.commands.inspect import (
+    Contents,
+    Declaration,
+    Inspection,
+    ModelInterface,
+    describe_model,
+    inspect_model,
+)
+from ortkit.analysis.commands.optimize import Optimization, optimize_model
+from ortkit.analysis.commands.profile import Profile, profile_model
+from ortkit.analysis.commands.profile_html import write_report
+from ortkit.analysis.commands.run import Trial, try_model
+from ortkit.analysis.commands.runtimes import (
+    Installation,
+    LibraryInfo,
+    describe_installation,
+    install_runtime,
+    remove_runtime,
+)
+from ortkit.analysis.commands.tune import Candidate, Search, tune_model
+from ortkit.analysis.files import load_array, load_labels, load_values, save_values
+from ortkit.analysis.inputs import Feed, FeedSpec, complete_inputs
+from ortkit.analysis.inputs.images import ImageSpec
 from ortkit.analysis.model_spec import ModelSpec
-from ortkit.analysis.optimizing import Optimization, optimize_model
-from ortkit.analysis.profiling import Profile, profile_model
-from ortkit.analysis.report import write_report
-from ortkit.analysis.runtimes import install_runtime, remove_runtime
-from ortkit.analysis.saving import save_values
-from ortkit.analysis.summary import Summary, summarize
-from ortkit.analysis.trial import Trial, try_model
-from ortkit.analysis.tuning import Candidate, Search, tune_model
+from ortkit.analysis.summary import Ranked, Summary, summarize
+from ortkit.analysis.timing import Bin, Latency
+from ortkit.analysis.trace import NodeTime, OperatorTime
 
 __all__ = [
     "Agreement",
     "Benchmark",
+    "Bin",
     "Candidate",
     "Comparison",
+    "Contents",
+    "Declaration",
     "Difference",
     "Divergence",
     "Feed",
@@ -35,6 +54,8 @@ __all__ = [
     "ImageSpec",
     "Inspection",
     "Installation",
+    "Latency",
+    "LibraryInfo",
     "Measurement",
     "ModelInterface",
     "ModelSpec",
@@ -42,7 +63,9 @@ __all__ = [
     "OperatorTime",
     "Optimization",
     "Profile",
+    "Ranked",
     "Search",
+    "Side",
     "Summary",
     "Trial",
     "benchmark_model",
@@ -67,3 +90,5 @@ __all__ = [
     "tune_model",
     "write_report",
 ]
+
+publish(__name__, __all__)

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import ortkit
-from ortkit.analysis.interface import element_name
+from ortkit.analysis.summary import element_name
 
 _TOLERANCES = {"float64": 1e-9, "float32": 1e-4, "float16": 1e-2, "bfloat16": 5e-2}
 # A saturated sigmoid gives rounding noise alone, so the scale cannot shrink without end.

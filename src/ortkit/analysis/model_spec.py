@@ -1,9 +1,11 @@
 """A model, and how to load it."""
 
+import functools
 import importlib
 import importlib.util
 import mmap
 import os
+import posixpath
 import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -13,10 +15,11 @@ from typing import Any
 
 import ortkit
 import ortkit.contrib
-from ortkit.analysis import hub
+from ortkit._base.wording import import_extra
 from ortkit.contrib._declare import DOMAIN, TOKENIZER_DOMAIN
 
 _CONTRIB_DOMAINS = {DOMAIN, TOKENIZER_DOMAIN}
+_HUB = "hf://"
 
 
 @dataclass(frozen=True)
@@ -40,7 +43,7 @@ class ModelSpec:
 
     def path(self) -> Path:
         """The model's file. One on the hub is downloaded, with its external data."""
-        return hub.fetch(self.model) if self.model.startswith(hub.SCHEME) else Path(self.model)
+        return _fetch(self.model) if self.model.startswith(_HUB) else Path(self.model)
 
     def open(self, **overrides: Any) -> ortkit.Session:
         """A new session. The keywords are those of `Session`, and win over the fields."""
@@ -137,3 +140,39 @@ def _import_file(path: Path) -> ModuleType:
             del sys.modules[name]
             raise
     return sys.modules[name]
+
+
+@functools.cache
+def _fetch(address: str) -> Path:
+    """Download ``hf://owner/repo[@revision]/file`` and its external data to the hub's cache."""
+    parts = address.removeprefix(_HUB).split("/", 2)
+    if len(parts) < 3 or not all(parts):
+        raise ortkit.OptionError(f"expected hf://owner/repo/file, got {address!r}")
+    owner, (name, _, revision), file = parts[0], parts[1].partition("@"), parts[2]
+    model = _download(f"{owner}/{name}", revision or None, file)
+    commit = model.parents[file.count("/")].name  # the weights must be of the same revision
+    for location in ortkit.read_header(model).external_files:
+        if posixpath.isabs(location) or ".." in location.replace("\\", "/").split("/"):
+            raise ortkit.InvalidGraphError(f"external data {location!r} leaves the model's folder")
+        beside = posixpath.normpath(posixpath.join(posixpath.dirname(file), location))
+        _download(f"{owner}/{name}", commit, beside)
+    return model
+
+
+def _download(repository: str, revision: str | None, file: str) -> Path:
+    client = import_extra("huggingface_hub", extra="hub", purpose="An hf:// model")
+    try:
+        return Path(client.hf_hub_download(repository, file, revision=revision))
+    except Exception as error:  # the client raises those of whichever HTTP library it uses
+        raise ortkit.NoSuchFileError(f"cannot fetch {file!r} of {repository}: {error}") from error
+
+
+def model_files(model: ModelSpec) -> list[Path]:
+    """The model, its weights and its operators. A module counts once it is imported."""
+    path = model.path()
+    weights = ortkit.read_header(path).external_files if path.is_file() else ()
+    sources = [source for each in model.ops for source in (each, each.rpartition(":")[0])]
+    operators = [getattr(sys.modules.get(each), "__file__", None) or each for each in sources]
+    others = [*(path.parent / name for name in weights), *operators, *model.op_libraries]
+    others += [model.tuning] if model.tuning else []
+    return [path, *(Path(each) for each in others if os.path.isfile(each))]

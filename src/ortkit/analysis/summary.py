@@ -8,7 +8,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 import ortkit
-from ortkit.analysis.interface import element_name
 
 
 @dataclass(frozen=True)
@@ -130,3 +129,7 @@ def _largest(flat: NDArray[Any], count: int, nan_count: int) -> list[int]:
     above: list[int] = np.flatnonzero(flat > threshold).tolist()
     ties: list[int] = np.flatnonzero(flat == threshold)[: count - len(above)].tolist()
     return sorted(above, key=flat.item, reverse=True) + ties
+
+
+def element_name(dtype: np.dtype[Any]) -> str:
+    return "string" if dtype.kind in "OSTU" else dtype.name

@@ -1,13 +1,23 @@
-"""Timing calls: one in a loop, or several against each other."""
-
-from __future__ import annotations
+"""Timing calls: one in a loop, from several threads, or against each other."""
 
 import math
+import threading
+from bisect import bisect_left
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
-from time import perf_counter
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from dataclasses import dataclass
+from itertools import accumulate, pairwise
+from time import perf_counter, process_time
 
 _ROUNDS = 25
 _FEWEST_ROUNDS = 3
+_STEP = math.log(1.002)  # the middle of a bucket is within 0.1% of anything in it
+_SHORTEST = 1e-9
+_BINS = 10
+_PROGRESS_EVERY = 0.1
+Progress = Callable[[str, float], object]
+"""Is told what is being done, and the fraction of the whole benchmark that is behind."""
 
 
 def laps(
@@ -55,3 +65,122 @@ def _mean(times: Iterator[float]) -> float:
         total += time
         count += 1
     return total / count
+
+
+@dataclass(frozen=True)
+class Bin:
+    low: float
+    high: float
+    count: int
+
+
+@dataclass(frozen=True)
+class Latency:
+    """Seconds for one run. A percentile is the nearest rank, to within 0.1%."""
+
+    mean: float
+    min: float
+    p50: float
+    p90: float
+    p99: float
+    max: float
+    histogram: tuple[Bin, ...]
+    """Bins of equal ratio up to p99, then one for the rest, so that a stall hides nothing."""
+
+
+class Tally:
+    """Counts timings in narrow logarithmic buckets."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self._total, self._min, self._max = 0.0, math.inf, 0.0
+        self._buckets: Counter[int] = Counter()
+
+    def add(self, seconds: float) -> None:
+        seconds = max(seconds, _SHORTEST)
+        self.count += 1
+        self._total += seconds
+        self._min, self._max = min(self._min, seconds), max(self._max, seconds)
+        self._buckets[round(math.log(seconds) / _STEP)] += 1
+
+    def merge(self, other: "Tally") -> None:
+        self.count += other.count
+        self._total += other._total
+        self._min, self._max = min(self._min, other._min), max(self._max, other._max)
+        self._buckets.update(other._buckets)
+
+    def latency(self) -> Latency:
+        buckets = sorted(self._buckets)
+        ranks = list(accumulate(self._buckets[bucket] for bucket in buckets))
+        p50, p90, p99 = (
+            self._middle(buckets[bisect_left(ranks, self.count * percent / 100)])
+            for percent in (50, 90, 99)
+        )
+        mean = self._total / self.count
+        return Latency(mean, self._min, p50, p90, p99, self._max, self._histogram(p99))
+
+    def _middle(self, bucket: int) -> float:
+        return min(max(math.exp(bucket * _STEP), self._min), self._max)
+
+    def _histogram(self, p99: float) -> tuple[Bin, ...]:
+        ratio = p99 / self._min
+        bins = max(1, min(_BINS, int(math.log(ratio) / _STEP)))
+        highs = [*(self._min * ratio ** (n / bins) for n in range(1, bins)), p99]
+        if self._middle(max(self._buckets)) > p99:
+            highs.append(self._max)
+        highs[-1] = self._max
+        counts: Counter[int] = Counter()
+        for bucket, count in self._buckets.items():
+            counts[bisect_left(highs, self._middle(bucket))] += count
+        edges = pairwise([self._min, *highs])
+        return tuple(Bin(low, high, counts[n]) for n, (low, high) in enumerate(edges))
+
+
+@dataclass(frozen=True)
+class Load:
+    tally: Tally
+    seconds: float
+    cpu_seconds: float
+
+
+def apply_load(
+    call: Callable[[], object],
+    *,
+    callers: int,
+    seconds: float,
+    runs: float,
+    progress: Callable[[float], object] | None = None,
+) -> Load:
+    """Call until either bound is reached. The callers share `runs` evenly."""
+    shares = [runs if runs == math.inf else (runs + n) // callers for n in range(callers)]
+    tallies = [Tally() for _ in shares]
+    go, stop = threading.Event(), threading.Event()
+
+    def work(tally: Tally, share: float) -> None:
+        go.wait()
+        for lap in laps(call, seconds=seconds, runs=share):
+            tally.add(lap)
+            if stop.is_set():
+                return
+
+    with ThreadPoolExecutor(callers) as pool:
+        try:
+            workers = [pool.submit(work, *lane) for lane in zip(tallies, shares, strict=True)]
+            start, cpu_start = perf_counter(), process_time()
+            go.set()
+            while True:
+                ended, running = wait(workers, _PROGRESS_EVERY, FIRST_EXCEPTION)
+                elapsed, cpu = perf_counter() - start, process_time() - cpu_start
+                for worker in ended:
+                    worker.result()
+                if not running:
+                    break
+                if progress:
+                    done = sum(tally.count for tally in tallies)
+                    progress(min(1.0, max(elapsed / seconds, done / runs)))
+        finally:
+            stop.set()
+            go.set()
+    for tally in tallies[1:]:
+        tallies[0].merge(tally)
+    return Load(tallies[0], elapsed, cpu)

@@ -1,4 +1,4 @@
-"""Reading the engine's trace.
+"""Reading the engine's trace, and sharing its time among nodes and operator types.
 
 It looks like JSON, but older engines write names without escaping them, so one quote or backslash
 in a node's name would defeat a JSON parser. The events are found by their fixed layout instead.
@@ -7,9 +7,11 @@ in a node's name would defeat a JSON parser. The events are found by their fixed
 import json
 import mmap
 import re
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import ortkit
 
@@ -21,6 +23,9 @@ _EVENT = re.compile(
     re.DOTALL | re.MULTILINE,
 )
 _PLAIN_ARGUMENT = re.compile(r'"(op_name|provider|node_index)" : "(.*?)"(?=,"|\}$)')
+_KERNEL = "_kernel_time"
+_GRAPH = "SequentialExecutor::Execute"
+_MICROSECOND = 1e-6
 
 
 def read_events(path: Path) -> Iterator[Event]:
@@ -66,3 +71,135 @@ def _arguments(text: str) -> dict[str, Any]:
         return dict(json.loads(text, parse_constant=str))
     except ValueError:
         return dict(_PLAIN_ARGUMENT.findall(text))
+
+
+@dataclass(frozen=True)
+class NodeTime:
+    name: str
+    op: str
+    provider: str
+    inside: tuple[str, ...]
+    """The control-flow nodes whose bodies hold it, outermost first."""
+    calls: float
+    """In one run, on average; so is `seconds`."""
+    seconds: float
+    """Its own time: that of the nodes inside it is theirs."""
+    share: float
+    """Of the time in all nodes."""
+
+
+@dataclass(frozen=True)
+class OperatorTime:
+    op: str
+    provider: str
+    nodes: int
+    calls: float
+    seconds: float
+    share: float
+
+
+class _Node(NamedTuple):
+    name: str
+    op: str
+    provider: str
+    number: str
+
+
+@dataclass(slots=True)
+class _Call:
+    node: _Node | None
+    """None for a pass through a graph. Its own time is mostly tracing, so no node gets it."""
+    start: int
+    duration: int
+    inner: list["_Call"] = field(default_factory=list)
+
+
+class Attribution:
+    """The time of each node over the runs of a trace that follow the first `warmup`."""
+
+    def __init__(self, events: Iterable[Event], warmup: int) -> None:
+        self.runs = 0
+        self._run_time = 0
+        self._time: Counter[tuple[_Node, ...]] = Counter()
+        self._calls: Counter[tuple[_Node, ...]] = Counter()
+        for number, (duration, calls) in enumerate(_runs(events)):
+            if number >= warmup:
+                self.runs += 1
+                self._run_time += duration
+                self._count(calls, ())
+
+    def run_seconds(self) -> float:
+        return self._run_time * _MICROSECOND / self.runs
+
+    def nodes(self) -> tuple[NodeTime, ...]:
+        total = self._time.total() or 1
+        return tuple(
+            NodeTime(
+                name=path[-1].name,
+                op=path[-1].op,
+                provider=path[-1].provider,
+                inside=tuple(outer.name for outer in path[:-1]),
+                calls=self._calls[path] / self.runs,
+                seconds=time * _MICROSECOND / self.runs,
+                share=time / total,
+            )
+            for path, time in self._time.most_common()
+        )
+
+    def _count(self, calls: list[_Call], outer: tuple[_Node, ...]) -> None:
+        for call in calls:
+            if call.node is None:
+                self._count(call.inner, outer)
+                continue
+            path = (*outer, call.node)
+            self._calls[path] += 1
+            # The engine rounds each time to a microsecond, so the parts can exceed the whole.
+            self._time[path] += max(0, call.duration - sum(each.duration for each in call.inner))
+            self._count(call.inner, path)
+
+
+def by_operator(nodes: Iterable[NodeTime]) -> tuple[OperatorTime, ...]:
+    groups: defaultdict[tuple[str, str], list[NodeTime]] = defaultdict(list)
+    for node in nodes:
+        groups[node.op, node.provider].append(node)
+    operators = (
+        OperatorTime(
+            op=op,
+            provider=provider,
+            nodes=len(group),
+            calls=sum(node.calls for node in group),
+            seconds=sum(node.seconds for node in group),
+            share=sum(node.share for node in group),
+        )
+        for (op, provider), group in groups.items()
+    )
+    return tuple(sorted(operators, key=lambda operator: -operator.seconds))
+
+
+def _runs(events: Iterable[Event]) -> Iterator[tuple[int, list[_Call]]]:
+    """Each run's duration and outermost calls. A body's events precede its node's on one thread."""
+    threads: defaultdict[int, list[_Call]] = defaultdict(list)
+    for event in events:
+        if event["name"].endswith(_KERNEL) or event["name"] == _GRAPH:
+            call, ended = _call(event), threads[event["tid"]]
+            while ended and ended[-1].start >= call.start:
+                call.inner.append(ended.pop())
+            ended.append(call)
+        elif event["cat"] == "Session" and event["name"] == "model_run":
+            calls = [call for ended in threads.values() for call in ended]
+            # Constant folding runs nodes too, while the model loads.
+            yield event["dur"], [call for call in calls if call.start >= event["ts"]]
+            threads.clear()
+
+
+def _call(event: Event) -> _Call:
+    if event["name"] == _GRAPH:
+        return _Call(None, event["ts"], event["dur"])
+    details = event["args"]
+    node = _Node(
+        event["name"].removesuffix(_KERNEL),
+        details.get("op_name", ""),
+        details.get("provider", ""),
+        details.get("node_index", details.get("graph_index", "")),
+    )
+    return _Call(node, event["ts"], event["dur"])

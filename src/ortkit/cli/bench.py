@@ -6,10 +6,16 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from ortkit._base.wording import duration, figure
 from ortkit.cli import options
-from ortkit.cli.bars import bar, progress_bar
-from ortkit.cli.failures import ending_on_interrupt
-from ortkit.cli.output import Section, print_json, print_sections
+from ortkit.cli.terminal import (
+    Section,
+    bar,
+    ending_on_interrupt,
+    print_json,
+    print_sections,
+    progress_bar,
+)
 
 if TYPE_CHECKING:
     from ortkit.analysis import Benchmark, Measurement
@@ -36,7 +42,6 @@ Sweep = Annotated[
 ]
 
 
-@options.command
 def bench(
     model: options.Model,
     inputs: options.Inputs,
@@ -103,8 +108,6 @@ def _shape(name: str, result: "Benchmark") -> str:
 
 
 def _single(point: "Measurement") -> Iterator[Section]:
-    from ortkit.analysis.units import duration, figure
-
     latency = point.latency
     names = ("mean", "min", "p50", "p90", "p99", "max")
     yield "Latency", [(name, duration(getattr(latency, name))) for name in names]
@@ -131,8 +134,7 @@ def _single(point: "Measurement") -> Iterator[Section]:
 
 
 def _sweep(result: "Benchmark") -> Iterator[Section]:
-    from ortkit.analysis.benchmarking import setting_label
-    from ortkit.analysis.units import duration, figure
+    from ortkit.analysis.commands.bench import setting_label
 
     best = max(point.runs_per_second for point in result.points)
     speed = [("", "p50", "p90", "p99", "runs/s", "")]

@@ -7,55 +7,39 @@ import typer
 
 import ortkit
 from ortkit.cli import options
-from ortkit.cli.failures import reporting
-from ortkit.cli.output import print_json, print_sections
+from ortkit.cli.terminal import print_json, print_sections
 
 Folder = Annotated[
     str | None, typer.Option("--cache-dir", metavar="FOLDER", help="In place of the user's cache.")
 ]
 
-cache = typer.Typer(name="cache", rich_markup_mode=None)
 
-
-@cache.callback(invoke_without_command=True)
-def show(
-    context: typer.Context,
-    folder: Folder = None,
-    json: options.Json = False,
-    debug: options.Debug = False,
-) -> None:
+def cache(folder: Folder = None, json: options.Json = False) -> None:
     """List the optimised models that --cache keeps, or clear them."""
-    if context.invoked_subcommand:
-        if folder is not None or json or debug:
-            raise typer.BadParameter(f"put options after '{context.invoked_subcommand}'")
+    store = ortkit.Cache(folder)
+    entries = store.entries()
+    if json:
+        listed = [each._asdict() | {"path": str(each.path)} for each in entries]
+        print_json({"folder": str(store.folder), "entries": listed})
         return
-    with reporting(debug):
-        store = ortkit.Cache(folder)
-        entries = store.entries()
-        if json:
-            listed = [each._asdict() | {"path": str(each.path)} for each in entries]
-            print_json({"folder": str(store.folder), "entries": listed})
-            return
-        rows = [(e.model, e.runtime, _size(e.size), _date(e.last_used)) for e in entries]
-        whole = [("folder", str(store.folder)), ("entries", str(len(entries)))]
-        whole.append(("size", _size(sum(each.size for each in entries))))
-        print_sections([("Cache", whole), ("Most recently used first", rows)])
+    rows = [(e.model, e.runtime, _size(e.size), _date(e.last_used)) for e in entries]
+    whole = [("folder", str(store.folder)), ("entries", str(len(entries)))]
+    whole.append(("size", _size(sum(each.size for each in entries))))
+    print_sections([("Cache", whole), ("Most recently used first", rows)])
 
 
-@cache.command()
-def clear(folder: Folder = None, json: options.Json = False, debug: options.Debug = False) -> None:
+def clear(folder: Folder = None, json: options.Json = False) -> None:
     """Remove every entry. Other files in the folder stay."""
-    with reporting(debug):
-        store = ortkit.Cache(folder)
-        before = store.entries()
-        store.clear()
-        if left := sum(each.path.exists() for each in before):
-            raise ortkit.FailError(f"Could not remove {left} of the entries in {store.folder}.")
-        size = sum(each.size for each in before)
-        if json:
-            print_json({"folder": str(store.folder), "removed": len(before), "size": size})
-        else:
-            print_sections([("Removed", [("entries", str(len(before))), ("size", _size(size))])])
+    store = ortkit.Cache(folder)
+    before = store.entries()
+    store.clear()
+    if left := sum(each.path.exists() for each in before):
+        raise ortkit.FailError(f"Could not remove {left} of the entries in {store.folder}.")
+    size = sum(each.size for each in before)
+    if json:
+        print_json({"folder": str(store.folder), "removed": len(before), "size": size})
+    else:
+        print_sections([("Removed", [("entries", str(len(before))), ("size", _size(size))])])
 
 
 def _size(size: int) -> str:

@@ -7,13 +7,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from ortkit._base.wording import duration, short_provider
 from ortkit.cli import options
-from ortkit.cli.failures import FAILED, ending_on_interrupt
-from ortkit.cli.output import Section, print_json, print_sections
+from ortkit.cli.terminal import FAILED, Section, ending_on_interrupt, print_json, print_sections
 
 if TYPE_CHECKING:
-    from ortkit.analysis import Comparison, Difference, ModelSpec
-    from ortkit.analysis.comparison import Side
+    from ortkit.analysis import Comparison, Difference, ModelSpec, Side
 
 
 def _twice(flag: str, metavar: str, what: str, **settings: Any) -> Any:
@@ -38,7 +37,6 @@ Seconds = Annotated[float, typer.Option(metavar="X", help="How long to time them
 Locate = Annotated[bool, typer.Option(help="Look for the first node that diverges.")]
 
 
-@options.command
 def compare(
     model: options.Model,
     inputs: options.Inputs,
@@ -129,11 +127,9 @@ def _sections(result: "Comparison") -> Iterator[Section]:
 
 
 def _side(side: "Side") -> tuple[str, ...]:
-    from ortkit.analysis.units import duration
-
     if side.runtime is None:
         return (side.source,)
-    providers = "+".join(name.removesuffix("ExecutionProvider") for name in side.providers)
+    providers = "+".join(map(short_provider, side.providers))
     setup = f"{side.runtime.version}, {providers}, optimize {side.optimize}, threads {side.threads}"
     return side.source, setup, duration(side.seconds) if side.seconds else ""
 

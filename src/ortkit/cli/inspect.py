@@ -5,18 +5,15 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from ortkit.cli import options
-from ortkit.cli.failures import ending_on_interrupt
-from ortkit.cli.output import Section, print_json, print_sections
+from ortkit.cli.terminal import Section, ending_on_interrupt, print_json, print_sections
 
 if TYPE_CHECKING:
-    from ortkit.analysis import Inspection
-    from ortkit.analysis.contents import Contents
+    from ortkit.analysis import Contents, Inspection
 
 _NO_VERSION = 2**63 - 1  # what the engine reports for a model that has none
 _LONGEST_VALUE = 500
 
 
-@options.command
 def inspect(model: options.Model, json: options.Json = False) -> None:
     """Show a model's inputs, outputs, metadata, operators and weights."""
     from ortkit.analysis import inspect_model

@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from ortkit._base.wording import duration
 from ortkit.cli import options
 from ortkit.cli.compare import verdict
-from ortkit.cli.output import Section, print_json, print_sections
+from ortkit.cli.terminal import Section, print_json, print_sections
 
 if TYPE_CHECKING:
     from ortkit.analysis import Optimization
@@ -21,7 +22,6 @@ Run = Annotated[bool, typer.Option(help="Check the new file's results, not only 
 _SUITS = {"none": "any provider", "basic": "any provider", "extended": "the same providers"}
 
 
-@options.command
 def optimize(
     model: options.Model,
     inputs: options.Inputs,
@@ -43,8 +43,6 @@ def optimize(
 
 
 def _sections(result: "Optimization") -> Iterator[Section]:
-    from ortkit.analysis.units import duration
-
     suits = _SUITS.get(result.level, "the same providers, on this kind of processor only")
     before, after = duration(result.load_seconds_before), duration(result.load_seconds_after)
     rows = [

@@ -2,7 +2,6 @@
 
 A command takes all the model options, or all the input options, as one parameter::
 
-    @options.command  # adds --debug, and reports failures
     def count(model: options.Model, inputs: options.Inputs, json: options.Json = False) -> None:
         with model.open(optimize="none") as session:  # an analysis.ModelSpec; keywords override
             feed = inputs.make(session)  # an analysis.FeedSpec
@@ -15,21 +14,28 @@ of that name. Do not use ``from __future__ import annotations`` in a command's m
 import math
 import os
 import re
+from collections.abc import Callable
+from dataclasses import dataclass
 from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 import ortkit
-from ortkit.cli.groups import Debug, Group, command
 
 if TYPE_CHECKING:
     from ortkit.analysis import FeedSpec, ModelSpec
 
-__all__ = ["Debug", "Inputs", "Json", "Level", "Model", "Runtime", "command", "option", "provider"]
 
 _LARGEST_DIMENSION = 2**63 - 1
 _MOST_DIMENSIONS = 64
+
+
+@dataclass(frozen=True)
+class Group:
+    """In `Annotated`: the parameters of `build` are options, and its result is the argument."""
+
+    build: Callable[..., object]
 
 
 class Level(StrEnum):
@@ -116,7 +122,7 @@ def _model_spec(
 
 
 def _feed_spec(
-    input_values: Annotated[
+    values: Annotated[
         Repeated,
         option(
             "NAME=FILE_OR_LITERAL",
@@ -143,7 +149,7 @@ def _feed_spec(
     from ortkit.analysis import FeedSpec, ImageSpec
     from ortkit.analysis.files import ARCHIVES
 
-    items = input_values or []
+    items = values or []
     archives = [
         item
         for item in items

@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from ortkit._base.destinations import check_destinations
+from ortkit._base.wording import duration, short_provider
 from ortkit.cli import options
-from ortkit.cli.bars import bar
-from ortkit.cli.output import Section, print_json, print_sections
+from ortkit.cli.terminal import Section, bar, print_json, print_sections
 
 if TYPE_CHECKING:
     from ortkit.analysis import NodeTime, OperatorTime, Profile
@@ -22,7 +23,6 @@ Trace = Annotated[
 ]
 
 
-@options.command
 def profile(
     model: options.Model,
     inputs: options.Inputs,
@@ -35,7 +35,7 @@ def profile(
 ) -> None:
     """Show where a model's time goes, by operator and by node."""
     from ortkit.analysis import profile_model, write_report
-    from ortkit.analysis.destinations import check_destinations, files_read
+    from ortkit.analysis.inputs import files_read
 
     check_destinations(html, trace, reading=files_read(model, inputs))
     result = profile_model(model, inputs, runs=runs, warmup=warmup, trace=trace)
@@ -48,8 +48,6 @@ def profile(
 
 
 def _sections(result: "Profile", top: int) -> Iterator[Section]:
-    from ortkit.analysis.units import duration
-
     whole, in_nodes = duration(result.run_seconds), duration(result.node_seconds)
     setup = [
         ("library", f"{result.runtime.version}, {result.runtime.path}"),
@@ -72,8 +70,6 @@ def _rows(
     labels: Sequence[tuple[str, str]], entries: "Sequence[NodeTime | OperatorTime]"
 ) -> Iterator[tuple[str, ...]]:
     """One row for each label, and one for all the entries left."""
-    from ortkit.analysis.report import short_provider
-    from ortkit.analysis.units import duration
 
     for label, entry in zip(labels, entries, strict=False):
         figures = f"{duration(entry.seconds):>7} {entry.share:6.1%}"

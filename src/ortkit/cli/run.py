@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from ortkit.cli import options
-from ortkit.cli.failures import ending_on_interrupt
-from ortkit.cli.output import Section, print_json, print_sections
+from ortkit.cli.terminal import Section, ending_on_interrupt, print_json, print_sections
 
 if TYPE_CHECKING:
     from ortkit.analysis import Summary, Trial
@@ -29,7 +28,6 @@ Output = Annotated[
 _LONGEST_TEXT = 60
 
 
-@options.command
 def run(
     model: options.Model,
     inputs: options.Inputs,
@@ -40,11 +38,11 @@ def run(
 ) -> None:
     """Run a model once, making up the inputs not given."""
     from ortkit.analysis import load_labels, save_values, try_model
-    from ortkit.analysis.destinations import files_read
-    from ortkit.analysis.saving import check_destination
+    from ortkit.analysis.files import check_destination
+    from ortkit.analysis.inputs import files_read
 
     if output:
-        check_destination(output, [*files_read(model, inputs), labels or ""])
+        check_destination(output, [*files_read(model, inputs), *filter(None, [labels])])
     names = load_labels(labels) if labels else []
     model.path()  # a download has a partial file to clean up
     with ending_on_interrupt():

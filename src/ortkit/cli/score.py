@@ -5,11 +5,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from ortkit._base.wording import duration
 from ortkit.cli import options
-from ortkit.cli.bars import progress_bar
-from ortkit.cli.groups import Group
-from ortkit.cli.options import Repeated, option
-from ortkit.cli.output import print_json, print_sections
+from ortkit.cli.options import Group, Repeated, option
+from ortkit.cli.terminal import print_json, print_sections, progress_bar
 
 if TYPE_CHECKING:
     from ortkit.scoring import ReadOptions, ScoreSummary
@@ -43,7 +42,6 @@ def _read_options(
     return ReadOptions(**given)
 
 
-@options.command
 def score(
     model: options.Model,
     read: Annotated["ReadOptions", Group(_read_options)],
@@ -109,8 +107,6 @@ def _names(items: Repeated) -> list[str]:
 
 
 def _rows(summary: "ScoreSummary", bad_rows: str | None) -> list[tuple[str, str]]:
-    from ortkit.analysis.units import duration
-
     earlier = f", {summary.resumed_rows:,} of them earlier" if summary.resumed_rows else ""
     files = f"{summary.input_files:,} file{'s' * (summary.input_files != 1)}"
     return [

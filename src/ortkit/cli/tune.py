@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import ortkit
+from ortkit._base.wording import duration, figure
 from ortkit.cli import options
-from ortkit.cli.bars import progress_bar
-from ortkit.cli.output import Section, print_json, print_sections
+from ortkit.cli.terminal import Section, print_json, print_sections, progress_bar
 
 if TYPE_CHECKING:
     from ortkit.analysis import Candidate, Search
@@ -32,7 +32,6 @@ Rtol = Annotated[float | None, typer.Option(metavar="X", min=0, help="Relative t
 Atol = Annotated[float | None, typer.Option(metavar="X", min=0, help="Absolute tolerance.")]
 
 
-@options.command
 def tune(
     model: options.Model,
     inputs: options.Inputs,
@@ -102,8 +101,6 @@ def _label(setting: Mapping[str, Any]) -> str:
 
 
 def _costs(candidate: "Candidate", goal: str) -> str:
-    from ortkit.analysis.units import duration, figure
-
     def shown(cost: float) -> str:
         if goal == "memory":
             return f"{figure(cost / 2**20)} MiB"

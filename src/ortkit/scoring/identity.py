@@ -13,7 +13,7 @@ import pyarrow as pa
 import ortkit
 from ortkit._base.files import PathLike
 from ortkit.analysis import ModelSpec
-from ortkit.analysis.destinations import model_files
+from ortkit.analysis.model_spec import model_files
 
 
 def fingerprint(

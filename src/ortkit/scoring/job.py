@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from ortkit._base.files import PathLike
 from ortkit.analysis import ModelSpec
-from ortkit.analysis.destinations import model_files
+from ortkit.analysis.model_spec import model_files
 from ortkit.errors import OptionError
 from ortkit.scoring import destinations
 from ortkit.scoring.columns import Columns, expected_names, match_columns, names, wanted_kinds

@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import ortkit
+from ortkit._base.destinations import check_destinations
 from ortkit._base.files import PathLike, absolute
 from ortkit.analysis.agreement import Agreement, compare_outputs
-from ortkit.analysis.comparison import Inputs, feed_for
-from ortkit.analysis.destinations import check_destinations, files_read
+from ortkit.analysis.inputs import Inputs, feed_for, files_read
 from ortkit.analysis.model_spec import ModelSpec
 
 _WEIGHTS_KEY = "session.optimized_model_external_initializers_file_name"

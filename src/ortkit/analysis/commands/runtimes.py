@@ -1,6 +1,7 @@
-"""Official libraries, kept in a folder of the user's where a version number finds them."""
+"""ONNX Runtime libraries: the one in use, the others found, and installing official ones."""
 
 import importlib.util
+import platform
 import re
 import shutil
 import subprocess
@@ -8,21 +9,90 @@ import sys
 import tempfile
 import zipfile
 import zlib
+from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+
 import ortkit
+from ortkit import Device
 from ortkit._base.files import user_folder
 
 _FIRST_WITH_A_LIBRARY = (1, 19)
-# All wheels of a release hold the same library, but no Python has a wheel of every release.
 _PYTHONS = ("3.12", "3.14")
-
 _VERSION = re.compile(r"[0-9]{1,4}\.[0-9]{1,4}(\.[0-9]{1,4})?")
 _LIBRARY = re.compile(r"libonnxruntime[.0-9]*\.(so[.0-9]*|dylib)|onnxruntime\.dll")
 _KEPT = re.compile(
     r"onnxruntime/capi/(?P<library>lib[\w.-]+\.(so[.0-9]*|dylib)|[\w.-]+\.dll)"
     r"|onnxruntime/(?P<notice>LICENSE|Privacy\.md|ThirdPartyNotices\.txt)"
 )
+
+
+@dataclass(frozen=True)
+class LibraryInfo:
+    path: str
+    version: str | None
+    """None where only loading the library would tell."""
+    origin: str
+
+    @classmethod
+    def of(cls, runtime: ortkit.Runtime) -> "LibraryInfo":
+        return cls(str(runtime.path), runtime.version, runtime.origin)
+
+
+@dataclass(frozen=True)
+class Installation:
+    ortkit: str
+    python: str
+    numpy: str
+    system: str
+    compiled: bool
+    """Whether calls take the compiled path rather than its slower Python twin."""
+    runtime: LibraryInfo
+    api_version: int
+    build_info: str | None
+    providers: tuple[str, ...]
+    devices: tuple[Device, ...] | None
+    """None where the library is too old to list them."""
+    libraries: tuple[LibraryInfo, ...]
+    """What the search finds, in its order."""
+
+
+def describe_installation(runtime: ortkit.Runtime) -> Installation:
+    devices = _devices(runtime)  # first, because it registers the plug-in providers
+    return Installation(
+        ortkit=ortkit.__version__,
+        python=platform.python_version(),
+        numpy=np.__version__,
+        system=f"{platform.system()} {platform.machine()}",
+        compiled=runtime.compiled,
+        runtime=LibraryInfo.of(runtime),
+        api_version=runtime.api_version,
+        build_info=_build_info(runtime),
+        providers=tuple(runtime.providers),
+        devices=devices,
+        libraries=tuple(
+            LibraryInfo(str(found.path), found.version, found.origin)
+            for found in ortkit.find_libraries()
+        ),
+    )
+
+
+def _devices(runtime: ortkit.Runtime) -> tuple[Device, ...] | None:
+    try:
+        return runtime.devices
+    except ortkit.UnsupportedError:
+        return None
+
+
+def _build_info(runtime: ortkit.Runtime) -> str | None:
+    try:
+        return runtime.build_info
+    except ortkit.UnsupportedError:
+        return None
+
+
+# All wheels of a release hold the same library, but no Python has a wheel of every release.
 
 
 def install_runtime(version: str, *, gpu: bool = False) -> Path:

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import ortkit
-from ortkit.analysis.feed_spec import FeedSpec
-from ortkit.analysis.installation import LibraryInfo
+from ortkit.analysis.commands.runtimes import LibraryInfo
+from ortkit.analysis.inputs import FeedSpec
 from ortkit.analysis.model_spec import ModelSpec
 from ortkit.analysis.summary import Summary, summarize
 

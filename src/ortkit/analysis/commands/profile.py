@@ -5,15 +5,19 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import ortkit
-from ortkit._base.destinations import replacing
+from ortkit._base.destinations import check_destinations, replacing
 from ortkit._base.files import PathLike
-from ortkit.analysis.attribution import Attribution, NodeTime, OperatorTime, by_operator
-from ortkit.analysis.benchmarking import shapes_of
-from ortkit.analysis.destinations import check_destinations, files_read
-from ortkit.analysis.feed_spec import FeedSpec
-from ortkit.analysis.installation import LibraryInfo
+from ortkit.analysis.commands.runtimes import LibraryInfo
+from ortkit.analysis.inputs import FeedSpec, files_read, shapes_of
 from ortkit.analysis.model_spec import ModelSpec
-from ortkit.analysis.trace import read_events, write_events
+from ortkit.analysis.trace import (
+    Attribution,
+    NodeTime,
+    OperatorTime,
+    by_operator,
+    read_events,
+    write_events,
+)
 
 _MOST_RUNS = 10_000  # the engine keeps each event in memory until the end
 

@@ -1,9 +1,15 @@
-"""Everything that reaches stdout goes through here, so that a model's text stays text."""
+"""A command's terminal: results, bars and Ctrl-C.
+
+Everything that reaches stdout goes through here, so that a model's text stays text.
+"""
 
 import dataclasses
 import math
+import shutil
+import signal
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from ortkit._base.wording import printable
@@ -12,6 +18,9 @@ Section = tuple[str, Iterable[Sequence[str]]]
 """A title, and rows of cells."""
 
 _UNLIMITED_WIDTH = 1_000_000
+_WIDTH = 20
+_EIGHTHS = " ▏▎▍▌▋▊▉█"
+FAILED = 1
 
 
 def print_sections(sections: Iterable[Section]) -> None:
@@ -60,3 +69,52 @@ def _plain(value: object) -> Any:
     if isinstance(value, str):
         return value.encode(errors="backslashreplace").decode()  # lone surrogates
     return value
+
+
+def bar(fraction: float, encoding: str | None = None) -> str:
+    """Anything above zero shows."""
+    eighths = max(round(fraction * _WIDTH * 8), fraction > 0)
+    if not (encoding or sys.stdout.encoding or "").lower().startswith("utf"):
+        return "#" * -(-eighths // 8)
+    return (_EIGHTHS[8] * (eighths // 8) + _EIGHTHS[eighths % 8]).rstrip()
+
+
+@contextmanager
+def progress_bar() -> Iterator[Callable[[str, float], None] | None]:
+    """Yield what draws a label and a fraction on stderr, or None if that is no terminal.
+
+    It starts no thread that would disturb a measurement, and leaves the cursor visible, as Ctrl-C
+    may end the process without clearing up.
+    """
+    if not sys.stderr.isatty():
+        yield None
+        return
+    width = shutil.get_terminal_size().columns - 1
+
+    def write(line: str) -> None:
+        print(f"\r{line[:width]:{width}}\r", end="", file=sys.stderr, flush=True)
+
+    def draw(label: str, fraction: float) -> None:
+        write(f"|{bar(fraction, sys.stderr.encoding):{_WIDTH}}| {fraction:4.0%} {printable(label)}")
+
+    try:
+        yield draw
+    finally:
+        write("")
+
+
+@contextmanager
+def ending_on_interrupt() -> Iterator[None]:
+    """Let Ctrl-C end the process at once, for work that leaves nothing to clean up.
+
+    Python's own handler would wait until the engine returns.
+    """
+    previous = signal.getsignal(signal.SIGINT)
+    if previous is not signal.default_int_handler:
+        yield
+        return
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, previous)

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Sequence
 
 from ortkit._base.destinations import replacing
 from ortkit._base.files import PathLike
-from ortkit.analysis.attribution import NodeTime, OperatorTime
-from ortkit.analysis.profiling import Profile
-from ortkit.analysis.units import duration
+from ortkit._base.wording import duration, short_provider
+from ortkit.analysis.commands.profile import Profile
+from ortkit.analysis.trace import NodeTime, OperatorTime
 
 _FIRST_NODES = 25
 _COLOURS = 4
@@ -75,10 +75,6 @@ threads: {profile.threads} &middot; runs: {profile.runs:,}, after {profile.warmu
 nodes. A control-flow node's time leaves out the nodes inside it. Written by ortkit.</p></footer>
 </html>
 """
-
-
-def short_provider(name: str) -> str:
-    return name.removesuffix("ExecutionProvider")
 
 
 def _node_tables(profile: Profile) -> str:

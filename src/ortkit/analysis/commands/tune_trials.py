@@ -16,10 +16,9 @@ from typing import Any
 
 import ortkit
 from ortkit.analysis.agreement import compare_outputs
-from ortkit.analysis.footprint import PeakMemory
-from ortkit.analysis.load import apply_load
+from ortkit.analysis.memory import PeakMemory
 from ortkit.analysis.model_spec import ModelSpec
-from ortkit.analysis.timing import race
+from ortkit.analysis.timing import apply_load, race
 
 Setting = Mapping[str, Any]
 
@@ -27,7 +26,7 @@ _MARGIN = 1.02
 _FEWEST_ROUNDS_FOR_A_QUARTILE = 12
 _BURST_SECONDS = 0.01
 _CALLS_IN_SHORTEST_RACE = 4
-_PROBE = "import sys, ortkit.analysis.contests as contests; contests.probe(sys.argv[1])"
+_PROBE = f"import sys; from {__name__} import probe; probe(sys.argv[1])"
 PROBE_RUNS = 3  # the memory pattern is planned in the first run, and used from the second
 
 

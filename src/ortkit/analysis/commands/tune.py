@@ -9,9 +9,7 @@ from typing import Any, Literal, get_args
 
 import ortkit
 from ortkit.analysis.agreement import check_tolerances
-from ortkit.analysis.benchmarking import Progress, shapes_of
-from ortkit.analysis.comparison import Inputs, feed_for
-from ortkit.analysis.contests import (
+from ortkit.analysis.commands.tune_trials import (
     PROBE_RUNS,
     ChangedOutputsError,
     Contest,
@@ -19,7 +17,9 @@ from ortkit.analysis.contests import (
     OutOfTimeError,
     TimeContest,
 )
+from ortkit.analysis.inputs import Inputs, feed_for, shapes_of
 from ortkit.analysis.model_spec import ModelSpec
+from ortkit.analysis.timing import Progress
 
 Goal = Literal["latency", "throughput", "memory"]
 Verdict = Literal["better", "no better", "changes outputs", "fails", "out of time"]

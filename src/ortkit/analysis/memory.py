@@ -1,11 +1,16 @@
-"""The process's peak resident memory over a stretch of work."""
+"""How much memory the machine has, and how much the process has used."""
 
 import ctypes
 import gc
+import os
 import re
 import sys
 from contextlib import suppress
 from pathlib import Path
+
+import ortkit
+
+_CGROUP_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
 class PeakMemory:
@@ -49,3 +54,20 @@ def _peak() -> int:
         if found := re.search(rb"VmHWM:\s*(\d+) kB", Path("/proc/self/status").read_bytes()):
             return int(found[1]) * 1024
     return 0
+
+
+def require_room(what: str, needed: int) -> None:
+    if needed > (memory := _memory()):
+        raise ortkit.InputError(
+            f"{what} would take {needed // 2**20:,} MB, and this machine has {memory // 2**20:,} MB"
+        )
+
+
+def _memory() -> int:
+    if sys.platform == "win32":
+        return sys.maxsize  # Windows does not overcommit, so the allocation itself fails cleanly
+    physical = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    try:
+        return min(physical, int(_CGROUP_LIMIT.read_text()))
+    except (OSError, ValueError):  # not in a container, or "max"
+        return physical

@@ -9,21 +9,16 @@ from time import perf_counter
 from typing import Any
 
 import ortkit
-from ortkit.analysis.feed_spec import FeedSpec
-from ortkit.analysis.footprint import PeakMemory
-from ortkit.analysis.installation import LibraryInfo
-from ortkit.analysis.latency import Latency
-from ortkit.analysis.load import apply_load
+from ortkit.analysis.commands.runtimes import LibraryInfo
+from ortkit.analysis.inputs import FeedSpec, shapes_of
+from ortkit.analysis.memory import PeakMemory
 from ortkit.analysis.model_spec import ModelSpec
-from ortkit.analysis.timing import laps
+from ortkit.analysis.timing import Latency, Progress, apply_load, laps
 
 _DEFAULT_SECONDS = 3.0
 _WARMUP_SECONDS = 0.5
 _MOST_CALLERS = 1024
 _MOST_POINTS = 1024
-
-Progress = Callable[[str, float], object]
-"""Is told what is being done, and the fraction of the whole benchmark that is behind."""
 
 
 @dataclass(frozen=True)
@@ -104,10 +99,6 @@ def benchmark_model(
 
 def setting_label(setting: Mapping[str, int]) -> str:
     return " ".join(f"{name}={value}" for name, value in setting.items())
-
-
-def shapes_of(feed: Mapping[str, Any]) -> dict[str, tuple[int, ...]]:
-    return {name: tuple(value.shape) for name, value in feed.items() if hasattr(value, "shape")}
 
 
 def _settings(sweep: Mapping[str, Sequence[int]], fixed: Mapping[str, Any]) -> list[dict[str, int]]:

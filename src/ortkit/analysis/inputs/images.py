@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 import ortkit
 from ortkit._base.wording import import_extra
-from ortkit.analysis.filling import require_room
+from ortkit.analysis.memory import require_room
 
 SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm")
 _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM")

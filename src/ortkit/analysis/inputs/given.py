@@ -1,9 +1,10 @@
-"""The inputs that someone gives as text: each is the name of a file, or a literal."""
+"""The inputs that someone gives: arrays, the names of files, or literals."""
 
 import math
 import os
 import re
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -11,13 +12,40 @@ import numpy as np
 from numpy.typing import NDArray
 
 import ortkit
+from ortkit._base.files import PathLike
 from ortkit._base.wording import listing, suggestion
-from ortkit.analysis import files, images
-from ortkit.analysis.inputs import Shapes
+from ortkit.analysis import files
+from ortkit.analysis.inputs.generated import Attempt, Feed, Shapes, complete_inputs
+from ortkit.analysis.inputs.images import SUFFIXES, ImageSpec, read_image
+from ortkit.analysis.model_spec import ModelSpec, model_files
 
 _TEXT = (".txt", ".csv", ".tsv")
-_FILE_SUFFIXES = (".npy", ".pb", *_TEXT, *files.ARCHIVES, *images.SUFFIXES)
+_FILE_SUFFIXES = (".npy", ".pb", *_TEXT, *files.ARCHIVES, *SUFFIXES)
 _GROUPED_DIGITS = re.compile(r"[+-]?0\d+(\.\d*)?")
+
+
+@dataclass(frozen=True)
+class FeedSpec:
+    """Plain values, so it pickles; `dataclasses.replace` makes a variant."""
+
+    values: Mapping[str, str] = field(default_factory=dict)
+    """A file or a literal for each name."""
+    archives: tuple[str, ...] = ()
+    """Files or ONNX test-data folders that hold values by name. `values` wins over them."""
+    shapes: Shapes = field(default_factory=dict)
+    fill: str = "auto"
+    seed: int = 0
+    image: ImageSpec = field(default_factory=ImageSpec)
+
+    def make(self, session: ortkit.Session, attempt: Attempt | None = None) -> Feed:
+        """Read what is given and make up the rest, as `complete_inputs` does.
+
+        This may run the session, so time a first run on another one.
+        """
+        given = read_given(session, self.values, self.archives, self.shapes, self.image)
+        return complete_inputs(
+            session, given, shapes=self.shapes, fill=self.fill, seed=self.seed, attempt=attempt
+        )
 
 
 def read_given(
@@ -25,7 +53,7 @@ def read_given(
     values: Mapping[str, str],
     archives: Iterable[str],
     shapes: Shapes,
-    image: images.ImageSpec,
+    image: ImageSpec,
 ) -> dict[str, Any]:
     types = {**session.inputs, **session.initializers}
     given: dict[str, Any] = {}
@@ -45,7 +73,7 @@ def read_given(
     return given
 
 
-def _read(name: str, text: str, declared: ortkit.ValueType, image: images.ImageSpec) -> Any:
+def _read(name: str, text: str, declared: ortkit.ValueType, image: ImageSpec) -> Any:
     path = os.path.expanduser(text)  # not every shell expands a tilde that follows "NAME="
     literal, is_number = None, False
     try:
@@ -85,7 +113,7 @@ def _literal(text: str, declared: ortkit.ValueType) -> Any:
     return _ranked(files.from_json(value, declared), declared)
 
 
-def _from_file(name: str, path: Path, declared: ortkit.ValueType, image: images.ImageSpec) -> Any:
+def _from_file(name: str, path: Path, declared: ortkit.ValueType, image: ImageSpec) -> Any:
     suffix = path.suffix.lower()
     if suffix == ".npy":
         return files.load_array(path)
@@ -102,8 +130,8 @@ def _from_file(name: str, path: Path, declared: ortkit.ValueType, image: images.
         return _ranked(files.from_json(value, declared), declared)
     if not isinstance(declared, ortkit.TensorType):
         raise ValueError(f"a {declared} needs a .json or .pb file")
-    if suffix in images.SUFFIXES:
-        return images.read_image(path, declared, image)
+    if suffix in SUFFIXES:
+        return read_image(path, declared, image)
     return _from_lines(files.read_lines(path), declared)
 
 
@@ -167,3 +195,27 @@ def _reshaped(name: str, value: NDArray[Any], shape: tuple[int, ...]) -> NDArray
     if value.size != math.prod(shape) or (len(sizes) > 1 and sizes != wanted):
         raise ortkit.InputError(f"input {name!r} has shape {list(value.shape)}, not {list(shape)}")
     return value.reshape(shape)
+
+
+def files_read(model: ModelSpec, inputs: object = None) -> list[PathLike]:
+    """The files that a job may read."""
+    named: list[PathLike] = []
+    if isinstance(inputs, FeedSpec):
+        named += map(os.path.expanduser, [*inputs.values.values(), *inputs.archives])
+        for archive in inputs.archives:
+            named += Path(os.path.expanduser(archive)).glob("**/*put_*.pb")
+    return [*model_files(model), *filter(os.path.isfile, named)]
+
+
+Inputs = FeedSpec | Mapping[str, Any] | None
+"""Where the inputs come from, or a whole feed. None makes them all up."""
+
+
+def feed_for(session: ortkit.Session, inputs: Inputs) -> Feed:
+    if isinstance(inputs, Mapping):
+        return Feed(dict(inputs), generated=())
+    return (inputs or FeedSpec()).make(session)
+
+
+def shapes_of(feed: Mapping[str, Any]) -> dict[str, tuple[int, ...]]:
+    return {name: tuple(value.shape) for name, value in feed.items() if hasattr(value, "shape")}
