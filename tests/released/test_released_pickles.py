@@ -29,7 +29,6 @@ OWNERS = ("ortkit.capi", "ortkit.compat", "ortkit.contrib", "ortkit.analysis", "
 # New pickles still name private modules under these. "ortkit" stands for the rest of the package.
 STILL_PRIVATE = {
     "ortkit",
-    "ortkit.analysis",
     "ortkit.capi",
     "ortkit.compat",
     "ortkit.contrib",
