@@ -24,8 +24,10 @@ _MOVED = {
     "ortkit.compat": """
     """,
     "ortkit.contrib.text": """
+        _ecma _hashing _maps _plain _ragged _re2
     """,
     "ortkit.contrib.tokenizers": """
+        basic bert_decoder bpe_decoder wordpiece
     """,
     "ortkit.scoring": """
     """,

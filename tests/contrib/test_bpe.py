@@ -13,10 +13,9 @@ from support import oracle, run_python
 from support.oracle import Case
 
 import ortkit
-from ortkit.contrib.tokenizers import bpe, bpe_decoder, hf_json
+from ortkit.contrib.tokenizers import OPS
 from tools import real_models
 
-OPS = (*bpe.OPS, *hf_json.OPS, *bpe_decoder.OPS)
 ALL_THREE = "int64 int64 int64"
 END = "<|endoftext|>"
 VISIBLE = [*range(33, 127), *range(161, 173), *range(174, 256)]
@@ -318,9 +317,9 @@ THREADS_AND_FORKS = """
 import os, sys
 from concurrent.futures import ThreadPoolExecutor
 import ortkit
-from ortkit.contrib.tokenizers import bpe
+from ortkit.contrib.tokenizers import OPS
 
-session = ortkit.Session(sys.argv[1], ops=bpe.OPS, threads=1)
+session = ortkit.Session(sys.argv[1], ops=OPS, threads=1)
 encode = lambda text: session.run({"x0": [text]})["y0"].tolist()
 texts = [f"text {n} é中 " * (1 + n * 400) for n in range(16)]
 expected = list(map(encode, texts))

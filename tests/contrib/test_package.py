@@ -21,8 +21,19 @@ def test_the_manual_lists_all_44():
     assert sorted(re.findall(r"`(\w+)`", cells)) == names
 
 
-def test_ops_pickle_by_name():
-    assert pickle.loads(pickle.dumps(ortkit.contrib.OPS)) == ortkit.contrib.OPS
+@pytest.mark.parametrize("family", ["math", "text", "tokenizers"])
+def test_a_pickle_names_an_op_in_its_family(family):
+    package = getattr(ortkit.contrib, family)
+    for op in (*package.OPS, *(getattr(package, name) for name in package.__all__[1:])):
+        assert pickle.dumps(op, 0).startswith(f"c{package.__name__}\n{op.__name__}\n".encode())
+        assert pickle.loads(pickle.dumps(op)) is op
+
+
+def test_an_op_under_another_name_pickles_by_its_family_too():
+    declare = ortkit.op("mine", inputs=["string"], outputs=["string"])
+    stored = pickle.dumps(declare(ortkit.contrib.tokenizers.BasicTokenizer), 0)
+    assert re.findall(rb"ortkit\.contrib.*", stored) == [b"ortkit.contrib.tokenizers"]
+    assert pickle.loads(stored).domain == "mine"
 
 
 def test_nothing_is_imported_before_it_is_needed():

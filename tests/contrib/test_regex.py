@@ -121,14 +121,14 @@ def test_random_text_matches_upstream():
     ],
 )
 def test_long_text_takes_another_route_to_the_same_result(monkeypatch, pattern, rewrite, tail):
-    from ortkit.contrib.text import _re2
+    from ortkit.contrib.text import _regex
 
     def replaced():
         inputs = (
             np.array([each], object) for each in ("abc, é中 cb.\n" * 100 + tail, pattern, rewrite)
         )
-        return _re2.StringRegexReplace()(*inputs).tolist()
+        return _regex.StringRegexReplace()(*inputs).tolist()
 
     at_once = replaced()
-    monkeypatch.setattr(_re2, "_LONG", 10**9)
+    monkeypatch.setattr(_regex, "_LONG", 10**9)
     assert at_once == replaced()

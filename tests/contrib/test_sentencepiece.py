@@ -12,7 +12,7 @@ from support import oracle
 from support.oracle import Case
 
 import ortkit
-from ortkit.contrib.tokenizers.sentencepiece import OPS
+from ortkit.contrib.tokenizers import OPS
 from tools import real_models
 
 INPUTS = "string int64 float32 bool bool bool bool"

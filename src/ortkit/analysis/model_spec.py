@@ -16,7 +16,7 @@ from typing import Any
 import ortkit
 import ortkit.contrib
 from ortkit._base.wording import import_extra
-from ortkit.contrib._declare import DOMAIN, TOKENIZER_DOMAIN
+from ortkit.contrib._kernels import DOMAIN, TOKENIZER_DOMAIN
 
 _CONTRIB_DOMAINS = {DOMAIN, TOKENIZER_DOMAIN}
 _HUB = "hf://"

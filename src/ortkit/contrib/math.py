@@ -4,8 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ortkit.contrib._declare import contrib_op
-from ortkit.contrib._values import Array, row, single, vector
+from ortkit.contrib._kernels import Array, contrib_op, row, single, vector
 from ortkit.errors import InputError
 
 __all__ = ["OPS"]

@@ -1,8 +1,32 @@
 """The Text family of `ai.onnx.contrib`."""
 
-from ortkit.contrib.text import _ecma, _hashing, _maps, _plain, _ragged, _re2
-from ortkit.contrib.text._hashing import StdHashBucketFast
+from ortkit.contrib._kernels import publish_ops
+from ortkit.contrib.text import _lookups, _regex, _strings
+from ortkit.contrib.text._lookups import StdHashBucketFast
 
 __all__ = ["OPS", "StdHashBucketFast"]
 
-OPS = (*_plain.OPS, *_maps.OPS, *_ragged.OPS, *_hashing.OPS, *_re2.OPS, *_ecma.OPS)
+OPS = (
+    _strings.StringUpper,
+    _strings.StringLower,
+    _strings.StringStrip,
+    _strings.StringLength,
+    _strings.StringConcat,
+    _strings.StringEqual,
+    _strings.StringJoin,
+    _strings.StringSplit,
+    _strings.MaskedFill,
+    _lookups.StringMapping,
+    _lookups.StringToVector,
+    _lookups.VectorToString,
+    _strings.RaggedTensorToSparse,
+    _strings.RaggedTensorToDense,
+    _strings.StringRaggedTensorToDense,
+    _lookups.StringToHashBucket,
+    _lookups.StringToHashBucketFast,
+    _regex.StringRegexReplace,
+    _regex.StringRegexSplitWithOffsets,
+    _regex.StringECMARegexReplace,
+    _regex.StringECMARegexSplitWithOffsets,
+)
+publish_ops(__name__, *OPS, StdHashBucketFast)

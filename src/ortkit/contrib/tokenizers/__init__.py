@@ -1,26 +1,26 @@
 """The Tokenizer family, under both `ai.onnx.contrib` and `com.microsoft.extensions`."""
 
-from ortkit.contrib.tokenizers import bpe, bpe_decoder, hf_json, sentencepiece
-from ortkit.contrib.tokenizers.basic import BasicTokenizer
-from ortkit.contrib.tokenizers.bert import BertTokenizer, HfBertTokenizer
-from ortkit.contrib.tokenizers.bert_decoder import BertTokenizerDecoder
-from ortkit.contrib.tokenizers.sentences import BlingFireSentenceBreaker
-from ortkit.contrib.tokenizers.trie import TrieDetokenizer, TrieTokenizer
-from ortkit.contrib.tokenizers.wordpiece import WordpieceTokenizer
+from ortkit.contrib._kernels import publish_ops
+from ortkit.contrib.tokenizers import bert, bpe, hf_json, sentencepiece, sentences, trie
 
 __all__ = ["OPS"]
 
 OPS = (
-    BasicTokenizer,
-    BertTokenizer,
-    HfBertTokenizer,
-    BertTokenizerDecoder,
-    WordpieceTokenizer,
-    TrieTokenizer,
-    TrieDetokenizer,
-    BlingFireSentenceBreaker,
-    *bpe.OPS,
-    *hf_json.OPS,
-    *bpe_decoder.OPS,
-    *sentencepiece.OPS,
+    bert.BasicTokenizer,
+    bert.BertTokenizer,
+    bert.HfBertTokenizer,
+    bert.BertTokenizerDecoder,
+    bert.WordpieceTokenizer,
+    trie.TrieTokenizer,
+    trie.TrieDetokenizer,
+    sentences.BlingFireSentenceBreaker,
+    bpe.GPT2Tokenizer,
+    bpe.RobertaTokenizer,
+    bpe.CLIPTokenizer,
+    bpe.SpmTokenizer,
+    hf_json.HfJsonTokenizer,
+    bpe.BpeDecoder,
+    sentencepiece.SentencepieceTokenizer,
+    sentencepiece.SentencepieceDecoder,
 )
+publish_ops(__name__, *OPS)

@@ -1,14 +1,20 @@
-"""The two kinds of byte-pair encoding, for text that holds no special token."""
+"""Byte-pair merging, by bytes or by characters, of text that holds no special token.
 
+Hugging Face's `tokenizers`, 0.2x or 1.x, does the work.
+"""
+
+import json
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
-from ortkit.contrib._values import Array
-from ortkit.contrib.tokenizers._library import Json, Tokenizer, utf8
-from ortkit.errors import InputError
+from ortkit._base.wording import import_extra
+from ortkit.contrib._kernels import Array, is_failure
+from ortkit.errors import InputError, OpError
+
+Json = dict[str, Any]
 
 Merges = list[tuple[str, str]]
 Span = tuple[int, int]
@@ -29,6 +35,44 @@ _ENDINGS = [letter + _WORD_END for letter in _ALPHABET]
 _ABSENT = -1
 # Whitespace to the library, but to upstream a control character like the one after it.
 _NEXT_LINE, _CONTROL = "\x85", "\x86"
+
+
+def json_object(content: bytes) -> Json:
+    parsed = json.loads(content)
+    if not isinstance(parsed, dict):
+        raise ValueError("it is not a JSON object")
+    return parsed
+
+
+class Tokenizer:
+    """A model of `tokenizers`, as a function from text to ids."""
+
+    def __init__(self, op: str, model: Json, splitters: Sequence[Json] = ()) -> None:
+        library = import_extra("tokenizers", extra="tokenizers", purpose=op)
+        splitter = {"type": "Sequence", "pretokenizers": splitters} if splitters else None
+        description = {"version": "1.0", "model": model, "pre_tokenizer": splitter}
+        built = library.Tokenizer.from_str(json.dumps(description))
+        self._op, self._compiled = op, hasattr(built, "compile")
+        self._encode = (built.compile() if self._compiled else built).encode
+
+    def __call__(self, text: str) -> Array:
+        try:
+            encoding = self._encode(text)
+        except BaseException as error:
+            if not is_failure(error):
+                raise
+            utf8(self._op, text)
+            raise OpError(f"{self._op} failed inside `tokenizers`: {error}") from error
+        if self._compiled:
+            return np.from_dlpack(encoding.ids_dlpack)
+        return np.array(encoding.ids, np.int64)
+
+
+def utf8(op: str, text: str) -> bytes:
+    try:
+        return text.encode()
+    except UnicodeEncodeError:
+        raise InputError(f"The text given to {op} is not valid UTF-8.") from None
 
 
 def checked_id(value: Any) -> int:

@@ -9,10 +9,17 @@ import numpy as np
 
 import ortkit
 from ortkit._base.wording import import_extra
-from ortkit.contrib._declare import contrib_op
-from ortkit.contrib._values import Array, row, single, strings, to_bytes, to_text
-from ortkit.contrib.tokenizers._encoder import output_count
-from ortkit.contrib.tokenizers._library import parsing
+from ortkit.contrib._kernels import (
+    Array,
+    contrib_op,
+    output_count,
+    parsing,
+    row,
+    single,
+    strings,
+    to_bytes,
+    to_text,
+)
 from ortkit.errors import InputError
 
 
@@ -99,6 +106,3 @@ class SentencepieceDecoder:
             )
         data = self._processor.Decode(ids.tolist(), out_type=bytes) if ids.size else b""
         return strings([to_text(data)])
-
-
-OPS = (SentencepieceTokenizer, SentencepieceDecoder)

@@ -17,8 +17,7 @@ from contextlib import suppress
 from typing import IO, cast
 
 from ortkit._base.wording import import_extra
-from ortkit.contrib._declare import contrib_op
-from ortkit.contrib._values import Array, malformed, single, strings
+from ortkit.contrib._kernels import Array, contrib_op, malformed, single, strings
 from ortkit.contrib.tokenizers import _sentence_worker
 from ortkit.errors import InputError
 

@@ -1,15 +1,20 @@
-"""The tokenizer of the RWKV models: the longest match of bytes from the left."""
+"""The longest match from the left, and the RWKV models' tokenizer, which is only that."""
 
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 
-from ortkit.contrib._declare import contrib_op
-from ortkit.contrib._values import Array, malformed, to_bytes
-from ortkit.contrib.tokenizers._prefixes import longest_matches, tree_of
+from ortkit.contrib._kernels import Array, contrib_op, malformed, to_bytes
 from ortkit.errors import InputError
+
+Tree = dict[Any, Any]
+"""From a character or byte to the subtree after it, and from END to the value of a whole key."""
+
+END = None
 
 _LINE = re.compile(rb"(\d{1,10}) (b?)(['\"])(.*)\3 (\d{1,10})")
 _ESCAPE = re.compile(
@@ -19,6 +24,34 @@ _NAMED_ESCAPES = {
     bytes([name]): bytes([byte])
     for name, byte in zip(b"abfnrtv\\'\"", b"\a\b\f\n\r\t\v\\'\"", strict=True)
 }
+
+
+def tree_of(entries: Iterable[tuple[str | bytes, object]]) -> Tree:
+    root: Tree = {}
+    for key, value in entries:
+        node = root
+        for unit in key:
+            node = node.setdefault(unit, {})
+        node[END] = value
+    return root
+
+
+def longest_matches(text: str | bytes, first: Tree, later: Tree) -> tuple[list[Any], int]:
+    """The values of the longest keys from the left, and the position at which none matches."""
+    values = []
+    node, start, size = first, 0, len(text)
+    while start < size:
+        position = end = start
+        while position < size and (unit := text[position]) in node:
+            node = node[unit]
+            position += 1
+            if END in node:
+                end, last = position, node
+        if end == start:
+            break
+        values.append(last[END])
+        node, start = later, end
+    return values, start
 
 
 @contrib_op(inputs=["string"], outputs=["int64"], tokenizer=True)

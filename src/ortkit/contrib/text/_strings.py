@@ -1,13 +1,24 @@
-"""String operators that need no table and no pattern."""
+"""The ops that change, join and split strings, and those for the ragged rows that a split gives.
+
+A ragged tensor is flat values, and the splits at which each row starts.
+"""
 
 import re
+from typing import Any
 
 import numpy as np
 
 from ortkit.contrib._characters import TO_LOWER
-from ortkit.contrib._declare import contrib_op
-from ortkit.contrib._values import Array, each, single, strings, to_bytes, to_text, vector
-from ortkit.contrib.text._ragged import sparse_layout
+from ortkit.contrib._kernels import (
+    Array,
+    contrib_op,
+    each,
+    single,
+    strings,
+    to_bytes,
+    to_text,
+    vector,
+)
 from ortkit.errors import InputError
 
 _ESCAPED_BYTE = re.compile("[\udc80-\udcff]")
@@ -71,7 +82,7 @@ def StringSplit(texts: Array, separators: Array, skip_empty: Array) -> tuple[Arr
     rows = [_split(text, cuts) if text else [] for text in vector(texts, "The text").tolist()]
     if skip:
         rows = [list(filter(None, pieces)) for pieces in rows]
-    indices, shape = sparse_layout(np.fromiter(map(len, rows), np.int64, len(rows)))
+    indices, shape = _sparse_layout(np.fromiter(map(len, rows), np.int64, len(rows)))
     return indices, strings([piece for pieces in rows for piece in pieces]), shape
 
 
@@ -97,14 +108,46 @@ def MaskedFill(texts: Array, mask: Array) -> Array:
     return texts[mask]
 
 
-OPS = (
-    StringUpper,
-    StringLower,
-    StringStrip,
-    StringLength,
-    StringConcat,
-    StringEqual,
-    StringJoin,
-    StringSplit,
-    MaskedFill,
-)
+def _sparse_layout(lengths: Array) -> tuple[Array, Array]:
+    """The row and column of each value in rows of these lengths, and the dense shape."""
+    rows = np.repeat(np.arange(len(lengths)), lengths)
+    columns = np.arange(len(rows)) - (np.cumsum(lengths) - lengths)[rows]
+    return np.stack([rows, columns], axis=1), np.array([len(lengths), lengths.max(initial=0)])
+
+
+@contrib_op(inputs=["int64"], outputs=["int64", "int64"])
+def RaggedTensorToSparse(splits: Array) -> tuple[Array, Array]:
+    lengths = _lengths(vector(splits, "The splits"))
+    if splits[0]:
+        raise InputError(f"The splits must start at 0, not {splits[0]}.")
+    return _sparse_layout(lengths)
+
+
+@contrib_op(inputs=["int64", "int64", "int64", "int64"], outputs=["int64"])
+def RaggedTensorToDense(_shape: Array, values: Array, fill: Array, splits: Array) -> Array:
+    return _dense(values.ravel(), splits.ravel(), single(fill, "The fill value"))
+
+
+@contrib_op(inputs=["int64", "string", "any", "any"], outputs=["string"])
+def StringRaggedTensorToDense(_shape: Array, values: Array, third: Array, fourth: Array) -> Array:
+    # Upstream has swapped the last two inputs between releases.
+    splits, ignored = (fourth, third) if third.dtype == object else (third, fourth)
+    if splits.dtype != np.int64 or ignored.dtype != object:
+        raise InputError("Of the last two inputs, one must be int64 splits and one a string.")
+    return _dense(values.ravel(), splits.ravel(), "")
+
+
+def _lengths(splits: Array) -> Array:
+    if not splits.size or splits[0] < 0 or (splits[1:] < splits[:-1]).any():
+        raise InputError("The splits must not be empty or negative, and must never decrease.")
+    return np.diff(splits)
+
+
+def _dense(values: Array, splits: Array, fill: Any) -> Array:
+    lengths = _lengths(splits)
+    if splits[-1] > values.size:
+        raise InputError(f"The splits reach {splits[-1]}, but there are {values.size} values.")
+    filled = np.arange(lengths.max(initial=0)) < lengths[:, np.newaxis]
+    dense = np.full(filled.shape, fill, values.dtype)
+    dense[filled] = values[splits[0] : splits[-1]]
+    return dense
