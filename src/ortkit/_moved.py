@@ -22,6 +22,7 @@ _MOVED = {
         tuning
     """,
     "ortkit.compat": """
+        descriptions devices functions omitted sparse
     """,
     "ortkit.contrib.text": """
         _ecma _hashing _maps _plain _ragged _re2

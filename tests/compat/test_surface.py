@@ -1,12 +1,15 @@
 """Every public name of the official package is here with a compatible signature, or left out."""
 
 import inspect
+import pickle
 import re
 
+import numpy as np
 import pytest
 from support import models, need
 
 import ortkit.compat as compat
+from ortkit.compat.capi import onnxruntime_inference_collection, onnxruntime_pybind11_state
 
 official = need("onnxruntime")
 
@@ -147,3 +150,17 @@ def compiler(**keywords):
 def test_a_feature_that_is_left_out_says_so(use):
     with pytest.raises(NotImplementedError, match=r"leaves out .+: "):
         use()
+
+
+def test_a_pickle_names_only_the_package_and_its_official_paths():
+    extension, collection = onnxruntime_pybind11_state, onnxruntime_inference_collection
+    kinds = [each for each in vars(extension).values() if inspect.isclass(each)]
+    exported = [each for name, each in vars(compat).items() if name[0] != "_" and callable(each)]
+    device = compat.OrtDevice.make("cpu", 0)
+    coo = compat.SparseTensor.sparse_coo_from_numpy([2], np.ones(1), np.array([1]), device)
+    csr = compat.SparseTensor.sparse_csr_from_numpy([1, 1], np.ones(1), [0], [0, 1], device)
+    parts = [device, coo.as_coo_view(), csr.as_csrc_view(), extension.Fail("why")]
+    stored = pickle.dumps([kinds, exported, parts, collection.check_and_normalize_provider_args], 2)
+    named = set(re.findall(r"ortkit\.compat.*", stored.decode("latin-1")))
+    assert named == {compat.__name__, extension.__name__, collection.__name__}
+    assert pickle.loads(stored)[:2] == [kinds, exported]

@@ -3,25 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 
 import ortkit
-from ortkit.compat.elements import numeric_dtype
 from ortkit.compat.exceptions import as_runtime_error
 from ortkit.compat.memory import device_named
-from ortkit.compat.values import OrtValue
+from ortkit.compat.values import OrtValue, numeric_dtype
 
-if TYPE_CHECKING:
-    from ortkit.compat.session import InferenceSession
+
+class _InferenceSession(Protocol):
+    _session: ortkit.Session
 
 
 class IOBinding:
     """Inputs and outputs that stay where they are between runs."""
 
-    def __init__(self, session: InferenceSession) -> None:
-        self._session: ortkit.Session = session._session
+    def __init__(self, session: _InferenceSession) -> None:
+        self._session = session._session
         self._binding = self._session.bind()
         # Outputs reach ortkit all at once, at the next run: while they are being rebound one by
         # one, a new buffer may lie where a stale one did, which it would refuse as an overlap.

@@ -2,6 +2,8 @@
 
 import enum
 
+from ortkit.compat.exceptions import EXTENSION_MODULE
+
 
 class _Enum(enum.IntEnum):
     """Equal to its number, and printed by name."""
@@ -104,3 +106,7 @@ class OrtSparseFormat(_Enum):
     ORT_SPARSE_COO = 1
     ORT_SPARSE_CSRC = 2
     ORT_SPARSE_BLOCK_SPARSE = 4
+
+
+# Only the official extension module has these two, so that is where pickles name them.
+ArenaExtendStrategy.__module__ = OrtCompiledModelCompatibility.__module__ = EXTENSION_MODULE

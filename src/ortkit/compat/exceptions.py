@@ -1,11 +1,15 @@
-"""The official exception classes, and which of them stands for each of ortkit's."""
+"""How compat fails: the official class for each of ortkit's errors, and what is left out."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import NoReturn
 
 import ortkit
+
+EXTENSION_MODULE = "ortkit.compat.capi.onnxruntime_pybind11_state"
+"""The official home of the exceptions, which tracebacks and pickles name."""
 
 
 class Fail(Exception):
@@ -91,6 +95,8 @@ _BY_CODE: dict[int | None, tuple[type[Exception], str]] = dict(
         start=1,
     )
 )
+for _class, _ in _BY_CODE.values():
+    _class.__module__ = EXTENSION_MODULE
 _NEAREST_CODE = {
     ortkit.InputError: 2,
     ortkit.OptionError: 2,
@@ -128,3 +134,39 @@ def as_runtime_error(prefix: str = "") -> Iterator[None]:
         yield
     except ortkit.Error as error:
         raise RuntimeError(f"{prefix}{error.detail or error}") from error
+
+
+class _Omitted(type):
+    """An official class that is left out. It can be imported, and says why when it is used."""
+
+    _reason: str
+
+    def __call__(cls, *arguments: object, **keywords: object) -> NoReturn:
+        raise left_out(cls.__name__, cls._reason)
+
+    def __getattr__(cls, name: str) -> NoReturn:
+        if name.startswith("_"):  # what `inspect` and `typing` ask of any class
+            raise AttributeError(name)
+        raise left_out(cls.__name__, cls._reason)
+
+
+def _omit(name: str, reason: str) -> type:
+    return _Omitted(name, (), {"_reason": reason, "__module__": __name__})
+
+
+_PACKAGES = "ortkit has no model packages, so load the variant's model file"
+NO_STREAMS = "every copy waits for its end"
+_CALLBACKS = "keep EP context data in a file"
+
+ModelPackage = _omit("ModelPackage", _PACKAGES)
+ModelPackageComponentContext = _omit("ModelPackageComponentContext", _PACKAGES)
+ModelPackageContext = _omit("ModelPackageContext", _PACKAGES)
+ModelPackageOptions = _omit("ModelPackageOptions", _PACKAGES)
+ModelPackageWriteMode = _omit("ModelPackageWriteMode", _PACKAGES)
+OrtEpContextData = _omit("OrtEpContextData", _CALLBACKS)
+OrtEpContextDataBuffer = _omit("OrtEpContextDataBuffer", _CALLBACKS)
+OrtExternalInitializerInfo = _omit(
+    "OrtExternalInitializerInfo", "use external_initializers_file_path"
+)
+OrtSyncStream = _omit("OrtSyncStream", NO_STREAMS)
+SessionIOBinding = _omit("SessionIOBinding", "use IOBinding")

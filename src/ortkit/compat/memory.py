@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import ortkit
+from ortkit._base.wording import listing
 from ortkit.compat.enums import (
     OrtAllocatorType,
     OrtDeviceMemoryType,
@@ -66,7 +67,7 @@ class OrtDevice:
     @staticmethod
     def make(ort_device_name: str, device_id: int, vendor_id: int = -1) -> OrtDevice:
         if ort_device_name not in _OFFICIAL_DEVICES:
-            known = ", ".join(_OFFICIAL_DEVICES)
+            known = listing(_OFFICIAL_DEVICES)
             raise Exception(f"Unsupported device type: {ort_device_name}. They are: {known}.")
         kind, vendor = _OFFICIAL_DEVICES[ort_device_name]
         own = vendor_id < 0 or ort_device_name == "dml"  # DirectML hides the hardware's vendor

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import ortkit
-from ortkit.compat.functions import get_all_providers, get_available_providers
+from ortkit.compat.runtime import get_all_providers, get_available_providers
 
 CPU = "CPUExecutionProvider"
 Requests = dict[str, dict[str, str]]
@@ -30,6 +30,10 @@ def check_and_normalize_provider_args(
             warnings.warn(f"Duplicate provider '{name}' encountered, ignoring.", stacklevel=2)
         asked.setdefault(name, {str(key): str(value) for key, value in options.items()})
     return list(asked), list(asked.values())
+
+
+# Its official home, for pickles to name.
+check_and_normalize_provider_args.__module__ = "ortkit.compat.capi.onnxruntime_inference_collection"
 
 
 def _pairs(providers: Any, options: Any) -> list[tuple[str, dict[Any, Any]]]:

@@ -1,26 +1,37 @@
-"""`InferenceSession`."""
+"""`InferenceSession`: its load, its runs, and what it says of its model."""
 
 from __future__ import annotations
 
+import functools
 import itertools
 import logging
 import os
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 import ortkit
-from ortkit import compat
-from ortkit.compat import loading, running
 from ortkit.compat import providers as choosing
-from ortkit.compat.descriptions import (
-    ModelMetadata,
-    NodeArg,
-    OrtEpAssignedNode,
-    OrtEpAssignedSubgraph,
+from ortkit.compat.binding import IOBinding
+from ortkit.compat.enums import OrtAllocatorType, OrtMemType
+from ortkit.compat.exceptions import (
+    EPFail,
+    InvalidArgument,
+    InvalidProtobuf,
+    left_out,
+    translate,
+    translated,
 )
-from ortkit.compat.exceptions import EPFail, left_out, translate, translated
+from ortkit.compat.memory import OrtMemoryInfo
 from ortkit.compat.options import RunOptions, SessionOptions
+from ortkit.compat.runtime import OrtEpDevice, get_ep_devices
+from ortkit.compat.values import OrtValue, SparseTensor, onnx_name
+
+if TYPE_CHECKING:
+    from concurrent.futures import Executor
 
 Names = Iterable[str] | None
 Feed = Mapping[str, Any]
@@ -67,7 +78,7 @@ class InferenceSession:
                 **keywords["config"],
             }
         model = self._model_path or self._model_bytes or b""
-        self._session = session = loading.load(model, keywords)
+        self._session = session = _load(model, keywords)
         self._provider_options = choosing.active(session, asked)
         self._providers = list(self._provider_options)
         self._wraps_outputs = any(
@@ -87,17 +98,17 @@ class InferenceSession:
                 if not self.__fell_back(error):
                     raise translate(error) from error
         return [
-            compat.SparseTensor(each) if isinstance(each, ortkit.SparseTensor) else each
+            SparseTensor(each) if isinstance(each, ortkit.SparseTensor) else each
             for each in self.__run(output_names, input_feed, run_options)
         ]
 
     def __run(self, output_names: Names, feed: Feed, run_options: RunOptions | None) -> list[Any]:
-        names = running.output_list(self._session, output_names)
+        names = _output_list(self._session, output_names)
         try:
             results = self._session.run(
-                running.plain_feed(self._session, feed),
+                _plain_feed(self._session, feed),
                 list(dict.fromkeys(names)),
-                **running.run_keywords(run_options),
+                **_run_keywords(run_options),
             )
         except ortkit.Error as error:
             if self.__fell_back(error):
@@ -122,8 +133,8 @@ class InferenceSession:
         run_options: RunOptions | None = None,
     ) -> None:
         """Return at once. Another thread then calls `callback(results, user_data, error)`."""
-        running.refuse_missing(self._session, input_feed)
-        names, feed = running.output_list(self._session, output_names), dict(input_feed)
+        _refuse_missing(self._session, input_feed)
+        names, feed = _output_list(self._session, output_names), dict(input_feed)
 
         def work() -> None:
             try:
@@ -135,25 +146,25 @@ class InferenceSession:
             except Exception:
                 logging.getLogger().exception("The callback of run_async raised.")
 
-        running.executor().submit(work)
+        _executor().submit(work)
 
     def run_with_ort_values(
         self,
         output_names: Names,
         input_dict_ort_values: Feed,
         run_options: RunOptions | None = None,
-    ) -> list[compat.OrtValue]:
+    ) -> list[OrtValue]:
         results = self.__run(output_names, input_dict_ort_values, run_options)
-        return [compat.OrtValue._of(each) for each in results]
+        return [OrtValue._of(each) for each in results]
 
-    def io_binding(self) -> compat.IOBinding:
-        return compat.IOBinding(self)
+    def io_binding(self) -> IOBinding:
+        return IOBinding(self)
 
     def run_with_iobinding(
-        self, iobinding: compat.IOBinding, run_options: RunOptions | None = None
+        self, iobinding: IOBinding, run_options: RunOptions | None = None
     ) -> None:
         with translated():
-            keywords = running.run_keywords(run_options)
+            keywords = _run_keywords(run_options)
         if iobinding._session is not self._session:
             raise ValueError("This IOBinding is another session's, or older than set_providers.")
         iobinding._run(keywords)
@@ -165,8 +176,8 @@ class InferenceSession:
         device_type: str,
         device_id: int = 0,
         vendor_id: int = -1,
-    ) -> compat.OrtValue:
-        make = compat.OrtValue.ortvalue_from_shape_and_type
+    ) -> OrtValue:
+        make = OrtValue.ortvalue_from_shape_and_type
         return make(shape, element_type, device_type, device_id, vendor_id)
 
     def get_inputs(self) -> list[NodeArg]:
@@ -219,15 +230,15 @@ class InferenceSession:
     def get_profiling_start_time_ns(self) -> int:
         return self._session.profiling_start_ns if self._session.options.profile else 0
 
-    def get_input_memory_infos(self) -> list[compat.OrtMemoryInfo]:
+    def get_input_memory_infos(self) -> list[OrtMemoryInfo]:
         return [self.__host_memory() for _ in self._session.inputs]
 
-    def get_output_memory_infos(self) -> list[compat.OrtMemoryInfo]:
+    def get_output_memory_infos(self) -> list[OrtMemoryInfo]:
         return [self.__host_memory() for _ in self._session.outputs]
 
-    def get_input_epdevices(self) -> list[compat.OrtEpDevice]:
+    def get_input_epdevices(self) -> list[OrtEpDevice]:
         self.__require_cpu("get_input_epdevices")
-        cpu = next(each for each in compat.get_ep_devices() if each.ep_name == choosing.CPU)
+        cpu = next(each for each in get_ep_devices() if each.ep_name == choosing.CPU)
         return [cpu] * len(self._session.inputs)
 
     def set_ep_dynamic_options(self, options: dict[str, str]) -> None:
@@ -255,11 +266,176 @@ class InferenceSession:
     ) -> None:
         raise left_out("run_with_ortvaluevector", "use run_with_ort_values")
 
-    def __host_memory(self) -> compat.OrtMemoryInfo:
+    def __host_memory(self) -> OrtMemoryInfo:
         self.__require_cpu("asking for a session's memory")
-        kind = compat.OrtAllocatorType.ORT_DEVICE_ALLOCATOR
-        return compat.OrtMemoryInfo("Cpu", kind, 0, compat.OrtMemType.DEFAULT)
+        kind = OrtAllocatorType.ORT_DEVICE_ALLOCATOR
+        return OrtMemoryInfo("Cpu", kind, 0, OrtMemType.DEFAULT)
 
     def __require_cpu(self, what: str) -> None:
         if not {choosing.CPU, "AzureExecutionProvider"}.issuperset(self._session.providers):
             raise left_out(f"{what} on an accelerator", "ortkit.Session does not offer it")
+
+
+def _load(model: str | bytes, keywords: dict[str, Any]) -> ortkit.Session:
+    """As leniently as the official package loads."""
+    if not model and isinstance(model, bytes):
+        raise InvalidArgument("The model is empty: it has 0 bytes.")
+    if isinstance(model, str) and os.path.isdir(model):
+        raise InvalidProtobuf(f"{model!r} is a folder, not a model file.")
+    if isinstance(model, bytes) and not keywords["external_data"]:
+        keywords["external_data"] = os.curdir
+    while True:
+        try:
+            return ortkit.Session(model, **keywords)
+        except ortkit.Error as error:
+            if not _drop_unknown_name(keywords, str(error)):
+                raise translate(error) from error
+
+
+def _drop_unknown_name(keywords: dict[str, Any], complaint: str) -> bool:
+    """One SessionOptions may serve several models, each of which knows only some of its names."""
+    for option in ("dims", "denoted_dims", "initializers"):
+        for name in keywords[option]:
+            shown = name.upper() if option == "denoted_dims" else name
+            if complaint.startswith(f"{option} names {shown!r},"):
+                keywords[option] = {k: v for k, v in keywords[option].items() if k != name}
+                return True
+    return False
+
+
+def _run_keywords(run_options: RunOptions | None) -> dict[str, Any]:
+    if run_options is None:
+        return {}
+    if not isinstance(run_options, RunOptions):
+        raise TypeError(f"run_options must be a RunOptions, not {type(run_options).__name__}.")
+    return run_options._keywords()
+
+
+def _output_list(session: ortkit.Session, names: Iterable[str] | None) -> list[str]:
+    return [names] if names and isinstance(names, str) else list(names or session.outputs)
+
+
+def _refuse_missing(session: ortkit.Session, feed: Mapping[str, Any]) -> None:
+    given = list(feed.keys())
+    missing = [
+        name
+        for name, declared in session.inputs.items()
+        if name not in given and not isinstance(declared, ortkit.OptionalType)
+    ]
+    if missing:
+        raise ValueError(f"Required inputs ({missing}) are missing from input feed ({given}).")
+
+
+def _plain_feed(session: ortkit.Session, feed: Mapping[str, Any]) -> dict[str, Any]:
+    """The slow way in: for what the official package takes and `Session.run` does not."""
+    _refuse_missing(session, feed)
+    plain = {}
+    for name, value in feed.items():
+        if value is None and name not in session.inputs:
+            continue
+        declared = session.inputs.get(name) or session.initializers.get(name)
+        inner = value._value if isinstance(value, OrtValue | SparseTensor) else value
+        plain[name] = _as_declared(inner, declared)
+    return plain
+
+
+def _as_declared(value: Any, declared: ortkit.ValueType | None) -> Any:
+    """The engine does not check the shape of what feeds a scalar, and programs rely on that."""
+    if isinstance(declared, ortkit.TensorType) and declared.shape == ():
+        array = value.numpy() if isinstance(value, ortkit.Tensor) and value.shape else value
+        if isinstance(array, np.ndarray | list) and np.size(array) == 1:
+            return np.reshape(array, ())
+    return value
+
+
+@functools.cache
+def _executor_of(process: int) -> Executor:
+    from concurrent.futures import ThreadPoolExecutor
+
+    return ThreadPoolExecutor(thread_name_prefix="ortkit-run-async")
+
+
+def _executor() -> Executor:
+    """A forked child has none of its parent's workers."""
+    return _executor_of(os.getpid())
+
+
+def _type_name(declared: ortkit.ValueType) -> str:
+    match declared:
+        case ortkit.TensorType():
+            return f"tensor({onnx_name(declared.dtype)})"
+        case ortkit.SparseTensorType():
+            return f"sparse_tensor({onnx_name(declared.dtype)})"
+        case ortkit.SequenceType():
+            return f"seq({_type_name(declared.element)})"
+        case ortkit.MapType():
+            return f"map({onnx_name(declared.key)},{_type_name(declared.value)})"
+        case ortkit.OptionalType():
+            return f"optional({_type_name(declared.element)})"
+    return f"opaque({','.join(filter(None, (declared.domain, declared.name)))})"
+
+
+class NodeArg:
+    """An input, an output or an overridable initializer."""
+
+    def __init__(self, name: str, declared: ortkit.ValueType) -> None:
+        self._name, self._declared = name, declared
+
+    @property
+    def name(self) -> str:
+        return self._name
+
+    @property
+    def type(self) -> str:
+        return _type_name(self._declared)
+
+    @property
+    def shape(self) -> list[int | str | None]:
+        """Empty for a scalar, for an unknown rank, and for what is no tensor."""
+        declared = self._declared
+        inner = declared.element if isinstance(declared, ortkit.OptionalType) else declared
+        return list(getattr(inner, "shape", None) or ())
+
+    def __repr__(self) -> str:
+        return f"NodeArg(name='{self.name}', type='{self.type}', shape={self.shape})"
+
+
+class ModelMetadata:
+    """What the model's author wrote about it."""
+
+    producer_name: str = ""
+    graph_name: str = ""
+    domain: str = ""
+    description: str = ""
+    graph_description: str = ""
+    version: int = 0
+
+    def __init__(self, metadata: ortkit.Metadata) -> None:
+        self.producer_name, self.version = metadata.producer, metadata.version
+        self.graph_name, self.graph_description = metadata.graph_name, metadata.graph_description
+        self.domain, self.description = metadata.domain, metadata.description
+        self._custom = metadata.custom
+
+    @property
+    def custom_metadata_map(self) -> dict[str, str]:
+        return dict(self._custom)
+
+
+@dataclass(frozen=True)
+class OrtEpAssignedNode:
+    """A node of the optimised graph."""
+
+    name: str = ""
+    domain: str = ""
+    op_type: str = ""
+
+
+@dataclass(frozen=True)
+class OrtEpAssignedSubgraph:
+    """The nodes that one provider runs."""
+
+    ep_name: str = ""
+    _nodes: tuple[OrtEpAssignedNode, ...] = ()
+
+    def get_nodes(self) -> list[OrtEpAssignedNode]:
+        return list(self._nodes)

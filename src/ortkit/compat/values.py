@@ -1,20 +1,51 @@
-"""`OrtValue`."""
+"""`OrtValue` and `SparseTensor`, and their element types under ONNX's names and numbers."""
 
 from __future__ import annotations
 
+import ctypes
 import warnings
-from collections.abc import Sequence
-from typing import Any, Self
+from collections.abc import Iterable, Sequence
+from typing import Any, NoReturn, Self
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 import ortkit
-from ortkit.compat.capsules import Capsule
-from ortkit.compat.elements import is_packed, numeric_dtype, onnx_name, onnx_number
-from ortkit.compat.exceptions import as_runtime_error
-from ortkit.compat.memory import OrtMemoryInfo, device_named
-from ortkit.compat.sparse import SparseTensor
+from ortkit.compat.enums import OrtSparseFormat
+from ortkit.compat.exceptions import NO_STREAMS, as_runtime_error, left_out
+from ortkit.compat.memory import OrtDevice, OrtMemoryInfo, device_named
+from ortkit.types import elements
+
+_ONNX_NAMES = {
+    "float32": "float",
+    "float64": "double",
+    "float4_e2m1fn": "float4e2m1",
+    "float8_e8m0fnu": "float8e8m0",
+}
+
+_FORMATS = {
+    "coo": OrtSparseFormat.ORT_SPARSE_COO,
+    "csr": OrtSparseFormat.ORT_SPARSE_CSRC,
+    "block": OrtSparseFormat.ORT_SPARSE_BLOCK_SPARSE,
+}
+
+
+def onnx_name(dtype: np.dtype[Any]) -> str:
+    """An element type as the ONNX specification spells it."""
+    name = elements.matching(dtype).name
+    return _ONNX_NAMES.get(name) or name.replace("_", "")
+
+
+def numeric_dtype(element_type: Any) -> np.dtype[Any]:
+    """From an ONNX number, or from anything that numpy takes for a type."""
+    if isinstance(element_type, int):
+        if (element := elements.onnx_numbered(element_type)) is elements.UNKNOWN:
+            raise RuntimeError(f"{element_type} is not the number of an ONNX element type.")
+        element_type = element.dtype
+    dtype: np.dtype[Any] = np.dtype(element_type)
+    if elements.matching(dtype).kind in ("string", "unknown"):
+        raise RuntimeError(f"Expected a numeric element type of ONNX; got {dtype}.")
+    return dtype
 
 
 class OrtValue:
@@ -77,7 +108,7 @@ class OrtValue:
             raise TypeError(f"Expected a numpy array; got {type(data).__name__}.")
         if data.dtype.hasobject or data.itemsize != dtype.itemsize:
             raise RuntimeError(f"An array of {data.dtype} cannot be read as {dtype}.")
-        if is_packed(dtype) and data.dtype != dtype:
+        if elements.matching(dtype).packed and data.dtype != dtype:
             raise RuntimeError(
                 f"An array of {data.dtype} could hold one {dtype} in each byte, or several. "
                 f"Pass the values as an array of ml_dtypes.{dtype}."
@@ -116,7 +147,7 @@ class OrtValue:
     @classmethod
     def from_dlpack(cls, data: Any, /) -> Self:
         """Share the contiguous memory of a DLPack producer or capsule."""
-        capsule = Capsule(data.__dlpack__() if hasattr(data, "__dlpack__") else data)
+        capsule = _Capsule(data.__dlpack__() if hasattr(data, "__dlpack__") else data)
         with as_runtime_error():
             tensor = ortkit.Tensor.from_dlpack(capsule)
         if tensor.size and tensor.data_ptr != capsule.address:
@@ -146,7 +177,7 @@ class OrtValue:
         value = self._value[0] if self.is_tensor_sequence() and self._value else self._value
         if not hasattr(value, "dtype"):
             raise RuntimeError("This OrtValue holds no tensor, so it has no element type.")
-        return onnx_number(value.dtype)
+        return elements.matching(value.dtype).onnx_number
 
     def tensor_size_in_bytes(self) -> int:
         return self._tensor.nbytes
@@ -211,3 +242,153 @@ def _type_name(value: Any) -> str:
         key, item = next(iter(value.items()))
         return f"map({names[type(key)]},tensor({names[type(item)]}))"
     raise RuntimeError("This OrtValue is empty, so its type is not known.")
+
+
+def copy_tensors(src: Sequence[OrtValue], dst: Sequence[OrtValue], stream: None = None) -> None:
+    """Overwrite each of `dst` with the value of the same type and shape in `src`."""
+    if stream is not None:
+        raise left_out("streams", NO_STREAMS)
+    if not src or len(src) != len(dst):
+        raise RuntimeError(f"Expected a target for each source; got {len(dst)} for {len(src)}.")
+    pairs = [(source._tensor, target._tensor) for source, target in zip(src, dst, strict=True)]
+    for source, target in pairs:
+        if (source.dtype, source.shape) != (target.dtype, target.shape):
+            raise RuntimeError(f"Cannot copy {source!r} into {target!r}.")
+    with as_runtime_error():
+        for source, target in pairs:
+            target.copy_from(source)
+
+
+class _DLTensor(ctypes.Structure):
+    _fields_ = (
+        ("data", ctypes.c_size_t),
+        ("device", ctypes.c_int32 * 2),
+        ("ndim", ctypes.c_int32),
+        ("dtype", ctypes.c_uint32),
+        ("shape", ctypes.c_void_p),
+        ("strides", ctypes.c_void_p),
+        ("byte_offset", ctypes.c_uint64),
+    )
+
+
+class _Capsule:
+    """A bare DLPack capsule, which the official package accepts, as a DLPack producer."""
+
+    def __init__(self, capsule: object) -> None:
+        signature = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+        try:
+            pointer = signature(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, b"dltensor")
+        except ValueError:
+            raise RuntimeError(
+                "Expected an object with __dlpack__, or an unused capsule."
+            ) from None
+        tensor = _DLTensor.from_address(pointer)
+        self.address: int = tensor.data + tensor.byte_offset
+        self._capsule, self._device = capsule, (tensor.device[0], tensor.device[1])
+
+    def __dlpack__(self, **_: Any) -> object:
+        return self._capsule
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return self._device
+
+
+class SparseIndexView:
+    def __init__(self, indices: NDArray[Any]) -> None:
+        self._indices = indices
+
+    def indices(self) -> NDArray[Any]:
+        return self._indices
+
+
+class SparseCsrView:
+    def __init__(self, tensor: ortkit.SparseTensor) -> None:
+        self._tensor = tensor
+
+    def inner(self) -> NDArray[Any]:
+        return self._tensor.indices
+
+    def outer(self) -> NDArray[Any]:
+        return np.asarray(self._tensor.indptr)
+
+
+class SparseTensor:
+    """Its constructors copy their arguments, check every index, and sort the entries."""
+
+    def __init__(self, sparse_tensor: ortkit.SparseTensor) -> None:
+        if not isinstance(sparse_tensor, ortkit.SparseTensor):
+            raise ValueError("Use SparseTensor.sparse_coo_from_numpy or .sparse_csr_from_numpy.")
+        self._value = sparse_tensor
+        self._flat_indices = False
+
+    @classmethod
+    def _of(cls, value: ortkit.SparseTensor) -> Self:
+        return cls(value)
+
+    @classmethod
+    def sparse_coo_from_numpy(
+        cls,
+        dense_shape: Iterable[int],
+        values: NDArray[Any],
+        coo_indices: NDArray[Any],
+        ort_device: OrtDevice,
+    ) -> Self:
+        _refuse_device(ort_device)
+        with as_runtime_error():
+            made = cls(ortkit.SparseTensor.coo(values, coo_indices, dense_shape))
+        made._flat_indices = np.ndim(coo_indices) == 1
+        return made
+
+    @classmethod
+    def sparse_csr_from_numpy(
+        cls,
+        dense_shape: Iterable[int],
+        values: NDArray[Any],
+        inner_indices: NDArray[Any],
+        outer_indices: NDArray[Any],
+        ort_device: OrtDevice,
+    ) -> Self:
+        _refuse_device(ort_device)
+        with as_runtime_error():
+            return cls(ortkit.SparseTensor.csr(values, inner_indices, outer_indices, dense_shape))
+
+    def values(self) -> NDArray[Any]:
+        values = self._value.values
+        return np.moveaxis(values, 0, -1) if self._value.format == "block" else values
+
+    def as_coo_view(self) -> SparseIndexView:
+        indices = self._in_format("coo").indices
+        if self._flat_indices:
+            indices = np.asarray(np.ravel_multi_index(tuple(indices.T), self._value.shape))
+        return SparseIndexView(indices)
+
+    def as_csrc_view(self) -> SparseCsrView:
+        return SparseCsrView(self._in_format("csr"))
+
+    def as_blocksparse_view(self) -> SparseIndexView:
+        return SparseIndexView(self._in_format("block").indices.T.astype(np.int32))
+
+    def to_cuda(self, ort_device: OrtDevice) -> NoReturn:
+        raise left_out("to_cuda", "sparse tensors stay on the host")
+
+    def format(self) -> OrtSparseFormat:
+        return _FORMATS[self._value.format]
+
+    def dense_shape(self) -> list[int]:
+        return list(self._value.shape)
+
+    def data_type(self) -> str:
+        return f"sparse_tensor({onnx_name(self._value.dtype)})"
+
+    def device_name(self) -> str:
+        return "cpu"
+
+    def _in_format(self, wanted: str) -> ortkit.SparseTensor:
+        if self._value.format != wanted:
+            raise RuntimeError(f"This sparse tensor is {self._value.format}, not {wanted}.")
+        return self._value
+
+
+def _refuse_device(device: OrtDevice) -> None:
+    if device._place.device != "cpu":
+        raise RuntimeError("A sparse tensor can only be made on the device 'cpu'.")

@@ -1,6 +1,6 @@
 """The name and version of the package that is stood in for."""
 
-from ortkit.compat.functions import get_version_string
+from ortkit.compat.runtime import get_version_string
 
 package_name = "onnxruntime"
 __version__ = get_version_string()

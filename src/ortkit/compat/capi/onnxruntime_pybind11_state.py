@@ -6,6 +6,7 @@ from ortkit import compat
 from ortkit.compat.enums import *  # noqa: F403
 from ortkit.compat.enums import ArenaExtendStrategy
 from ortkit.compat.exceptions import *  # noqa: F403
+from ortkit.compat.exceptions import left_out
 
 kNextPowerOfTwo = ArenaExtendStrategy.kNextPowerOfTwo
 kSameAsRequested = ArenaExtendStrategy.kSameAsRequested
@@ -23,6 +24,6 @@ def _needs_the_extension(name: str) -> Any:
     """The quantisation package imports these, so only a call may fail."""
 
     def refuse(*arguments: Any, **keywords: Any) -> None:
-        raise compat.exceptions.left_out(name, "it is not part of the C API")
+        raise left_out(name, "it is not part of the C API")
 
     return refuse

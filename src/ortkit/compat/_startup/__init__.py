@@ -1,1 +1,0 @@
-"""The folder that `python -m ortkit.compat` puts on PYTHONPATH."""
