@@ -30,8 +30,6 @@ OWNERS = ("ortkit.capi", "ortkit.compat", "ortkit.contrib", "ortkit.analysis", "
 STILL_PRIVATE = {
     "ortkit",
     "ortkit.capi",
-    "ortkit.compat",
-    "ortkit.contrib",
     "ortkit.scoring",
 }
 PICKLES = {
