@@ -1,19 +1,22 @@
 """Writes stored/<version>/ with the ortkit that is imported: `python -m released.make`.
 
-Run it once for a release, with that release's code and `tests` on the path.
+Run it once for a release, with that release's code and `tests` on the path. What exists is
+never written again.
 """
 
+import dataclasses
 import json
 import pickle
+import shutil
 import sys
 import tempfile
-from contextlib import suppress
+from contextlib import chdir, suppress
 from pathlib import Path
 
 import numpy as np
 import onnx
 import onnx.parser
-from released import pickling, samples
+from released import interface, pickling, recipes, samples
 from released.describing import losses, observe
 from released.releases import STORED, copy_files, exported, public_classes
 
@@ -121,10 +124,63 @@ def write_unpicklable(folder):
     write_json("unpicklable.json", dict(sorted(reasons.items())))
 
 
+def write_interface(folder):
+    instances = [*samples.picklable(folder).values(), *samples.unpicklable(folder).values()]
+    write_json("interface.json", interface.listing(instances, folder / "model.onnx"))
+
+
+def write_tuning(folder):
+    options = {"providers": ["cpu"], "optimize": "basic", "dims": {"batch": 2}, "threads": 2}
+    options |= {"inter_op_threads": 2, "parallel": True, "spin": "never", "arena": True}
+    options |= {"memory_pattern": False}
+    tuning = ortkit.Tuning.of(options, "throughput", "model.onnx", ortkit.load_runtime())
+    dataclasses.replace(tuning, machine=samples.MACHINE).save(TARGET / "tuning.json")
+
+
+def write_cache(folder):
+    entries = {}
+    for name, (model, keywords) in recipes.cached_loads(folder).items():
+        cache = ortkit.Cache(folder / name)
+        ortkit.Session(model, cache=cache, **keywords).close()
+        [entries[name]] = (entry.path for entry in cache.entries())
+        assert entries[name].name == recipes.cache_key(model, keywords), name
+    stored = TARGET / "cache"
+    shutil.copytree(entries["a path"], stored, ignore=shutil.ignore_patterns("synced"))
+    files = json.loads((stored / "entry.json").read_bytes())["files"]
+    recipes.rewrite_manifest(
+        stored,
+        boot="an earlier boot",
+        model=repr("/nonexistent/contrib.onnx"),
+        files={name: [0] * 4 for name in sorted(files)},
+        sources={"/nonexistent/contrib.bin": [0] * 4},
+    )
+
+
+def write_scoring(folder):
+    def interrupt(rows, fraction):
+        if rows == 3:
+            raise KeyboardInterrupt
+
+    with suppress(KeyboardInterrupt):
+        recipes.score("scores", interrupt)
+    shutil.copytree("scores.partial", TARGET / "scoring" / "scores.partial")
+    recipes.score("whole")
+    shutil.copytree("whole", TARGET / "scoring" / "scores")
+
+
+WRITERS = {
+    "pickles.pickle": write_pickles,
+    "unpicklable.json": write_unpicklable,
+    "interface.json": write_interface,
+    "tuning.json": write_tuning,
+    "cache": write_cache,
+    "scoring": write_scoring,
+}
+
 if __name__ == "__main__":
-    if TARGET.exists():
-        sys.exit(f"{TARGET} exists, and what a release has stored is never written again.")
-    write_files(TARGET / "files")
-    for write in (write_pickles, write_unpicklable):
-        with tempfile.TemporaryDirectory() as scratch:
-            write(copy_files(RELEASE, Path(scratch).resolve()))
+    if not TARGET.exists():
+        write_files(TARGET / "files")
+    for result, write in WRITERS.items():
+        if not (TARGET / result).exists():
+            with tempfile.TemporaryDirectory() as scratch, chdir(scratch):
+                write(copy_files(RELEASE, Path.cwd()))

@@ -10,7 +10,7 @@ import pkgutil
 import shutil
 from pathlib import Path
 
-STORED = Path(__file__).with_name("stored")
+STORED = Path(__file__).resolve().with_name("stored")
 RELEASES = sorted(
     (path.name for path in STORED.glob("*.*.*")), key=lambda name: [*map(int, name.split("."))]
 )
