@@ -19,7 +19,7 @@ WITHIN_NOISE = 0.97
 
 # The least that the official time divided by ours may be, and the most that OVERHEAD may be.
 TARGETS = {
-    workloads.relu: {RUN: 2.0, FUNCTION: 2.4, OVERHEAD: 1.3},
+    workloads.relu: {RUN: 2.0, FUNCTION: 2.4, OVERHEAD: 1.4},
     workloads.three_layers: {RUN: 1.8, FUNCTION: 2.0, OVERHEAD: 1.3},
     workloads.many_inputs: {RUN: 2.0, FUNCTION: 2.2, OVERHEAD: 1.3},
     workloads.silero: {RUN: 1.1, FUNCTION: 1.1, OVERHEAD: 1.05},

@@ -151,7 +151,7 @@ def test_no_path_keeps_a_reference(session, a):
     assert [sys.getrefcount(each) for each in watched] == before
 
 
-def test_outputs_that_keep_their_tensor_stay_right_as_shapes_and_buffers_change(session):
+def test_outputs_stay_right_as_shapes_and_buffers_change(session):
     function, kept = session.function(), []
     for step, size in enumerate([2, 2, 2, 2, 3, 3, 3, 3, 2, 0, 0, 0, 2, 2, 2] * 2):
         a, b = np.full(size, step, "f"), np.ones(size, "f")
@@ -168,14 +168,3 @@ def test_a_model_that_misdeclares_an_output_whose_shape_depends_on_the_data():
     function = ortkit.Session(models.build(nodes, [x], [y])).function()
     for values in [[1, 2, 3]] * 4 + [[1, 0, 3], [0, 0, 0]] * 3 + [[4, 5, 6]] * 4:
         assert function(np.float32(values)).tolist() == list(filter(None, values))
-
-
-def test_a_result_that_looks_unwritten_and_a_failure_in_a_steady_stream():
-    function = ortkit.Session(models.identity("uint8", [1])).function()
-    values = [1, 2, 3, 0xA5, 0xA5, 4, 5, 6]
-    assert [function(np.uint8([value])).item() for value in values] == values
-    gather = ortkit.Session(models.gather()).function()
-    for _ in range(2):
-        assert [gather(np.int64([i])).item() for i in (0, 1, 2, 0)] == [10, 20, 30, 10]
-        with pytest.raises(ortkit.Error, match="Gather"):
-            gather(np.int64([7]))

@@ -36,13 +36,10 @@ void lane_return(Plan *plan, Lane *lane) {
         slot->owned = NULL;
         slot->counted = NULL;
         slot->borrowed_bytes = 0;
-        slot->offered = false;
-        if (lane->reshaped) slot->kept_bytes = 0;
         Py_CLEAR(slot->held);
     }
     memset(lane->outputs, 0, plan->output_count * sizeof(OrtValue *));
     lane->fed = 0;
-    lane->reshaped = false;
     LOCK();
     lane->next = plan->idle;
     plan->idle = lane;
@@ -82,7 +79,7 @@ void *slot_staging(Slot *slot, size_t bytes) {
     return slot->staging;
 }
 
-bool slot_has_shape(const Slot *slot, PyArrayObject *array) {
+static bool slot_has_shape(const Slot *slot, PyArrayObject *array) {
     if (slot->rank != PyArray_NDIM(array) || slot->rank > CACHED_RANK) return false;
     for (int axis = 0; axis < slot->rank; axis++)
         if (slot->dims[axis] != PyArray_DIM(array, axis)) return false;

@@ -62,8 +62,6 @@ int marshal_input(Plan *plan, Lane *lane, Py_ssize_t index, PyObject *value) {
         fits = array_fits(slot->held, &port->declared);
     }
 
-    /* Strings and other values leave no tensor in their slot, so they always count as new. */
-    lane->reshaped |= !fits || !slot->tensor || !slot_has_shape(slot, (PyArrayObject *)slot->held);
     OrtValue *fed = NULL;
     if (fits && port->declared.element == ELEMENT_STRING) fed = pack_strings(plan, slot, index);
     else if (fits) fed = wrap_numbers(plan->engine, slot, port->declared.element);
@@ -116,7 +114,6 @@ int marshal_target(Plan *plan, Lane *lane, Py_ssize_t index, PyObject *target) {
     Slot *slot = &lane->output_slots[index];
     const Port *port = &plan->outputs[index];
     slot->held = Py_NewRef(target);
-    lane->reshaped = true; /* this slot's tensor is no longer its own */
     if (still_writable(target, port->declared.dtype)) {
         PyArrayObject *array = (PyArrayObject *)target;
         slot->borrowed_bytes = array_bytes(array);
@@ -189,7 +186,6 @@ PyObject *unmarshal_output(Plan *plan, Lane *lane, Py_ssize_t index) {
     PyArray_Descr *dtype = port->declared.dtype;
     Slot *slot = &lane->output_slots[index];
     if (slot->held) return Py_NewRef(slot->held);
-    if (slot->offered) return array_copied(dtype, slot->rank, slot->dims, slot->data);
 
     Layout layout;
     if (dtype && layout_read(engine, slot->owned, &layout) < 0) return NULL;
@@ -206,7 +202,5 @@ PyObject *unmarshal_output(Plan *plan, Lane *lane, Py_ssize_t index) {
         if (!shares_memory(plan, lane, data, bytes))
             return lend(engine, slot, dtype, &layout, data);
     }
-    PyObject *array = array_from_value(engine, slot->owned, &layout, dtype);
-    if (array && reuse_prepare(plan, lane, index, (PyArrayObject *)array) < 0) Py_CLEAR(array);
-    return array;
+    return array_from_value(engine, slot->owned, &layout, dtype);
 }

@@ -64,8 +64,7 @@ static int feed_by_position(Plan *plan, Lane *lane, PyObject *arguments, PyObjec
     return 0;
 }
 
-/* While `guessing`, returns 1 if the guess may have been wrong. */
-static int run_engine(Plan *plan, Lane *lane, void *session, void *options, bool guessing) {
+static int run_engine(Plan *plan, Lane *lane, void *session, void *options) {
     Engine *engine = plan->engine;
     Flight flight = {
         .session = session,
@@ -85,7 +84,7 @@ static int run_engine(Plan *plan, Lane *lane, void *session, void *options, bool
     }
     for (Py_ssize_t index = 0; index < plan->output_count; index++) {
         Slot *slot = &lane->output_slots[index];
-        if (!slot->held && !slot->offered) slot->owned = lane->outputs[index];
+        if (!slot->held) slot->owned = lane->outputs[index];
     }
 
     int result = flight_end(&flight);
@@ -93,25 +92,11 @@ static int run_engine(Plan *plan, Lane *lane, void *session, void *options, bool
         engine->ReleaseRunOptions(lane->run_options);
         lane->run_options = NULL;
     }
-    if (guessing && result == 0 && !moved && !flight.stopped &&
-        (status || !reuse_was_written(plan, lane))) {
-        if (status) engine->ReleaseStatus(status);
-        return 1;
-    }
     if (!status) return moved && result == 0 ? refuse_changed(moved) : result;
     PyObject *address = result < 0 ? NULL : PyLong_FromVoidPtr(status);
     if (address) Py_XDECREF(PyObject_CallMethod((PyObject *)plan, "_fail", "N", address));
     else engine->ReleaseStatus(status);
     return -1;
-}
-
-static int run_lane(Plan *plan, Lane *lane, void *session, void *options) {
-    int result = run_engine(plan, lane, session, options, reuse_offer(plan, lane));
-    if (result <= 0) return result;
-    reuse_withdraw(plan, lane);
-    result = run_engine(plan, lane, session, options, false);
-    lane->guessed_wrong = result == 0; /* otherwise the run was to fail anyway */
-    return result;
 }
 
 static PyObject *collect_dict(Plan *plan, Lane *lane) {
@@ -148,7 +133,7 @@ static PyObject *execute(Plan *plan, PyObject *inputs, PyObject *targets, void *
     if (lane) {
         int fed = PyDict_CheckExact(inputs) ? feed_by_name(plan, lane, inputs)
                                             : feed_by_position(plan, lane, inputs, targets);
-        if (fed == 0 && run_lane(plan, lane, session->address, options) == 0)
+        if (fed == 0 && run_engine(plan, lane, session->address, options) == 0)
             results = collect(plan, lane);
         lane_return(plan, lane);
     }

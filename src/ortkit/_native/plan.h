@@ -1,6 +1,5 @@
 /* A Plan is a session with a fixed list of inputs and outputs, prepared for repeated calls.
- * plan.c holds the type, lane.c the scratch space of a call, marshal.c what goes in and out,
- * and reuse.c the outputs that keep their tensors. */
+ * plan.c holds the type, lane.c the scratch space of a call, marshal.c what goes in and out. */
 #pragma once
 #include "native.h"
 
@@ -11,7 +10,6 @@ enum { STAGED_BYTES = 4096, CACHED_RANK = 8 };
 enum {
     PORT_WRITABLE = 1, /* the engine can write it into a buffer that it is given */
     PORT_LENDABLE = 2, /* its memory may go to the caller without a copy */
-    PORT_STEADY = 4,   /* its shape should follow from the inputs', and a run can be repeated */
 };
 
 typedef struct {
@@ -32,13 +30,11 @@ typedef struct Slot {
     npy_intp dims[CACHED_RANK];
     void *staging;
     size_t staging_bytes;
-    size_t kept_bytes; /* of an output, if `tensor` is ready to take the next one */
     /* Held for one call. */
     PyObject *held;
     Counter *counted;
     OrtValue *owned;
     size_t borrowed_bytes; /* of the array `held`, if `tensor` points into it */
-    bool offered;          /* the engine was given the kept tensor */
 } Slot;
 
 /* Each call in flight has a lane to itself; afterwards the lane waits for the next. */
@@ -46,8 +42,6 @@ typedef struct Lane {
     struct Lane *next;
     void *run_options;
     size_t fed;
-    bool reshaped; /* this call's inputs may differ in shape from the last one's */
-    bool guessed_wrong;
     const char **names; /* of the inputs fed */
     OrtValue **inputs, **outputs;
     Slot *input_slots, *output_slots;
@@ -68,7 +62,6 @@ Lane *lane_take(Plan *plan);
 void lane_return(Plan *plan, Lane *lane);
 void lane_free(Plan *plan, Lane *lane);
 int slot_point(Engine *engine, Slot *slot, int element, PyArrayObject *array, void *data);
-bool slot_has_shape(const Slot *slot, PyArrayObject *array);
 void *slot_staging(Slot *slot, size_t bytes);
 const Port *lane_find_moved(Plan *plan, Lane *lane);
 
@@ -77,8 +70,3 @@ int marshal_input(Plan *plan, Lane *lane, Py_ssize_t index, PyObject *value);
 bool targets_fit(Plan *plan, PyObject *targets, PyObject *arguments);
 int marshal_target(Plan *plan, Lane *lane, Py_ssize_t index, PyObject *target);
 PyObject *unmarshal_output(Plan *plan, Lane *lane, Py_ssize_t index);
-
-int reuse_prepare(Plan *plan, Lane *lane, Py_ssize_t index, PyArrayObject *array);
-bool reuse_offer(Plan *plan, Lane *lane);
-bool reuse_was_written(Plan *plan, Lane *lane);
-void reuse_withdraw(Plan *plan, Lane *lane);

@@ -12,7 +12,6 @@ from ortkit.capi.cdata import encode, ffi
 from ortkit.errors import Error, InputError
 from ortkit.handle import Handle
 from ortkit.model import zipmap
-from ortkit.options.applying import on_cpu_only
 from ortkit.providers.turns import takes_turns, turn_on
 from ortkit.session import feeding
 from ortkit.session.loaded import Loaded
@@ -20,7 +19,7 @@ from ortkit.types import Array, OptionalType, TensorType, ValueType, elements
 from ortkit.values import convert, policy
 
 # The PORT_ traits of plan.h.
-_WRITABLE, _LENDABLE, _STEADY = 1, 2, 4
+_WRITABLE, _LENDABLE = 1, 2
 MOST_PLANS = 64
 """How many lists of outputs a session or a stream keeps plans for."""
 
@@ -93,9 +92,7 @@ class Plan(native.Plan):
         self._output_ports = tuple(
             _zipmap_port(name, loaded.labels[name])
             if name in loaded.labels and loaded.options.zipmap
-            else _port(
-                name, results[name], 0 if name in types else traits | _steadiness(loaded, name)
-            )
+            else _port(name, results[name], 0 if name in types else traits)
             for name in outputs
         )
         ports = tuple(_port(name, declared, 0) for name, declared in self._input_types)
@@ -167,23 +164,6 @@ def explain_failed_run(loaded: Loaded, error: Error, outputs: Sequence[str]) -> 
         f"The buffer for output {' or '.join(map(repr, names))} has shape {given}, "
         f"but the result has {needed}."
     ).caused_by(error)
-
-
-def _steadiness(loaded: Loaded, output: str) -> int:
-    """Whether reuse.c may guess the output's shape. A wrong guess repeats the run, which a custom
-    op or a trace would show."""
-    options, description = loaded.options, loaded.description
-    shape = getattr(description.outputs[output], "shape", None)
-    if shape is None or options.ops or options.op_libraries or options.profile:
-        return 0
-    if not on_cpu_only(options) or loaded.env.api.version < 16:
-        return 0
-    free = {size for size in shape if not isinstance(size, int)}
-    for declared in description.inputs.values() if free else ():
-        free -= set(getattr(declared, "shape", None) or ()) - {None}
-        if not free:
-            break
-    return 0 if free else _STEADY
 
 
 def _port(name: str, declared: ValueType, traits: int) -> tuple[Any, ...]:
