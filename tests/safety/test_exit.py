@@ -12,7 +12,7 @@ import ortkit
 REPEATS = int(os.environ.get("ORTKIT_TEST_REPEATS", "1"))
 
 PRELUDE = """
-import asyncio, atexit, logging, queue, sys, threading, time
+import asyncio, atexit, contextlib, logging, queue, sys, threading, time
 LOOP, ENDLESS, SHORT = models.counting_loop(), dict(x=[0.0], steps=2**62), dict(x=[1.0], steps=5)
 
 def keep_doing(work):
@@ -26,6 +26,13 @@ BUSY = {
     "endless run": "keep_doing(lambda: session.run(ENDLESS))",
     "endless run with a timeout": "keep_doing(lambda: session.run(ENDLESS, timeout=1000))",
     "back-to-back runs": "keep_doing(lambda: session.run(SHORT))",
+    "runs that time out": """
+        def time_out():
+            with contextlib.suppress(ortkit.RunTimeout):
+                session.run(ENDLESS, timeout=0.001)
+        keep_doing(time_out)
+    """,
+    "maps": "keep_doing(lambda: list(session.map([0.0] * 9, shared=dict(steps=5), batch_size=1)))",
     "loads": "keep_doing(lambda: ortkit.Session(LOOP, threads=1))",
     "close": "keep_doing(lambda: ortkit.Session(LOOP, threads=8, parallel=True).close())",
     "verbose logging": """
@@ -54,7 +61,7 @@ BUSY = {
             try:
                 while True:
                     await session.run_async(SHORT)
-            except RuntimeError:  # Python has shut the executor down
+            except ortkit.RunCancelled:
                 await asyncio.sleep(1000)
         keep_doing(lambda: asyncio.run(serve()))
     """,
@@ -70,6 +77,40 @@ def run(*parts):
 def test_daemon_threads(busy):
     session = "session = ortkit.Session(LOOP, threads=2)"
     assert run(session, BUSY[busy], BUSY[busy], "time.sleep(0.2); print('end')") == {"end\n"}
+
+
+@pytest.mark.parametrize("moment", ["before", "as", "after"])
+def test_run_async_is_cancelled_whenever_it_meets_the_exit(moment):
+    """The run starts before the exit begins, as it begins, or after the executors have ended."""
+    code = f"""
+        import concurrent.futures.thread
+        session, go, ended = ortkit.Session(LOOP, threads=1), threading.Event(), threading.Event()
+        from ortkit._native import native
+
+        def start():
+            go.set()
+            while not (native.list_flights() or ended.is_set()):
+                time.sleep(0.001)
+
+        async def serve():
+            go.wait()
+            try:
+                await session.run_async(ENDLESS)
+            except Exception as error:
+                print(type(error).__name__)
+            ended.set()
+            await asyncio.sleep(1000)
+
+        atexit.register(ended.wait)
+        if {moment == "as"}:
+            threading._register_atexit(start)  # it runs between ortkit's hook and the executors'
+        asyncio.run(session.run_async(SHORT))
+        keep_doing(lambda: asyncio.run(serve()))
+        if {moment == "before"}:
+            start()
+        atexit.register(start)
+    """
+    assert run(code) == {"RunCancelled\n"}
 
 
 def test_one_long_kernel_is_left_behind():

@@ -11,26 +11,33 @@ import importlib
 import math
 import threading
 from collections.abc import Callable
-from contextlib import suppress
 from typing import TypeVar
 
+from ortkit.errors import RunCancelled
 from ortkit.session.control import CancelToken, check_timeout, timed_out
 
 T = TypeVar("T")
 
 _on_daemon_threads: set[CancelToken] = set()
+_exiting = False
 
 
 def _stop_abandoned_runs() -> None:
     """Python joins an executor's threads before `atexit`, even those of a daemon thread's loop."""
+    global _exiting
+    _exiting = True  # first, so that a run either is in the set or sees this
     for token in _on_daemon_threads.copy():
         token.cancel()
 
 
-# These hooks run in reverse, so the executors' own must be registered first.
-importlib.import_module("concurrent.futures.thread")
-with suppress(RuntimeError, AttributeError):  # already exiting, or a Python without the hook
+try:
+    # These hooks run in reverse, so the executors' own must be registered first.
+    importlib.import_module("concurrent.futures.thread")
     threading._register_atexit(_stop_abandoned_runs)  # type: ignore[attr-defined]
+except RuntimeError:
+    _exiting = True
+except AttributeError:  # a Python without the hook
+    pass
 
 
 async def run_off_the_loop(run: Callable[[CancelToken], T], timeout: float | None) -> T:
@@ -47,14 +54,21 @@ async def run_off_the_loop(run: Callable[[CancelToken], T], timeout: float | Non
 
     if threading.current_thread().daemon:
         _on_daemon_threads.add(token)
+        if _exiting:
+            token.cancel()
     try:
         async with asyncio.timeout(seconds if seconds < math.inf else None):
             result = await asyncio.to_thread(outcome)
     except TimeoutError:
         raise timed_out(timeout) from None
+    except RuntimeError as error:  # the executor takes no more work
+        result = error
     finally:
+        abandoned = token.cancelled
         token.cancel()
         _on_daemon_threads.discard(token)
+    if abandoned:
+        raise RunCancelled("The run was cancelled, because Python is exiting.")
     if isinstance(result, BaseException):
         raise result
     return result[0]
