@@ -75,6 +75,7 @@ SAVED = {
 }
 
 
+@pytest.mark.filterwarnings("ignore::UnicodeWarning")
 @pytest.mark.parametrize("form", SAVED)
 def test_saved_forms_give_the_clean_values(read, any_pieces, form):
     result = read(SAVED[form], WANTED, ["id"])
@@ -127,8 +128,7 @@ def test_every_row_is_read_or_set_aside(read, any_pieces):
         ("a,b\nc,d\nx,e\nf,g\n", "string", "line 1 or line 3.*--header-row"),
         ("x,x\n1,2\n", "float", "ambiguous"),
         ("", "float", "is empty"),
-        ("x\né\n".encode() + b"\xe9\n", "string", "line 3.*--encoding"),
-        (b"x\n\xe9\n" + "é\n".encode(), "string", "line 3.*--encoding"),
+        ("x\né\n".encode() + b"\xe9\n", "string", "line 3.*encoding="),
         (gzip.compress(b"x\n" + b"1\n" * 99, mtime=0)[:-6], "float", "cut short"),
     ],
 )

@@ -1,24 +1,90 @@
-"""Text from a user's file."""
+"""Text from a user's file: its encoding, and strict JSON."""
 
 from __future__ import annotations
 
 import codecs
 import json
+import re
+import warnings
 from pathlib import Path
 from typing import Any
 
+START_BYTES = 4096
+"""How much of a file's start a `Decoder` needs."""
+
+_WIDE = ("utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be")
+_ENCODINGS = ("utf-8", *_WIDE, "cp1252")  # among all code pages, chardet is often wrong
+# The two kinds of bytes that plain ASCII does not explain, and that chardet is shown.
+_PAST_ASCII = re.compile(rb"[\x80-\xff]{1,4}")
+_WIDE_ASCII = re.compile(rb"\0.?\0", re.DOTALL)
+
+
+def _encoding_of(sample: bytes) -> str:
+    import chardet  # slow to import, and ASCII needs none of it
+
+    found = chardet.detect(sample, include_encodings=_ENCODINGS, compat_names=False)
+    return found["encoding"] or "ascii"
+
+
+class Decoder:
+    """Turns a file into UTF-8, a piece at a time. `start` is its first `START_BYTES`.
+
+    With no `encoding`, chardet names it from the first character past ASCII, and all the rest must
+    agree. Shown more, it would take UTF-8 with one damaged byte for cp1252.
+    """
+
+    def __init__(self, start: bytes, encoding: str | None = None) -> None:
+        self._named, self._held = encoding is not None, b""
+        self._use(encoding or "ascii")
+        if not encoding and _WIDE_ASCII.search(start, 0, 64):
+            found = _encoding_of((start * 5)[:START_BYTES])  # chardet needs five characters
+            self._use(found if found in _WIDE else "ascii")
+
+    def _use(self, encoding: str) -> None:
+        self.encoding = codecs.lookup(encoding).name
+        self._decoder = codecs.getincrementaldecoder(encoding)()
+
+    def to_utf8(self, data: bytes, last: bool) -> bytes:
+        """The next piece. Raises UnicodeError."""
+        data, self._held = self._held + data, b""
+        pending = self._decoder.getstate()[0]
+        if self.encoding in ("ascii", "utf-8") and not pending and data.isascii():
+            return data
+        if self.encoding == "ascii" and not self._named and (first := _PAST_ASCII.search(data)):
+            if first.end() == len(data) and not last:  # the character may go on in the next piece
+                self._held = first[0]
+                return data[: first.start()]
+            self._use(_encoding_of(first[0].ljust(4)))
+        return self._decoder.decode(data, last).encode()
+
+    @property
+    def guessed(self) -> bool:
+        """Whether it took the text for cp1252, for which any other code page would pass too."""
+        return self.encoding == "cp1252" and not self._named
+
+    def warn(self, path: Path, remedy: str) -> None:
+        """Tell the user of a guess."""
+        warnings.warn(
+            f"{str(path)!r} is not UTF-8, so it is read as {self.encoding}. Any text in another "
+            f"encoding, also UTF-8 further on, comes out wrong: {remedy}.",
+            UnicodeWarning,
+            stacklevel=2,
+        )
+
 
 def read_text(path: Path) -> str:
-    """A whole file, with "\\n" for each line's end."""
+    """A whole file, with "\\n" for each line's end. Raises ValueError if it is not text."""
     data = path.read_bytes()
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    decoder = Decoder(data[:START_BYTES])
     try:
-        text = data.decode("utf-16" if wide else "utf-8-sig")
-        if "\0" not in text:
-            return text.replace("\r\n", "\n").replace("\r", "\n")
-    except UnicodeDecodeError:
-        pass
-    raise ValueError("it is not UTF-8 text, or UTF-16 with a byte-order mark; save it as UTF-8")
+        text = decoder.to_utf8(data, last=True).decode("utf-8-sig")
+    except UnicodeError:
+        raise ValueError(f"it is not all {decoder.encoding} text; save it as UTF-8") from None
+    if "\0" in text:
+        raise ValueError("it is not text; save it as UTF-8")
+    if decoder.guessed:
+        decoder.warn(path, "save the file as UTF-8")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def parse_json(text: str | bytes) -> Any:

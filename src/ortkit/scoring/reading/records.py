@@ -124,11 +124,11 @@ def _cut(
 
 
 def blocks(
-    path: Path, encoding: str | None, delimiter: str | None, size: int = 0
+    path: Path, encoding: str | None, delimiter: str | None, sample: int = 0
 ) -> Iterator[Block]:
     """The file's records. With a `delimiter`, a quoted cell may hold line breaks."""
     rest, line, position = b"", 1, 0
-    for piece, position in text.utf8_pieces(path, encoding, size or text.PIECE_BYTES):
+    for piece, position in text.utf8_pieces(path, encoding, sample):
         if not piece:
             continue
         data = rest + piece
