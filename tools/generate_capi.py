@@ -106,7 +106,7 @@ def generate(header_dir: Path) -> dict[str, str]:
         "__init__.py": BANNER,
         "declarations_posix.py": render_declarations(posix),
         "declarations_windows.py": render_declarations(windows),
-        "enums.py": render_enums(ffi, posix),
+        "../enums.py": render_enums(ffi, posix),  # public, so pickles name it
         "slots.py": render_slots(ffi),
     }
 

@@ -21,28 +21,46 @@ _EXPORTS = {
         ProviderFailError RequiresCompilationError RunCancelled RunTimeout RuntimeExceptionError
         UnimplementedError UnsupportedError
     """,
-    "memory": "Allocator Arena MemoryInfo",
-    "model.compiling": "compile_model",
-    "model.graph": "Graph",
-    "model.header": "ModelHeader read_header",
-    "model.node": "Node",
-    "ops": "NativeOp Op OpContext op",
-    "options": "LoraAdapter PrepackedWeights RunOptions SessionOptions",
-    "options.cache": "Cache CacheEntry",
+    "formats.cache_folder": "Cache CacheEntry",
+    "graph.graph": "Graph",
+    "graph.parts": "Node",
+    "loading.compile": "compile_model",
+    "loading.description": "Metadata Placement",
+    "loading.source": "ModelHeader read_header",
+    "ops.context": "OpContext",
+    "ops.declaration": "NativeOp Op op",
+    "options.run_options": "LoraAdapter RunOptions",
+    "options.session_options": "Optimize PrepackedWeights SessionOptions",
     "options.tuning": "Tuning",
-    "providers": "Provider",
-    "runtime": "Runtime ThreadPool load_runtime",
+    "providers.provider": "Provider",
+    "runtime": "Runtime RuntimeLike load_runtime",
+    "runtime.allocator": "Allocator",
     "runtime.devices": "Device",
-    "runtime.hooks": "ThreadHooks",
-    "session": "Binding CancelToken Function Metadata Placement Session Stateful",
-    "types": "MapType OpaqueType OptionalType SequenceType SparseTensorType TensorType ValueType",
-    "values.opaque": "OpaqueValue",
+    "runtime.logs": "LogLevel",
+    "runtime.memory": "Arena MemoryInfo",
+    "runtime.threads": "ThreadHooks ThreadPool",
+    "session.binding": "Binding",
+    "session.cancellation": "CancelToken",
+    "session.function": "Function",
+    "session.session": "Session",
+    "session.stateful": "Stateful",
+    "types": """
+        Dimension MapType OpaqueType OptionalType SequenceType SparseTensorType TensorType ValueType
+    """,
+    "values.containers": "OpaqueValue",
     "values.sparse": "SparseTensor",
     "values.tensor": "Tensor",
 }
 # Not for programs: pickles name these, as parts of the objects above.
 _STORED = {
     "_base.frozen": "FrozenMap",
+    "graph.before": "JoinedSource",
+    "graph.parts": "Weight",
+    "loading.source": "BytesSource FileSource",
+    "ops.declaration": "_declared",
+    "options.session_options": "Arrays",
+    "runtime.runtime": "_unpickle_runtime",
+    "values.sparse": "_restore",
 }
 _HOMES = {
     name: f"ortkit.{module}"
@@ -51,8 +69,79 @@ _HOMES = {
     for name in names.split()
 }
 
-if TYPE_CHECKING:
-    from ortkit._public import *  # noqa: F403
+if TYPE_CHECKING:  # the exports again, for type checkers and editors
+    from ortkit.capi.search import Library as Library, find_libraries as find_libraries
+    from ortkit.errors import (
+        ClosedError as ClosedError,
+        EngineError as EngineError,
+        Error as Error,
+        FailError as FailError,
+        InputError as InputError,
+        InvalidArgumentError as InvalidArgumentError,
+        InvalidGraphError as InvalidGraphError,
+        InvalidProtobufError as InvalidProtobufError,
+        LibraryError as LibraryError,
+        LoadCancelledError as LoadCancelledError,
+        MissingExtraError as MissingExtraError,
+        ModelLoadedError as ModelLoadedError,
+        NoModelError as NoModelError,
+        NoSuchFileError as NoSuchFileError,
+        NotFoundError as NotFoundError,
+        OpError as OpError,
+        OptionError as OptionError,
+        ProviderError as ProviderError,
+        ProviderFailError as ProviderFailError,
+        RequiresCompilationError as RequiresCompilationError,
+        RunCancelled as RunCancelled,
+        RuntimeExceptionError as RuntimeExceptionError,
+        RunTimeout as RunTimeout,
+        UnimplementedError as UnimplementedError,
+        UnsupportedError as UnsupportedError,
+    )
+    from ortkit.formats.cache_folder import Cache as Cache, CacheEntry as CacheEntry
+    from ortkit.graph.graph import Graph as Graph
+    from ortkit.graph.parts import Node as Node
+    from ortkit.loading.compile import compile_model as compile_model
+    from ortkit.loading.description import Metadata as Metadata, Placement as Placement
+    from ortkit.loading.source import ModelHeader as ModelHeader, read_header as read_header
+    from ortkit.ops.context import OpContext as OpContext
+    from ortkit.ops.declaration import NativeOp as NativeOp, Op as Op, op as op
+    from ortkit.options.run_options import LoraAdapter as LoraAdapter, RunOptions as RunOptions
+    from ortkit.options.session_options import (
+        Optimize as Optimize,
+        PrepackedWeights as PrepackedWeights,
+        SessionOptions as SessionOptions,
+    )
+    from ortkit.options.tuning import Tuning as Tuning
+    from ortkit.providers.provider import Provider as Provider
+    from ortkit.runtime import (
+        Runtime as Runtime,
+        RuntimeLike as RuntimeLike,
+        load_runtime as load_runtime,
+    )
+    from ortkit.runtime.allocator import Allocator as Allocator
+    from ortkit.runtime.devices import Device as Device
+    from ortkit.runtime.logs import LogLevel as LogLevel
+    from ortkit.runtime.memory import Arena as Arena, MemoryInfo as MemoryInfo
+    from ortkit.runtime.threads import ThreadHooks as ThreadHooks, ThreadPool as ThreadPool
+    from ortkit.session.binding import Binding as Binding
+    from ortkit.session.cancellation import CancelToken as CancelToken
+    from ortkit.session.function import Function as Function
+    from ortkit.session.session import Session as Session
+    from ortkit.session.stateful import Stateful as Stateful
+    from ortkit.types import (
+        Dimension as Dimension,
+        MapType as MapType,
+        OpaqueType as OpaqueType,
+        OptionalType as OptionalType,
+        SequenceType as SequenceType,
+        SparseTensorType as SparseTensorType,
+        TensorType as TensorType,
+        ValueType as ValueType,
+    )
+    from ortkit.values.containers import OpaqueValue as OpaqueValue
+    from ortkit.values.sparse import SparseTensor as SparseTensor
+    from ortkit.values.tensor import Tensor as Tensor
 else:
     __all__ = [name for names in _EXPORTS.values() for name in names.split()]
 

@@ -14,7 +14,9 @@ from types import ModuleType
 # By public package: its old modules. A folder that has gone is listed too.
 _MOVED = {
     "ortkit": """
-        _frozen
+        _frozen memory model model.compiling model.graph model.header model.joining model.node
+        model.source ops.native_op options.cache options.weights runtime.environment runtime.hooks
+        session.control session.description values.opaque
     """,
     "ortkit.analysis": """
         attribution benchmarking comparison contents divergence feed_spec images inspection
@@ -34,6 +36,7 @@ _MOVED = {
     """,
 }
 _HOMES = {f"{home}.{old}": home for home, modules in _MOVED.items() for old in modules.split()}
+_HOMES["ortkit.capi.generated.enums"] = "ortkit.capi.enums"
 
 
 class _StandIns:

@@ -37,7 +37,8 @@ class Fork(NamedTuple):
 
 
 class ForkAware(Protocol):
-    has_workers: bool
+    @property
+    def has_workers(self) -> bool: ...
 
     def after_fork(self, fork: Fork) -> None: ...
 
@@ -63,6 +64,13 @@ def generation() -> int:
 def watch_forks(watcher: ForkAware) -> None:
     with _process.forking:
         _process.watchers.add(watcher)
+
+
+def in_forked_child(renew: Callable[[], None]) -> Callable[[], None]:
+    """Have each forked child call this first: a lock may be held by a thread that it lacks."""
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=renew)
+    return renew
 
 
 def may_release() -> bool:

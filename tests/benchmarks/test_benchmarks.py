@@ -10,8 +10,7 @@ import numpy as np
 import pytest
 
 import ortkit
-from benchmarks import __main__ as command
-from benchmarks import chart, page, suites
+from benchmarks import __main__ as command, chart, page, suites
 from benchmarks.harness import interleave
 from benchmarks.report import Figure, Table
 from benchmarks.suites.calls import require_identical

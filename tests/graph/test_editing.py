@@ -194,7 +194,7 @@ def test_a_domain_that_the_model_lacks():
 @pytest.mark.parametrize(
     ("graph", "message"),
     [
-        (doubling(target="xx"), "not an input of the model"),
+        (doubling(target="xx"), "has no input 'xx'"),
         (doubling(source="y"), "already uses"),
         (doubling(declared=TensorType("float32", [2, 5])), "in the graph, but"),
         (doubling(opsets=13), "opset 13"),

@@ -86,7 +86,7 @@ def test_a_failure_loses_nothing(tmp_path):
     before = {file: file.read_bytes() for file in tmp_path.iterdir()}
     for model, path, keywords, message in [
         (models.relu()[:-9], out, {}, "truncated"),
-        (original, original, {}, "original model"),
+        (original, original, {}, "a file that the job reads"),
         (original, out, {"weights_file": "weights.bin"}, "original model"),
         (original, out, {"weights_file": "../w"}, "bare file name"),
         (original, None, {"weights_file": "w"}, "give a path"),

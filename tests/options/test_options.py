@@ -2,7 +2,6 @@ import dataclasses
 import gc
 import json
 import logging
-import typing
 
 import numpy as np
 import onnx
@@ -10,7 +9,7 @@ import pytest
 from support import assert_same, models, need, run_python, unsupported_before
 
 import ortkit
-from ortkit.options import SessionKeywords
+from ortkit.options.session_options import SessionKeywords
 
 pytestmark = pytest.mark.core
 
@@ -49,7 +48,7 @@ def test_options_are_one_frozen_value():
     assert ortkit.Session(models.matmul(W), options, threads=2).options == options.replace(
         threads=2
     )
-    assert list(typing.get_type_hints(SessionKeywords)) == list(options.__dataclass_fields__)
+    assert list(SessionKeywords.__annotations__) == list(options.__dataclass_fields__)
 
 
 @pytest.mark.parametrize(
@@ -113,7 +112,7 @@ def test_profiling(tmp_path):
     assert any(e["args"].get("op_name") == "Relu" for e in json.loads(trace.read_text()))
     with pytest.raises(ortkit.OptionError, match="profile=True"):
         ortkit.Session(models.relu()).end_profiling()
-    with pytest.raises(ortkit.OptionError, match="does not exist"):
+    with pytest.raises(ortkit.OptionError, match="there is no folder"):
         ortkit.Session(models.relu(), profile=tmp_path / "absent/trace")
 
 
@@ -121,7 +120,7 @@ def test_dimensions_by_denotation():
     model = models.matmul(W)
     model.graph.input[0].type.tensor_type.shape.dim[0].denotation = "DATA_BATCH"
     assert ortkit.Session(model, denoted_dims={"DATA_BATCH": 5}).inputs["x"].shape == (5, 4)
-    with pytest.raises(ortkit.OptionError, match="It has: 'DATA_BATCH'"):
+    with pytest.raises(ortkit.OptionError, match="Its denotations: 'DATA_BATCH'"):
         ortkit.Session(model, denoted_dims={"DATA_TIME": 5})
 
 
@@ -256,7 +255,7 @@ def test_weights_for_a_model_in_ort_format_are_checked(in_ort_format):
         assert load(w=np.ones((4, 3), "float64")).function()([[1, 2, 3, 4]]).tolist() == [[10] * 3]
         with pytest.raises(ortkit.InputError, match=r"float32\\[4, 3\\]"):
             load(w=np.ones((2, 1), "float32"))
-        with pytest.raises(ortkit.OptionError, match="no such weight"):
+        with pytest.raises(ortkit.OptionError, match="has no weight 'v'"):
             load(v=np.ones((4, 3), "float32"))
     """
     run_python(code, in_ort_format)

@@ -162,7 +162,7 @@ def test_a_path_means_that_plugin_and_not_its_namesake(apart, plugin, tmp_path):
     code = """
         installed = sum(d.provider.startswith("WebGpu") for d in ortkit.load_runtime().devices)
         session = Session(model, providers=Provider("webgpu", library=sys.argv[2]))
-        assert session._loaded.created.devices == (f"webgpu:{installed}",)
+        assert session._loaded.session.devices == (f"webgpu:{installed}",)
         assert session.run({"x": x})["y"].tolist() == [[0, 2, 0, 4]]
     """
     apart(code, shutil.copy(plugin, tmp_path))

@@ -28,8 +28,6 @@ import ortkit
 OWNERS = ("ortkit.capi", "ortkit.compat", "ortkit.contrib", "ortkit.analysis", "ortkit.scoring")
 # New pickles still name private modules under these. "ortkit" stands for the rest of the package.
 STILL_PRIVATE = {
-    "ortkit",
-    "ortkit.capi",
     "ortkit.scoring",
 }
 PICKLES = {

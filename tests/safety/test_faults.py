@@ -8,7 +8,7 @@ from support.scenarios import prepare
 
 from ortkit.capi.cdata import ffi
 from ortkit.capi.generated.slots import TABLES
-from ortkit.providers import routes
+from ortkit.providers import append
 
 pytestmark = pytest.mark.slow
 
@@ -26,7 +26,7 @@ UNREACHED = {
     "SessionOptionsAppendExecutionProvider_OpenVINO_V2": "only in a build with OpenVINO",
     **{
         name: f"only in a build with {provider}"
-        for provider, names in routes._OPTIONS_OBJECTS.items()
+        for provider, names in append._OPTIONS_OBJECTS.items()
         for name in names
     },
 }

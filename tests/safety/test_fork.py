@@ -93,12 +93,12 @@ def test_only_a_session_that_needs_its_threads_loads_again(options, loads):
         session = ortkit.Session(MODEL, {options})
         check(session)
         time.sleep(0.5)
-        before = session._loaded.handle
+        before = session._loaded.session.handle
         def work():
             check(session)
-            after = session._loaded.handle
+            after = session._loaded.session.handle
             check(session)
-            assert session._loaded.handle is after
+            assert session._loaded.session.handle is after
             assert (after is not before) == {loads} and after.inherited != {loads}
         in_child(work)
     """)

@@ -12,11 +12,12 @@ from onnx import TensorProto, helper, numpy_helper
 
 import ortkit
 from ortkit import Graph, Node, Session, SparseTensor, Tensor, TensorType
-from ortkit.providers import choosing
+from ortkit.providers import selection
 from ortkit.providers.device_memory import DeviceMemory, device_memory
 from ortkit.runtime import Environment, environment_of
 from ortkit.types import elements
-from ortkit.values import convert, opaque
+from ortkit.values import convert
+from ortkit.values.containers import share_opaque
 from support import models, native_hooks, need, need_webgpu, op_models
 
 SCENARIOS = []
@@ -68,7 +69,7 @@ def environment(folder):
         env = Environment(api, "warning", pool, False)
         api.ReleaseMemoryInfo(env.cpu_memory)  # a real one keeps it until the process ends
     env.pool_threads = 1
-    ortkit.options.applying.EngineOptions(env, ortkit.SessionOptions())
+    ortkit.loading.engine_options.EngineOptions(env, ortkit.SessionOptions())
 
 
 @scenario
@@ -187,7 +188,7 @@ def opaque_values(folder):
     env, unknown = environment_of(None), ortkit.OpaqueType("com.example", "Thing")
     declared = ortkit.MapType("int64", TensorType("float32", []))
     with convert.to_value(env, {1: 2.0}, declared, False) as pointer:
-        value = opaque.share(env, pointer)
+        value = share_opaque(env, pointer)
     for attempt in (lambda: value.read(unknown, 8), lambda: ortkit.OpaqueValue(unknown, b"1")):
         try:
             attempt()
@@ -257,7 +258,7 @@ def providers(folder):
     assert ortkit.load_runtime().devices
     assert load(models.relu(), providers="azure").placement
     load(models.relu(), device_policy="prefer_cpu")
-    choosing.working(environment_of(None), [ortkit.Provider("webgpu")])
+    selection.working(environment_of(None), [ortkit.Provider("webgpu")])
 
 
 @scenario

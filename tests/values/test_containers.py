@@ -11,7 +11,8 @@ from support.models import node
 import ortkit
 from ortkit.handle import live_handles
 from ortkit.runtime import environment_of
-from ortkit.values import convert, opaque
+from ortkit.values import convert
+from ortkit.values.containers import share_opaque
 
 pytestmark = pytest.mark.core
 
@@ -159,7 +160,7 @@ def test_an_opaque_output_outlives_the_value_that_it_was_read_from():
     declared = ortkit.MapType("int64", ortkit.TensorType("float32", []))
     original = convert.to_value(env, {1: 2.0}, declared, False)
     with original as pointer:
-        shared = opaque.share(env, pointer)
+        shared = share_opaque(env, pointer)
     original.close()
     with convert.to_value(env, shared, ortkit.OpaqueType("d", "n"), False) as pointer:
         assert convert.to_python(env, pointer) == {1: 2.0}

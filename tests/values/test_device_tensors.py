@@ -13,9 +13,10 @@ from support import assert_same, library, models
 
 import ortkit
 from ortkit import InputError, ProviderError, Session, Tensor
+from ortkit.formats import dlpack
 from ortkit.providers.device_memory import DeviceMemory
 from ortkit.types import elements
-from ortkit.values import dlpack, foreign
+from ortkit.values import foreign
 
 pytestmark = pytest.mark.device
 
@@ -112,7 +113,7 @@ def test_a_foreign_array_is_an_input_and_a_buffer():
 def test_an_offset_into_a_buffer_is_refused():
     source = Foreign(upload(X))
     capsule = source.__dlpack__()
-    dlpack._heads(capsule)[0].byte_offset = 4
+    dlpack.heads(capsule)[0].byte_offset = 4
     source.__dlpack__ = lambda **_: capsule
     with pytest.raises(InputError, match="from its start"):
         Tensor.from_dlpack(source)

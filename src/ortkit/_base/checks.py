@@ -37,6 +37,13 @@ def flag(name: str, value: Any) -> bool:
     return bool(value) if value in (True, False) else refuse(name, "True or False", value)
 
 
+def fields(instance: object, **checks: Check[Any]) -> None:
+    """Check fields of a frozen dataclass, and leave each in its plain form."""
+    vars(instance).update(
+        {name: check(name, vars(instance)[name]) for name, check in checks.items()}
+    )
+
+
 def text(name: str, value: Any) -> str:
     fits = isinstance(value, str) and "\0" not in value
     return str(value) if fits else refuse(name, "a string without NUL", value)
@@ -49,10 +56,16 @@ def path(name: str, value: Any) -> Path:
 
 
 def config_value(name: str, value: Any) -> str:
-    """The engine's switches are "1" and "0"; it would read "True" as off."""
-    if isinstance(value, bool | int | float | os.PathLike):
-        value = str(int(value) if isinstance(value, bool) else value)
-    return text(name, value)
+    """Text, a number or a path as the engine takes it. It would read "True" as off."""
+    if isinstance(value, os.PathLike):
+        value = os.fsdecode(value)
+    elif isinstance(value, numbers.Real) or _is_bool(value):
+        value = str(int(value) if _is_bool(value) else value)
+    return text(name, value) if isinstance(value, str) else refuse(name, "text or a number", value)
+
+
+def _is_bool(value: Any) -> bool:
+    return isinstance(value, bool) or getattr(value, "dtype", None) == "bool"
 
 
 def integer(lowest: int, highest: float = math.inf) -> Check[int]:

@@ -1,7 +1,8 @@
-"""Paths, and the folder where ortkit keeps things."""
+"""Paths, the folder where ortkit keeps things, and ways to tell that a file has changed."""
 
 from __future__ import annotations
 
+import mmap
 import os
 import sys
 from pathlib import Path
@@ -28,9 +29,27 @@ def user_folder(name: str) -> Path:
     return absolute(os.path.expanduser(base)) / "ortkit" / name
 
 
-def sha256_of(path: PathLike) -> str:
-    """The digest of a file's content, in hexadecimal."""
+def stamp(status: os.stat_result) -> tuple[int, int]:
+    """A file's size and time of modification, as pickles store them."""
+    return status.st_size, status.st_mtime_ns
+
+
+def strict_stamp(path: PathLike) -> list[int]:
+    """A stamp that any write changes, as the cache stores it: `ctime` cannot be set back."""
+    status = os.stat(path)
+    return [*stamp(status), status.st_ctime_ns, status.st_ino]
+
+
+def sha256(data: bytes | mmap.mmap) -> str:
+    """The digest of some bytes, in hexadecimal."""
     import hashlib  # slow to import, and a plain load hashes nothing
+
+    return hashlib.sha256(data).hexdigest()
+
+
+def sha256_of(path: PathLike) -> str:
+    """As `sha256`, of a file's content."""
+    import hashlib
 
     with open(path, "rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import ctypes
 import os
 import sys
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeAlias
 
 from ortkit._base.files import PathLike
-from ortkit.errors import InputError
+from ortkit.errors import Error, InputError, OptionError
 
 if sys.platform == "win32":
     from ortkit.capi.generated.declarations_windows import ffi as _ffi
@@ -54,3 +55,27 @@ def c_strings(texts: Iterable[str]) -> list[CData]:
 def c_pairs(entries: Mapping[str, str]) -> tuple[list[CData], list[CData], int]:
     """The keys, values and count that the C API takes for a dictionary."""
     return c_strings(entries), c_strings(entries.values()), len(entries)
+
+
+def read_pairs(api: Any, pairs: CData) -> dict[str, str]:
+    """A copy of a borrowed `OrtKeyValuePairs`."""
+    keys, values, count = api.checked.GetKeyValuePairs(pairs) if pairs else ((), (), 0)
+    return {decode(keys[index]): decode(values[index]) for index in range(count)}
+
+
+def address_of(thing: Any, name: str, error: type[Error] = OptionError) -> int:
+    """Of a ctypes or cffi function or pointer, a Numba cfunc, or a plain address."""
+    if isinstance(thing, ffi.CData):
+        number = address(thing)
+    elif isinstance(thing, ctypes._CFuncPtr | ctypes._Pointer | ctypes.c_void_p):  # type: ignore[attr-defined]
+        number = ctypes.cast(thing, ctypes.c_void_p).value or 0
+    else:
+        number = getattr(thing, "address", thing)
+    if type(number) is not int or not 0 < number < 2**64:
+        raise error(f"{name} must be a pointer or an address; got {thing!r}.")
+    return number
+
+
+def data_pointer(array: Any) -> CData:
+    """The address of a numpy array's first item."""
+    return ffi.cast("void*", array.__array_interface__["data"][0])

@@ -1,4 +1,4 @@
-"""Take the C++ out of the engine's messages."""
+"""The engine's English: the phrases that ortkit acts on, and how to take the C++ out of it."""
 
 from __future__ import annotations
 
@@ -6,32 +6,55 @@ import re
 
 from ortkit._base.wording import printable
 
-_LOCATION = re.compile(r"(?<!\S)\S*?[\w-]\.(?:cc|cpp|cu|h|hpp|mm):\d+ ")
-_STATUS_PREFIX = re.compile(r"\[ONNXRuntimeError\] : \d+ : \w+ : ")
-_QUALIFIED_NAME = re.compile(r"[^(\n.]{0,400}::[^(\n. ]*(?: ?[^(\n. ]*>)?(?=\()")
-_SIGNATURE_TAIL = re.compile(r"(?: const| mutable)?(?:::[\w~]*| ?(?=\[with ))?")
-_FAILED_CHECK = re.compile(r"[^\n]{0,300}? was false\. ?(?=\S)")
+# The engine has one code for most failures, so these are known only by their wording.
+CPU_FALLBACK_FORBIDDEN = "fallback to CPU EP has been explicitly disabled"
+DOMAIN_UNUSED = "not used"
+IR_TOO_NEW = r"max supported IR version: (\d+)|Unknown model file format version"
+LOAD_FAILED = r"^(Load model from .*? failed|Failed to load model with error): ?"
+NO_SUCH_ATTRIBUTE = "(?i)no attribute"
+OP_UNKNOWN = r"(?:Fatal error: )?(\S+?)(?:\(-?\d+\))? is not a registered function/op"
+OPSET_TOO_NEW = r"support for domain (\S*) is till opset (\d+)"
+SAVING_FOR_THIS_PROCESSOR = "Serializing optimized model"
+STOPPED = "Exiting due to terminate flag"
+TYPE_UNREGISTERED = "registered"
+WRONG_BUFFER = (
+    r"(?:shape verification failed|OrtValue provided for output|pre-allocated output shape)"
+    r".*?\{([\d,]*)\}.*?\{([\d,]*)\}"
+)
+
+# Compiled on first use: most programs meet no message.
+_LOCATION = r"(?<!\S)\S*?[\w-]\.(?:cc|cpp|cu|h|hpp|mm):\d+ "
+_STATUS_PREFIX = r"\[ONNXRuntimeError\] : \d+ : \w+ : "
+_QUALIFIED_NAME = r"[^(\n.]{0,400}::[^(\n. ]*(?: ?[^(\n. ]*>)?(?=\()"
+_SIGNATURE_TAIL = r"(?: const| mutable)?(?:::[\w~]*| ?(?=\[with ))?"
+_FAILED_CHECK = r"[^\n]{0,300}? was false\. ?(?=\S)"
 _LONGEST = 4000
 
 
+def says(speaker: object, phrase: str) -> re.Match[str] | None:
+    """Find a phrase in the engine's own words: the `detail` of an error or of a log record."""
+    return re.search(phrase, getattr(speaker, "detail", None) or "")
+
+
 def plain_message(detail: str) -> str:
-    before, *located = _LOCATION.split(_STATUS_PREFIX.sub("", detail[:_LONGEST]))
+    """A message without source locations and C++ signatures, and safe to print."""
+    before, *located = re.split(_LOCATION, re.sub(_STATUS_PREFIX, "", detail[:_LONGEST]))
     text = before + "".join(map(_without_function, located))
     return printable(text.strip() or detail[:_LONGEST].strip(), keep="\n\t")
 
 
 def _without_function(text: str) -> str:
     """Drop the function that follows a source location: a whole signature, or just a name."""
-    if name := _QUALIFIED_NAME.match(text):
+    if name := re.match(_QUALIFIED_NAME, text):
         position = name.end()
         while text[position : position + 1] in ("(", "<", "["):
             position = _past_brackets(text, position)
-            if tail := _SIGNATURE_TAIL.match(text, position):
+            if tail := re.compile(_SIGNATURE_TAIL).match(text, position):
                 position = tail.end()
         text = text[position:].lstrip()
     else:
         text = text.partition(" ")[2]
-    check = _FAILED_CHECK.match(text)
+    check = re.match(_FAILED_CHECK, text)
     return text[check.end() :] if check else text
 
 

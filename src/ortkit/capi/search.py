@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ortkit._base.files import absolute, user_folder
+from ortkit._base.pickles import public
 
 ENVIRONMENT_VARIABLE = "ORTKIT_LIBRARY"
 
@@ -24,6 +25,7 @@ _DISTRIBUTION = re.compile(
 )
 
 
+@public
 class Library(NamedTuple):
     """A library file. `version` is what its name or its package says, if anything."""
 
@@ -80,6 +82,7 @@ def managed_place() -> Place:
     return Place("managed", str(root), libraries)
 
 
+@public
 def find_libraries() -> list[Library]:
     """Every library that `load_runtime` can find, in search order, each once. None is loaded."""
     found = [library for place in (*default_places(), managed_place()) for library in place[2]]

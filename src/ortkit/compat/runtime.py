@@ -149,8 +149,10 @@ class OrtEpDevice:
     """A piece of hardware as one provider sees it. Get them from `get_ep_devices`."""
 
     def __init__(self, device: ortkit.Device, pointer: Any) -> None:
-        from ortkit.capi.cdata import decode  # importing compat loads no cffi
-        from ortkit.capi.pairs import read_pairs
+        from ortkit.capi.cdata import (
+            decode,  # importing compat loads no cffi
+            read_pairs,
+        )
 
         api = ortkit.load_runtime().api
         self._device, self._pointer = device, pointer

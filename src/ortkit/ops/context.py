@@ -9,14 +9,15 @@ from typing import Any
 
 import numpy as np
 
+from ortkit._base.pickles import public
 from ortkit.capi.cdata import NULL, CData, address, c_path, decode, ffi
 from ortkit.errors import ClosedError, OpError
 from ortkit.handle import Handle
 from ortkit.ops.signature import Signature, formal_at
 from ortkit.runtime import Environment, logs
 from ortkit.types import Array, Element
-from ortkit.types.reading import read_type
-from ortkit.values import allocating, dense
+from ortkit.types.from_engine import read_type
+from ortkit.values import dense
 
 
 class NodeFacts:
@@ -57,6 +58,7 @@ def _text(env: Environment, function: str, *subject: Any) -> str:
     return decode(buffer)
 
 
+@public
 class OpContext:
     """Given to a keyword-only parameter with this annotation, in a kernel or its constructor."""
 
@@ -99,7 +101,7 @@ class OpContext:
             if dtype is None:
                 self._facts.env.api.require(14, "A buffer for an output of a generic type")
                 raise OpError(f"The type of output {index} is not known: the node lacks it.")
-            sizes = allocating.checked_shape(shape)
+            sizes = dense.checked_shape(shape)
             buffer = np.full(sizes, "", object) if dtype.kind == "O" else np.zeros(sizes, dtype)
             self._buffers[index] = buffer
             return buffer

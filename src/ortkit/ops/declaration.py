@@ -1,18 +1,24 @@
-"""`op` and `Op`."""
+"""Declaring an operator: `op` and `Op` for Python, `NativeOp` for machine code."""
 
 from __future__ import annotations
 
 import functools
 import inspect
 import sys
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NoReturn, Self
 
-from ortkit.errors import OpError
-from ortkit.ops.parameters import Parameters, read_parameters
+from ortkit._base.pickles import public
+from ortkit.capi.cdata import address_of, decode, ffi
+from ortkit.errors import OpError, OptionError
+from ortkit.ops.attributes import Parameters, read_parameters
 from ortkit.ops.signature import Signature
 
+MOST_PORTS = 64
+"""kernel_native.c keeps a native kernel's arguments on the stack."""
 
+
+@public
 class Op:
     """A function or class declared as an operator. Calling it calls that function or class."""
 
@@ -27,7 +33,7 @@ class Op:
         self._domain = domain
         self._name: str = settings["name"] or getattr(kernel, "__name__", "")
         try:
-            check_names(domain, self._name)
+            _check_names(domain, self._name)
             self._signature = Signature.parse(*map(settings.get, ("inputs", "outputs", "types")))
             self._opsets = _opset_range(settings["opsets"])
             self._read_kernel()
@@ -59,6 +65,11 @@ class Op:
     def name(self) -> str:
         return self._name
 
+    @property
+    def _cacheable(self) -> bool:
+        """Whether its `repr` says all that it does to the optimised graph."""
+        return not self._settings["shapes"]
+
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         return self._kernel(*arguments, **keywords)
 
@@ -89,6 +100,7 @@ class Op:
         return f"<ortkit.Op {self._domain}:{self._name}{self._signature}>"
 
 
+@public
 def op(
     domain: str,
     *,
@@ -119,12 +131,13 @@ def op(
     return lambda kernel: Op(kernel, domain, settings)
 
 
+@public
 def _declared(kernel: Any, domain: str, settings: dict[str, Any]) -> Op:
     """Pickles name this function."""
     return op(domain, **settings)(kernel)
 
 
-def check_names(domain: object, name: object) -> None:
+def _check_names(domain: object, name: object) -> None:
     if not all(isinstance(each, str) and "\0" not in each for each in (domain, name)) or not name:
         raise OpError(f"it needs a domain and a name; got {domain!r} and {name!r}.")
 
@@ -138,3 +151,75 @@ def _opset_range(opsets: Any) -> range:
     if not versions or versions.start < 1 or versions.stop > 2**31:
         raise OpError(f"opsets must be (first, last) or (first, None), from 1 up; got {opsets!r}.")
     return versions
+
+
+@public
+class NativeOp:
+    """An `OrtCustomOp` that you filled in yourself, from its address. `owner` is kept alive."""
+
+    _cacheable = False
+
+    def __init__(self, domain: str, pointer: Any, *, owner: object = None) -> None:
+        self._struct = ffi.cast("OrtCustomOp*", address_of(pointer, "An op", OpError))
+        self._domain, self._name = domain, decode(self._struct.GetName(self._struct))
+        self._owner = (pointer, owner)
+        self._signature: Signature | None = None
+        self._function = 0
+        self._like: tuple[int, ...] = ()
+        _check_names(domain, self._name)
+
+    @classmethod
+    def from_kernel(
+        cls,
+        domain: str,
+        name: str,
+        kernel: Any,
+        *,
+        inputs: Sequence[Any],
+        outputs: Sequence[Any],
+        like: Sequence[int] | None = None,
+    ) -> Self:
+        """An op that calls `int kernel(void **data, int64_t **shapes)` without the GIL.
+
+        `kernel` is a Numba cfunc, a ctypes or cffi function, or an address. Both arrays list the
+        inputs and then the outputs; a shape is {item count, rank, sizes...}. Each output has the
+        shape of the input that `like` gives for it: by default, the first. Non-zero means failure.
+        """
+        _check_names(domain, name)
+        made, signature = cls.__new__(cls), Signature.parse(inputs, outputs, None)
+        formals = (*signature.inputs, *signature.outputs)
+        if len(formals) > MOST_PORTS or not all(
+            each.element and each.element.bits >= 8 and not (each.optional or each.variadic)
+            for each in formals
+        ):
+            raise OpError(f"A native kernel takes up to {MOST_PORTS} plain numeric tensors.")
+        made._like = (0,) * len(signature.outputs) if like is None else tuple(like)
+        known = range(len(signature.inputs))
+        if len(made._like) != len(signature.outputs) or not all(i in known for i in made._like):
+            raise OpError("like must give, for each output, the index of an input.")
+        made._domain, made._name, made._signature = domain, name, signature
+        made._function, made._owner = address_of(kernel, "A kernel", OpError), (kernel, None)
+        return made
+
+    @property
+    def domain(self) -> str:
+        return self._domain
+
+    @property
+    def name(self) -> str:
+        return self._name
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError(f"{self!r} is an address in this process. Use op_libraries to pickle.")
+
+    def __repr__(self) -> str:
+        return f"<ortkit.NativeOp {self._domain}:{self._name}>"
+
+
+def flattened(name: str, given: Any) -> tuple[Op | NativeOp, ...]:
+    """The `ops` option: ops, or collections of them such as `ortkit.contrib.OPS`."""
+    if isinstance(given, Op | NativeOp):
+        return (given,)
+    if not isinstance(given, Iterable | None) or isinstance(given, str | bytes):
+        raise OptionError(f"{name} takes what @ortkit.op declares, and NativeOp; got {given!r}.")
+    return tuple(dict.fromkeys(each for item in given or () for each in flattened(name, item)))

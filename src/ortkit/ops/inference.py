@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 from ortkit.capi.cdata import CData, c_strings
 from ortkit.errors import OpError
 from ortkit.ops import attributes
+from ortkit.ops.attributes import read_parameters
 from ortkit.ops.declaration import Op
 from ortkit.ops.kernel import annotate
-from ortkit.ops.parameters import read_parameters
 from ortkit.ops.signature import ANY, Signature, formal_at
 from ortkit.runtime import Environment
 from ortkit.types import Element, TensorType
 from ortkit.types.descriptions import Dimension
-from ortkit.types.reading import read_shape
+from ortkit.types.from_engine import read_shape
 
 _unknowns = itertools.count()
 

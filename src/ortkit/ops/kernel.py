@@ -21,7 +21,7 @@ from ortkit.ops.declaration import Op
 from ortkit.ops.signature import ANY, Formal, Signature, formal_at
 from ortkit.runtime import Environment
 from ortkit.types import Array, Element, elements
-from ortkit.values import allocating, dense, policy
+from ortkit.values import dense, policy
 
 _TICKET = re.compile(r"\[Python exception (\d+)\]")
 _MOST_UNCLAIMED = 256
@@ -165,7 +165,7 @@ class Kernel(native.Kernel):
                 if array is None:  # only the engine knows a generic output's type
                     array = policy.to_array(result, dense.layout_of(self._env, value)[0])
                 if array.dtype.kind != "O":
-                    allocating.overwrite(self._env, value, array)
+                    dense.overwrite(self._env, value, array)
                 elif (refused := self._env.engine.fill_strings(address(value), array)) >= 0:
                     policy.refuse_string(self._env.api, array, refused)
         except InputError as error:

@@ -7,16 +7,17 @@ import os
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ortkit.capi.cdata import CData, c_path, encode
-from ortkit.errors import Error, NoSuchFileError, OpError, OptionError, UnsupportedError
+from ortkit.errors import Error, NoSuchFileError, OpError, UnsupportedError
+from ortkit.formats.outline import Use
 from ortkit.handle import Handle
-from ortkit.ops.declaration import Op
+from ortkit.ops.declaration import NativeOp, Op
 from ortkit.ops.inference import Inferring
 from ortkit.ops.kernel import Failures
-from ortkit.ops.native_op import NativeOp
 from ortkit.ops.signature import Signature
+from ortkit.ops.structs import OpStruct
 from ortkit.runtime import Environment
 from ortkit.types import Element, elements
 
@@ -36,25 +37,17 @@ class Needs(NamedTuple):
     """The attributes that hold a tensor, a graph or a list of strings."""
 
 
-def flattened(name: str, given: Any) -> tuple[Op | NativeOp, ...]:
-    """The `ops` option: ops, or collections of them such as `ortkit.contrib.OPS`."""
-    if isinstance(given, Op | NativeOp):
-        return (given,)
-    if not isinstance(given, Iterable | None) or isinstance(given, str | bytes):
-        raise OptionError(f"{name} takes what @ortkit.op declares, and NativeOp; got {given!r}.")
-    return tuple(dict.fromkeys(each for item in given or () for each in flattened(name, item)))
-
-
 def add_ops(
     env: Environment,
     options: CData,
     ops: Sequence[Op | NativeOp],
-    needs: Needs | None,
-    failures: Failures,
-) -> list[Handle]:
-    """Returns the domains, which must outlive the session."""
-    from ortkit.ops.structs import OpStruct  # making its callbacks takes a while
+    in_model: tuple[list[Use], dict[str, int]] | None,
+) -> tuple[list[Handle], Failures]:
+    """Register the ops that a model uses, or all if its nodes and opsets are not known.
 
+    Returns the domains, which must outlive the session, and the place of the ops' exceptions.
+    """
+    needs, failures = _needs(*in_model) if in_model else None, Failures()
     api, structs = env.api, collections.defaultdict(list)
     for key, group in _groups(ops, needs).items():
         signatures = _signatures(env, group)
@@ -73,7 +66,16 @@ def add_ops(
         for member, _ in members:
             api.checked.CustomOpDomain_Add(pointer, member)
         api.checked.AddCustomOpDomain(options, pointer)
-    return domains
+    return domains, failures
+
+
+def _needs(nodes: list[Use], opsets: dict[str, int]) -> Needs:
+    return Needs(
+        {node.op: node.outputs for node in sorted(nodes, key=lambda node: -node.outputs)},
+        opsets,
+        frozenset(node.op for node in nodes if node.skips_an_input),
+        frozenset((node.op, name) for node in nodes for name in node.not_numbers),
+    )
 
 
 def _inferring(

@@ -13,11 +13,10 @@ from weakref import WeakValueDictionary
 
 from ortkit._native import native
 from ortkit.capi.cdata import NULL, CData, address, encode, ffi
-from ortkit.capi.generated.enums import OrtCustomOpInputOutputCharacteristic as Characteristic
+from ortkit.capi.enums import OrtCustomOpInputOutputCharacteristic as Characteristic
 from ortkit.ops import inference
-from ortkit.ops.declaration import Op
+from ortkit.ops.declaration import NativeOp, Op
 from ortkit.ops.kernel import Failures, Kernel
-from ortkit.ops.native_op import NativeOp
 from ortkit.ops.signature import ANY, Formal, Signature
 from ortkit.runtime import Environment
 

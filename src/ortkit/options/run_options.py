@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, TypedDict, Unpack
 
 from ortkit._base import checks
-from ortkit._base.pickles import check_format
+from ortkit._base.pickles import check_format, public
 from ortkit.capi.cdata import NULL, encode
 from ortkit.errors import NoSuchFileError, OptionError
 from ortkit.handle import Handle, Resource
@@ -18,6 +18,7 @@ from ortkit.runtime import Environment, RuntimeLike, environment_of, logs
 from ortkit.runtime.logs import LogLevel
 
 
+@public
 class LoraAdapter(Resource):
     """The weights of an `.onnx_adapter` file, from its path or its bytes, for `RunOptions`."""
 
@@ -55,6 +56,7 @@ class RunKeywords(TypedDict, total=False):
     adapters: LoraAdapter | Iterable[LoraAdapter]
 
 
+@public
 @dataclass(frozen=True, init=False, repr=False)
 class RunOptions(Options):
     """Settings for single runs. One object may serve any number of them, also at once."""

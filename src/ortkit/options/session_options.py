@@ -1,39 +1,152 @@
-"""`SessionOptions`."""
+"""`SessionOptions`, and the weights from outside a model that it can hold."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, TypeAlias, TypedDict, Unpack, get_args
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypedDict, Unpack, get_args
+
+import numpy as np
 
 from ortkit._base import checks
 from ortkit._base.files import PathLike
-from ortkit.ops import NativeOp, Op, registration
-from ortkit.options import weights
+from ortkit._base.frozen import FrozenMap
+from ortkit._base.pickles import public
+from ortkit.handle import Handle
 from ortkit.options.base import Options, option
-from ortkit.options.cache import Cache, check_cache
-from ortkit.options.weights import PrepackedWeights
-from ortkit.providers.choosing import Policy
-from ortkit.providers.provider import Provider, as_provider, is_pair
-from ortkit.runtime.devices import Device
-from ortkit.runtime.environment import MOST_THREADS
-from ortkit.runtime.hooks import ThreadHooks
+from ortkit.providers.catalogue import CPU
+from ortkit.runtime import Environment
+from ortkit.runtime.cpus import thread_count
 from ortkit.runtime.logs import LEVELS, LogLevel
 from ortkit.types import Array
 
+if TYPE_CHECKING:
+    from ortkit.formats.cache_folder import Cache
+    from ortkit.ops.declaration import NativeOp, Op
+    from ortkit.providers.provider import Provider
+    from ortkit.runtime.devices import Device
+    from ortkit.runtime.threads import ThreadHooks
+
 Optimize: TypeAlias = Literal["none", "basic", "extended", "layout", "all"]
+Policy: TypeAlias = Literal[
+    "prefer_cpu",
+    "prefer_gpu",
+    "prefer_npu",
+    "max_performance",
+    "max_efficiency",
+    "min_overall_power",
+]
 Spin: TypeAlias = Literal["in_runs", "always", "never"]
 
-_thread_count = checks.optional(checks.integer(1, MOST_THREADS))
+
+@public
+class Arrays(FrozenMap[str, Array]):
+    """Compares and prints without numpy's elementwise `==`, or the weights themselves."""
+
+    __hash__ = FrozenMap.__hash__
+
+    def __eq__(self, other: object) -> bool:
+        return (
+            isinstance(other, Mapping)
+            and self.keys() == other.keys()
+            and all(np.array_equal(array, other[name]) for name, array in self.items())
+        )
+
+    def __repr__(self) -> str:
+        return repr({name: f"{array.dtype}{list(array.shape)}" for name, array in self.items()})
+
+
+def _arrays(name: str, value: Any) -> Arrays:
+    def as_array(subject: str, item: Any) -> Array:
+        from ortkit.values import policy
+
+        with policy.naming(subject):
+            return policy.to_array(item)
+
+    return Arrays(checks.mapping_of(as_array)(name, value))
+
+
+def _external_data(name: str, value: Any) -> Path | Arrays | None:
+    def as_bytes(subject: str, item: Any) -> Array:
+        try:
+            return np.frombuffer(item, np.uint8)
+        except (TypeError, ValueError, BufferError):
+            checks.refuse(subject, "bytes or another contiguous buffer", type(item))
+
+    if isinstance(value, Mapping):
+        return Arrays(checks.mapping_of(as_bytes)(name, value))
+    return checks.optional(checks.path)(name, value)
+
+
+@public
+class PrepackedWeights:
+    """Lets sessions share the rearranged copies that kernels make of their `initializers`.
+
+    Give one to each session as `prepacked=`. It lives as long as the last of them.
+    """
+
+    def __init__(self) -> None:
+        self._containers: dict[Environment, Handle] = {}
+
+    def _container(self, env: Environment) -> Handle:
+        if env not in self._containers or self._containers[env].inherited:
+            pointer = env.api.checked.CreatePrepackedWeightsContainer()
+            self._containers[env] = Handle(env.api, pointer, "container of pre-packed weights")
+        return self._containers[env]
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return PrepackedWeights, ()  # only a cache: it fills again
+
+    def __repr__(self) -> str:
+        return "PrepackedWeights()"
+
+
+_thread_count = checks.optional(thread_count)
 _sizes = checks.mapping_of(checks.integer(0, 2**63 - 1))
 
 
+# These import what they check only when it is given, since every load makes a SessionOptions.
+
+
 def _providers(name: str, value: Any) -> tuple[Provider, ...] | Literal["auto"]:
+    if value is None:
+        return ()
+    from ortkit.providers.provider import as_provider, is_pair
+
     given = checks.tuple_of(lambda _, each: each)(name, [value] if is_pair(value) else value)
     if len(given) == 1 and isinstance(given[0], str) and given[0].casefold() == "auto":
         return "auto"
     return tuple(as_provider(each) for each in given)
+
+
+def _ops(name: str, value: Any) -> tuple[Op | NativeOp, ...]:
+    if value is None:
+        return ()
+    from ortkit.ops.declaration import flattened
+
+    return flattened(name, value)
+
+
+def _thread_hooks(name: str, value: Any) -> ThreadHooks:
+    from ortkit.runtime.threads import ThreadHooks
+
+    return checks.instance_of(ThreadHooks)(name, value)
+
+
+def _spin(name: str, value: Any) -> str:
+    """A word, or the bool that `ThreadPool` has for it."""
+    word = ("always" if value else "never") if isinstance(value, bool | np.bool_) else value
+    return checks.one_of(get_args(Spin))(name, word)
+
+
+def _cache(name: str, value: Any) -> Cache | bool | None:
+    """True stays True, so that a pickled session uses the cache of whoever opens it."""
+    if isinstance(value, bool | None):
+        return value or None
+    from ortkit.formats.cache_folder import Cache
+
+    return value if isinstance(value, Cache) else Cache(checks.path(name, value))
 
 
 def _profile_prefix(name: str, value: Any) -> Path | None:
@@ -54,7 +167,7 @@ class SessionKeywords(TypedDict, total=False):
     threads: int | None
     inter_op_threads: int | None
     parallel: bool
-    spin: Spin
+    spin: Spin | bool
     thread_hooks: ThreadHooks | None
     optimize: Optimize
     dims: Mapping[str, int] | None
@@ -77,6 +190,7 @@ class SessionKeywords(TypedDict, total=False):
     config: Mapping[str, str | int | float] | None
 
 
+@public
 @dataclass(frozen=True, init=False, repr=False)
 class SessionOptions(Options):
     """Everything that a session is made with, besides its model and its runtime."""
@@ -88,7 +202,7 @@ class SessionOptions(Options):
     cpu_fallback: bool = option(True, checks.flag)
     """Whether nodes that no other provider takes may run on the CPU."""
 
-    ops: tuple[Op | NativeOp, ...] = option(None, registration.flattened)
+    ops: tuple[Op | NativeOp, ...] = option(None, _ops)
     """Custom operators, for this session only."""
     op_libraries: tuple[Path, ...] = option(None, checks.tuple_of(checks.path))
     """Shared libraries that export `RegisterCustomOps`."""
@@ -102,11 +216,9 @@ class SessionOptions(Options):
     """Across operators, with `parallel`."""
     parallel: bool = option(False, checks.flag)
     """Run independent branches of the graph at the same time."""
-    spin: Spin = option("in_runs", checks.one_of(get_args(Spin)))
+    spin: Spin = option("in_runs", _spin)
     """When idle workers spin rather than sleep."""
-    thread_hooks: ThreadHooks | None = option(
-        None, checks.optional(checks.instance_of(ThreadHooks))
-    )
+    thread_hooks: ThreadHooks | None = option(None, checks.optional(_thread_hooks))
     """Native functions that start and join the session's own workers."""
 
     optimize: Optimize = option("all", checks.one_of(get_args(Optimize)))
@@ -117,7 +229,7 @@ class SessionOptions(Options):
     deterministic: bool = option(False, checks.flag)
     save_optimized: Path | None = option(None, checks.optional(checks.path))
     """Write the optimised model here; in ORT format if the name ends in `.ort`."""
-    cache: Cache | bool | None = option(None, check_cache)
+    cache: Cache | bool | None = option(None, _cache)
     """Keep the optimised graph, and load that next time: in the user's cache, or in a folder."""
     strict: bool = option(False, checks.flag)
     """Refuse any input that would need a conversion."""
@@ -129,11 +241,11 @@ class SessionOptions(Options):
     memory_pattern: bool = option(True, checks.flag)
     """Plan one allocation for a whole run, once a shape has been seen."""
 
-    initializers: Mapping[str, Array] = option(None, weights.check_arrays)
+    initializers: Mapping[str, Array] = option(None, _arrays)
     """Weights to use in place of the model's own. Sessions given the same array share it."""
-    external_initializers: Mapping[str, Array] = option(None, weights.check_arrays)
+    external_initializers: Mapping[str, Array] = option(None, _arrays)
     """The values of weights that the model says are in another file."""
-    external_data: Path | Mapping[str, Array] | None = option(None, weights.check_external_data)
+    external_data: Path | Mapping[str, Array] | None = option(None, _external_data)
     """Where the files that the model names are: a folder, or their contents by name."""
     prepacked: PrepackedWeights | None = option(
         None, checks.optional(checks.instance_of(PrepackedWeights))
@@ -149,3 +261,9 @@ class SessionOptions(Options):
 
     def __init__(self, **keywords: Unpack[SessionKeywords]) -> None:
         super().__init__(**keywords)
+
+    @property
+    def _on_cpu_only(self) -> bool:
+        if self.device_policy or self.providers == "auto":
+            return False
+        return all(each.name == CPU.official for each in self.providers)

@@ -12,11 +12,8 @@ Format 1 is a JSON object:
 
 from __future__ import annotations
 
-import hashlib
 import json
 import os
-import platform
-import re
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import asdict, dataclass
@@ -24,14 +21,16 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from ortkit._base import checks
-from ortkit._base.destinations import replacing
-from ortkit._base.files import PathLike
+from ortkit._base.destinations import check_destinations, replacing
+from ortkit._base.files import PathLike, sha256
+from ortkit._base.pickles import check_format, public
+from ortkit._base.text import parse_json
 from ortkit._base.wording import listing
-from ortkit._protobuf import Data
-from ortkit.errors import OptionError, UnsupportedError
+from ortkit.errors import OptionError
+from ortkit.formats.protobuf import Data
 from ortkit.options.session_options import SessionOptions
 from ortkit.runtime import Runtime
-from ortkit.runtime.cpus import default_threads
+from ortkit.runtime.cpus import default_threads, processor_name
 from ortkit.runtime.logs import logger
 
 _FORMAT, _VERSION = "ortkit-tuning", 1
@@ -39,6 +38,7 @@ _LARGEST_FILE = 1 << 20
 _SAMPLES, _SAMPLE_SIZE = 16, 4096
 
 
+@public
 @dataclass(frozen=True)
 class Tuning:
     """Session options, with what they were chosen for and on."""
@@ -88,8 +88,7 @@ class Tuning:
         version = stored.get("version")
         if stored.get("format") != _FORMAT or type(version) is not int or version < 1:
             raise OptionError(f"{label} is not one: it lacks a format and a version.")
-        if version > _VERSION:
-            raise UnsupportedError(f"{label} was written by a newer ortkit: upgrade to open it.")
+        check_format(version, _VERSION, label)
         try:
             return cls(*(stored[part] for part in ("options", "goal", "model", "machine")))
         except KeyError as error:
@@ -108,10 +107,9 @@ class Tuning:
     def check_target(path: PathLike) -> None:
         """Raise if `save` would refuse this path."""
         path = checks.path("path", path)
-        if not path.parent.is_dir() or not os.access(path.parent, os.W_OK):
-            raise OptionError(f"There is no folder {str(path.parent)!r} that can be written to.")
+        check_destinations(path)
         with suppress(OptionError):
-            if not path.exists() or (path.is_file() and _is_tuning(path)):
+            if not path.exists() or _read_object(path, "It").get("format") == _FORMAT:
                 return
         raise OptionError(f"{str(path)!r} exists and is not a tuning file, so it is not replaced.")
 
@@ -138,10 +136,6 @@ def with_tuning(
     return SessionOptions(**tuned | vars(options))
 
 
-def _is_tuning(path: Path) -> bool:
-    return _read_object(path, "It").get("format") == _FORMAT
-
-
 def _read_object(path: Path, label: str) -> dict[str, Any]:
     try:
         with path.open("rb") as file:
@@ -152,19 +146,10 @@ def _read_object(path: Path, label: str) -> dict[str, Any]:
     if len(data) > _LARGEST_FILE:
         raise OptionError(f"{label} is over 1 MiB, which no tuning file is.")
     try:
-        stored = json.loads(data, object_pairs_hook=_without_repeats)  # it detects the encoding
+        stored = parse_json(data)
     except (ValueError, RecursionError) as error:
         raise OptionError(f"{label} is damaged, or is not JSON: {error}.") from None
     return stored if isinstance(stored, dict) else {}
-
-
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    found = {}
-    for key, value in pairs:
-        if key in found:
-            raise ValueError(f"{key[:80]!r} is given twice")
-        found[key] = value
-    return found
 
 
 def _sample_starts(size: int) -> range:
@@ -173,12 +158,8 @@ def _sample_starts(size: int) -> range:
 
 
 def _fingerprint(size: int, samples: list[bytes]) -> str:
-    return f"{size}-{hashlib.sha256(b''.join(samples)).hexdigest()[:16]}"
+    return f"{size}-{sha256(b''.join(samples))[:16]}"
 
 
 def _machine(runtime: Runtime) -> dict[str, Any]:
-    processor = platform.machine()
-    with suppress(OSError), open("/proc/cpuinfo", errors="replace") as file:
-        if found := re.search(r"model name\s*: (.+)", file.read(4096)):
-            processor = found[1].strip()
-    return {"processor": processor, "cores": default_threads(), "runtime": runtime.version}
+    return {"processor": processor_name(), "cores": default_threads(), "runtime": runtime.version}

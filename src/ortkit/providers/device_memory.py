@@ -10,12 +10,12 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from ortkit import lifecycle
 from ortkit._native import native
 from ortkit.capi.cdata import NULL, CData, address, encode, ffi
-from ortkit.capi.generated.enums import OrtAllocatorType, OrtMemType
+from ortkit.capi.enums import OrtAllocatorType, OrtMemType
 from ortkit.errors import Error, InputError, ProviderError
 from ortkit.handle import Handle
-from ortkit.providers import catalogue, choosing, forking, routes
+from ortkit.providers import append, catalogue, drivers, selection
+from ortkit.providers.drivers import in_turn, turn_on
 from ortkit.providers.provider import Provider
-from ortkit.providers.turns import in_turn, turn_on
 from ortkit.runtime import Environment, devices
 from ortkit.types import Element, elements
 
@@ -34,7 +34,7 @@ class DeviceMemory:
     def __init__(self, env: Environment, kind: str, index: int) -> None:
         self.env, self._generation = env, lifecycle.generation()
         self._provider = Provider(kind, device_id=index)
-        self._session, added = choosing.start(env, self._provider)
+        self._session, added = selection.start(env, self._provider)
         if added.device is None:
             raise ProviderError(f"{kind!r} computes in host memory: use the device 'cpu'.")
         self.name, self.kind, self.index = added.device, added.device.partition(":")[0], index
@@ -52,7 +52,7 @@ class DeviceMemory:
 
     def refuse_if_inherited(self) -> None:
         if self._generation != lifecycle.generation():
-            raise forking.inherited_error(self.name)
+            raise drivers.inherited_error(self.name)
 
     @contextmanager
     def in_use(self) -> Iterator[None]:
@@ -119,7 +119,7 @@ class DeviceMemory:
 
     def _start_copier(self, element: Element) -> Handle:
         try:
-            return choosing.start(self.env, self._provider, element.onnx_number)[0]
+            return selection.start(self.env, self._provider, element)[0]
         except ProviderError as error:
             raise ProviderError(f"Cannot copy {element.name} to or from {self.name!r}.") from error
 
@@ -139,7 +139,7 @@ def device_memory(env: Environment, device: object) -> DeviceMemory | None:
     entry, index = catalogue.look_up(found[1]), int(found[2] or 0)
     if entry is catalogue.CPU:
         return None
-    key = (env, routes.device_name(entry.device or entry.short, index))
+    key = (env, append.device_name(entry.device or entry.short, index))
     if key not in _open:
         with turn_on([key[1]]), devices.lock:
             _open[key] = _open.get(key) or DeviceMemory(env, entry.device or entry.short, index)

@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import functools
-import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from ortkit._base import checks
 from ortkit._base.files import PathLike, absolute
 from ortkit._base.frozen import FrozenMap
+from ortkit._base.pickles import public
 from ortkit.errors import OptionError
 from ortkit.providers import catalogue
 from ortkit.runtime.devices import Device
 
 
+@public
 @dataclass(frozen=True, init=False, repr=False)
 class Provider:
     """An execution provider, by short or official name or by one of `runtime.devices`.
@@ -44,7 +46,10 @@ class Provider:
             raise OptionError(f"A provider is a name, a Provider or a Device; got {name!r}.")
         self.__dict__.update(
             name=name.provider if isinstance(name, Device) else catalogue.look_up(name).official,
-            options=FrozenMap((key, _text(key, value)) for key, value in options.items()),
+            options=FrozenMap(
+                (key, checks.config_value(f"The provider option {key}", value))
+                for key, value in options.items()
+            ),
             optional=bool(optional),
             library=None if library is None else absolute(library),
             device=name if isinstance(name, Device) else None,
@@ -60,14 +65,6 @@ class Provider:
         shown = {key: value for key, value in settings.items() if value} | dict(self.options)
         keywords = "".join(f", {key}={value!r}" for key, value in shown.items())
         return f"Provider({self.device or catalogue.look_up(self.name).short!r}{keywords})"
-
-
-def _text(key: str, value: object) -> str:
-    if not isinstance(value, str | int | float | os.PathLike):
-        raise OptionError(f"The provider option {key} must be text or a number; got {value!r}.")
-    if isinstance(value, os.PathLike):
-        return os.fsdecode(value)
-    return str(int(value) if isinstance(value, bool) else value)
 
 
 def is_pair(value: object) -> bool:

@@ -1,4 +1,4 @@
-"""How many threads this process can really keep busy.
+"""The processor: what it is, and how many threads this process can really keep busy on it.
 
 Left to itself the engine counts the whole machine's cores, whatever the container's quota, and
 pins its workers to them, whatever the affinity mask. An explicit count turns both off.
@@ -9,8 +9,15 @@ from __future__ import annotations
 import functools
 import math
 import os
+import platform
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path, PurePosixPath
+
+from ortkit._base import checks
+
+# The engine takes negative counts in silence, and aborts when it cannot start a thread.
+thread_count = checks.integer(1, 1024)
 
 
 def default_threads(root: Path = Path("/")) -> int:
@@ -64,3 +71,26 @@ def _as_mounted(top: Path, group: str) -> PurePosixPath:
     parts = PurePosixPath(group.lstrip("/")).parts
     tails = (PurePosixPath(*parts[start:]) for start in range(len(parts)))
     return next((tail for tail in tails if os.path.isdir(top / tail)), PurePosixPath())
+
+
+def processor_name() -> str:
+    """The processor as a tuning file records it."""
+    found = _cpuinfo("model name")
+    return found.partition(":")[2].strip() if found else platform.machine()
+
+
+def instruction_sets() -> object:
+    """What kernels and the layout of pre-packed weights follow, as the cache's key has it."""
+    found = _cpuinfo("flags", "Features")
+    return (
+        (platform.machine(), found)
+        if found
+        else (platform.machine(), platform.processor(), platform.node())
+    )
+
+
+@functools.cache
+def _cpuinfo(*headings: str) -> str | None:
+    with suppress(OSError), open("/proc/cpuinfo", encoding="utf-8", errors="replace") as lines:
+        return next((line for line in lines if line.startswith(headings)), None)
+    return None

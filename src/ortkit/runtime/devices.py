@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import collections
 import importlib
-import os
 import pkgutil
 import sys
 import threading
@@ -13,14 +12,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, TypeAlias
 
+from ortkit import lifecycle
 from ortkit._base.files import PathLike, absolute
 from ortkit._base.frozen import FrozenMap
+from ortkit._base.pickles import public
 from ortkit._native import native
-from ortkit.capi.cdata import CData, c_path, decode, encode
-from ortkit.capi.pairs import read_pairs
+from ortkit.capi.cdata import CData, c_path, decode, encode, read_pairs
 from ortkit.capi.search import trusted_folders
 from ortkit.errors import Error, ProviderError
-from ortkit.runtime.environment import Environment
+from ortkit.runtime.env import Environment
 from ortkit.runtime.logs import logger
 
 DeviceType: TypeAlias = Literal["cpu", "gpu", "npu"]
@@ -29,8 +29,10 @@ _DEVICE_TYPES: tuple[DeviceType, ...] = ("cpu", "gpu", "npu")
 _PACKAGE_PREFIX = "onnxruntime_ep_"
 # Registering appends to the engine's list of devices, which has no lock of its own.
 lock = threading.RLock()
+_plugins: dict[Environment, dict[Path, tuple[Device, ...]]] = {}
 
 
+@public
 @dataclass(frozen=True, kw_only=True)
 class Device:
     """A piece of hardware as one provider sees it. Put it in a session's `providers` to use it."""
@@ -74,13 +76,18 @@ def register_plugin(
 ) -> tuple[Device, ...]:
     """Load a plug-in provider, once and for good. Returns the devices that it brought."""
     env.api.require(23, "A plug-in provider")
-    path = absolute(library)
+    path, plugins = absolute(library), _plugins.setdefault(env, {})
     with lock:
-        if path.resolve() not in env.plugins:
+        if path.resolve() not in plugins:
             before = engine_devices(env)
-            _register(env, path, name or f"{path.name.partition('.')[0]}_{len(env.plugins)}")
-            env.plugins[path.resolve()] = tuple(d for d in engine_devices(env) if d not in before)
-        return env.plugins[path.resolve()]
+            _register(env, path, name or f"{path.name.partition('.')[0]}_{len(plugins)}")
+            plugins[path.resolve()] = tuple(d for d in engine_devices(env) if d not in before)
+        return plugins[path.resolve()]
+
+
+def plugin_devices(env: Environment) -> list[Device]:
+    """The devices that the plug-ins registered so far have brought."""
+    return [device for own in list(_plugins.get(env, {}).values()) for device in own]
 
 
 def provider_names(devices: Iterable[Device]) -> tuple[str, ...]:
@@ -129,10 +136,7 @@ def register_all_packages(env: Environment) -> None:
             logger.warning("%s", error)
 
 
+@lifecycle.in_forked_child
 def _replace_lock() -> None:
     global lock
     lock = threading.RLock()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_replace_lock)

@@ -5,10 +5,10 @@ from __future__ import annotations
 import logging
 from typing import Literal, TypeAlias
 
+from ortkit._base import checks
 from ortkit._native import native
 from ortkit.capi.cdata import ffi
 from ortkit.capi.messages import plain_message
-from ortkit.errors import OptionError
 
 LogLevel: TypeAlias = Literal["verbose", "info", "warning", "error", "fatal"]
 
@@ -28,8 +28,8 @@ logger.addHandler(logging.NullHandler())
 
 
 def severity(level: LogLevel) -> int:
-    if not isinstance(level, str) or level not in LEVELS:
-        raise OptionError(f"log_level must be one of {', '.join(LEVELS)}; got {level!r}.")
+    """The `OrtLoggingLevel`."""
+    checks.one_of(LEVELS)("log_level", level)
     return list(LEVELS).index(level)
 
 

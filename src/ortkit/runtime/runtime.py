@@ -7,28 +7,29 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
+from ortkit import lifecycle
+from ortkit._base import checks
 from ortkit._base.files import PathLike
+from ortkit._base.pickles import public
 from ortkit._native import COMPILED
 from ortkit.capi import Api, loading
 from ortkit.capi.cdata import decode
 from ortkit.capi.search import ENVIRONMENT_VARIABLE
 from ortkit.errors import Error, OptionError, ProviderError
-from ortkit.memory import Allocator, Arena, default_allocator
 from ortkit.runtime import logs
-from ortkit.runtime.devices import (
-    Device,
-    engine_devices,
-    provider_names,
-    register_all_packages,
-    register_plugin,
-)
-from ortkit.runtime.environment import Environment, ThreadPool
-from ortkit.runtime.hooks import native_allocator
+from ortkit.runtime.env import Environment
 from ortkit.runtime.logs import LogLevel
+from ortkit.runtime.memory import Arena, native_allocator
+
+if TYPE_CHECKING:
+    from ortkit.runtime.allocator import Allocator
+    from ortkit.runtime.devices import Device
+    from ortkit.runtime.threads import ThreadPool
 
 
+@public
 class Runtime:
     """One ONNX Runtime library. Get it from `load_runtime`."""
 
@@ -71,13 +72,17 @@ class Runtime:
     @property
     def providers(self) -> tuple[str, ...]:
         """The providers built into the library, and the plug-ins registered. Not all may start."""
+        from ortkit.runtime.devices import plugin_devices
+
         env = self._environment
-        plugins = (device.provider for own in list(env.plugins.values()) for device in own)
+        plugins = (device.provider for device in plugin_devices(env))
         return tuple(dict.fromkeys([*plugins, *env.built_in_providers()]))
 
     @property
     def devices(self) -> tuple[Device, ...]:
         """What a session can choose from. Every installed plug-in package is registered first."""
+        from ortkit.runtime.devices import register_all_packages
+
         self.api.require(22, "Runtime.devices")
         register_all_packages(self._environment)
         return self.registered_devices
@@ -85,6 +90,8 @@ class Runtime:
     @property
     def registered_devices(self) -> tuple[Device, ...]:
         """As `devices`, without registering anything."""
+        from ortkit.runtime.devices import engine_devices
+
         self.api.require(22, "Runtime.registered_devices")
         return tuple(engine_devices(self._environment))
 
@@ -96,8 +103,7 @@ class Runtime:
 
     @current_gpu.setter
     def current_gpu(self, index: int) -> None:
-        if type(index) is not int or not 0 <= index < 2**15:
-            raise OptionError(f"current_gpu must be a small number, 0 or more; got {index!r}.")
+        index = checks.integer(0, 2**15 - 1)("current_gpu", index)
         with _needing_gpu():
             self.api.checked.SetCurrentGpuDeviceId(index)
 
@@ -106,6 +112,8 @@ class Runtime:
 
         Some plug-ins call their provider by the `name` that they are first registered under.
         """
+        from ortkit.runtime.devices import provider_names, register_plugin
+
         return provider_names(register_plugin(self._environment, library, name))
 
     @property
@@ -127,37 +135,35 @@ class Runtime:
     @property
     def allocator(self) -> Allocator:
         """The library's plain allocator of host memory."""
+        from ortkit.runtime.allocator import default_allocator
+
         return default_allocator(self._environment)
 
     @property
     def shared_arena(self) -> Arena | None:
-        """What `share_allocator` set, if it is in force."""
-        environment = self._environment
-        return environment.arena if environment.shares_allocators else None
+        """The arena that new sessions share, if `share_allocator` set one."""
+        memory = self._environment.host_memory
+        return memory.choice if memory.shared and isinstance(memory.choice, Arena) else None
 
     def share_allocator(self, arena: Arena | Any = None, *, owner: object = None) -> None:
         """Have the sessions that load from now on share one arena of host memory.
 
         In its place, give a pointer to a native `OrtAllocator`. `owner` is then kept for good.
         """
-        env = self._environment
-        own = None if isinstance(arena, Arena | None) else native_allocator(arena)
+        memory = self._environment.host_memory
+        choice = arena if isinstance(arena, Arena | None) else native_allocator(self.api, arena)
         with _registry.lock:
-            if env.shares_allocators:
-                shared = env.own_allocator or env.arena
-                if arena is not None and (own or arena) != shared:
-                    raise OptionError(
-                        f"This runtime already shares {shared}. Call unshare_allocator() first."
-                    )
-            elif own:
-                env.share_own_allocator(own, (arena, owner))
-            else:
-                env.set_shared_arena(arena or Arena())
+            if not memory.shared:
+                memory.share(choice or Arena(), owners=(arena, owner))
+            elif choice is not None and choice != memory.choice:
+                raise OptionError(
+                    f"This runtime already shares {memory.choice}. Call unshare_allocator() first."
+                )
 
     def unshare_allocator(self) -> None:
         """Stop sharing. Sessions that have the arena keep it, and the last of them frees it."""
         with _registry.lock:
-            self._environment.set_shared_arena(None)
+            self._environment.host_memory.share(None)
 
     def __reduce__(self) -> tuple[object, ...]:
         return _unpickle_runtime, (str(self.path),)
@@ -198,10 +204,10 @@ class _Registry:
 
 
 _registry = _Registry()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_registry.replace_lock)
+lifecycle.in_forked_child(_registry.replace_lock)
 
 
+@public
 def load_runtime(
     library: RuntimeLike = None,
     *,
@@ -216,10 +222,11 @@ def load_runtime(
     """
     if not isinstance(library, Runtime | str | os.PathLike | None):
         raise OptionError(f"A runtime is a path, or a version such as '1.20'; got {library!r}.")
-    if not isinstance(thread_pool, ThreadPool | None):
-        raise OptionError(f"thread_pool must be an ortkit.ThreadPool; got {thread_pool!r}.")
-    if not isinstance(telemetry, bool | None):
-        raise OptionError(f"telemetry must be True or False; got {telemetry!r}.")
+    if thread_pool is not None:
+        from ortkit.runtime.threads import ThreadPool
+
+        checks.instance_of(ThreadPool)("thread_pool", thread_pool)
+    telemetry = checks.optional(checks.flag)("telemetry", telemetry)
     if log_level is not None:
         logs.severity(log_level)
     with _registry.lock:
@@ -237,8 +244,9 @@ def load_runtime(
     return runtime
 
 
+@public
 def _unpickle_runtime(path: str) -> Runtime:
-    """Stored pickles name this function. Where their library is gone, the usual search decides."""
+    """The library that a pickle names. Where it is gone, the usual search decides."""
     return load_runtime(path if os.path.exists(path) else None)
 
 

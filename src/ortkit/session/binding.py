@@ -6,18 +6,19 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import Any, NamedTuple, NoReturn, Self
 
+from ortkit._base.pickles import public
 from ortkit._native import native
 from ortkit.capi.cdata import CData, address, encode, ffi
 from ortkit.errors import ClosedError, InputError
 from ortkit.handle import Handle
-from ortkit.model import zipmap
-from ortkit.options import RunOptions
+from ortkit.loading import zipmap
+from ortkit.options.run_options import RunOptions
 from ortkit.providers.device_memory import HOST, DeviceMemory, device_memory
-from ortkit.providers.turns import in_turn, turn_on
+from ortkit.providers.drivers import in_turn, turn_on
 from ortkit.runtime import runtime_of
 from ortkit.runtime.devices import Device
-from ortkit.session import feeding
-from ortkit.session.control import CancelToken, controlled
+from ortkit.session import buffers
+from ortkit.session.cancellation import CancelToken, controlled
 from ortkit.session.loaded import Loaded
 from ortkit.session.plan import chosen_names, explain_failed_run, feedable, refuse_missing
 from ortkit.types import TensorType, elements
@@ -34,7 +35,7 @@ class _Input(NamedTuple):
 
 class _Output(NamedTuple):
     device: DeviceMemory | None
-    buffer: feeding.Buffer | None = None
+    buffer: buffers.Buffer | None = None
     given: Tensor | None = None
 
 
@@ -44,6 +45,7 @@ def _refuse_inherited(inputs: dict[str, _Input], outputs: dict[str, _Output]) ->
         device.refuse_if_inherited()
 
 
+@public
 class Binding:
     """Get one from `Session.bind`. It holds what is bound, even if you close or drop that.
 
@@ -101,7 +103,7 @@ class Binding:
     def synchronize(self) -> None:
         """Wait until the session's devices have done all the work given to them."""
         with self._engine_binding() as (session, io), native.Flight(address(session.pointer)):
-            if self._loaded.created.providers:  # the CPU has nothing to wait for
+            if self._loaded.session.providers:  # the CPU has nothing to wait for
                 self._env.api.checked.SynchronizeBoundInputs(io)
                 self._env.api.checked.SynchronizeBoundOutputs(io)
 
@@ -163,7 +165,7 @@ class Binding:
     def _input(self, name: str, value: Any) -> _Input:
         resident = on_device(self._env, value)
         value = value if resident is None else resident
-        fed = feeding.to_feed(self._loaded, name, feedable(self._loaded)[name], value)
+        fed = buffers.to_feed(self._loaded, name, feedable(self._loaded)[name], value)
         if isinstance(fed, Handle):
             return _Input(fed.share(), fed if resident is None else resident._share())
         with policy.naming(f"Input {name!r}"):
@@ -172,7 +174,7 @@ class Binding:
     def _output(self, name: str, where: Any, others: list[Any]) -> _Output:
         loaded = self._loaded
         if not isinstance(where, str | Device | None):
-            buffer = feeding.checked_buffer(loaded, name, where, others)
+            buffer = buffers.checked_buffer(loaded, name, where, others)
             given = where if isinstance(where, Tensor) else None
             if isinstance(buffer, Tensor):
                 return _Output(buffer._device, buffer._share(), given)
@@ -180,9 +182,9 @@ class Binding:
         declared = loaded.description.outputs[name]
         movable = isinstance(declared, TensorType) and elements.matching(declared.dtype).bits > 0
         if where is None:
-            where = next(iter(loaded.created.devices), HOST) if movable else HOST
+            where = next(iter(loaded.session.devices), HOST) if movable else HOST
         device = device_memory(self._env, where)
-        if device and device.name not in loaded.created.devices:
+        if device and device.name not in loaded.session.devices:
             raise InputError(f"Output {name!r}: this session does not use {device.name!r}.")
         if device and not movable:
             raise InputError(f"Output {name!r} is {declared}, which only the host can hold.")
@@ -201,7 +203,7 @@ class Binding:
             owner = None
         if owner is not handle:
             io = Handle(api, api.checked.CreateIoBinding(session.pointer), "binding")
-        with turn_on(self._loaded.created.touched):
+        with turn_on(self._loaded.session.touched):
             try:
                 yield session, io.pointer
             finally:
@@ -218,11 +220,11 @@ class Binding:
         for name, (value, _) in inputs.items():
             if value is not None:
                 checked.BindInput(io, encode(name), held.enter_context(value))
-        if self._loaded.created.providers:  # 1.10 crashes here on an input that no node reads
+        if self._loaded.session.providers:  # 1.10 crashes here on an input that no node reads
             checked.SynchronizeBoundInputs(io)
         memories = [each.memory for each in inputs.values()]
         for name, (device, buffer, _) in outputs.items():
-            if buffer is not None and feeding.engine_writes(self._loaded, name, buffer, memories):
+            if buffer is not None and buffers.engine_writes(self._loaded, name, buffer, memories):
                 target = (
                     buffer._handle
                     if isinstance(buffer, Tensor)
@@ -240,7 +242,7 @@ class Binding:
         array, count = checked.GetBoundOutputValues(io, env.allocator)
         pointers = [array[index] for index in range(count)]
         # A device's allocator may be part of the session, so its values keep that alive.
-        devices = self._loaded.created.touched
+        devices = self._loaded.session.touched
         parents, release = [session] if devices else [], in_turn(devices, env.api.ReleaseValue)
         values = [Handle(env.api, p, "tensor", parents=parents, release=release) for p in pointers]
         env.free(array)
@@ -259,12 +261,16 @@ class Binding:
             result = None
         elif not isinstance(loaded.description.outputs[name], TensorType):
             plain = convert.to_python(self._env, value.pointer)
-            return zipmap.zipped(plain, loaded.labels[name]) if name in loaded.labels else plain
+            return (
+                zipmap.zipped(plain, loaded.description.labels[name])
+                if name in loaded.description.labels
+                else plain
+            )
         else:
             result = Tensor._adopt(self._env, value, output.device)
         if output.buffer is not None:
             if result is not None:
-                feeding.copy_into(name, output.buffer, result)
+                buffers.copy_into(name, output.buffer, result)
             if output.given is not None and not output.given.closed:
                 return output.given
             buffer = output.buffer
@@ -273,5 +279,5 @@ class Binding:
             )
         assert result is not None
         where = output.device.name if output.device else HOST
-        borrowed = name in feedable(loaded) or not (output.device or loaded.created.lends_outputs)
+        borrowed = name in feedable(loaded) or not (output.device or loaded.session.lends_outputs)
         return result.to(where, copy=borrowed)

@@ -7,13 +7,14 @@ from contextlib import nullcontext
 from typing import Any
 
 from ortkit._base import checks
+from ortkit._base.pickles import public
 from ortkit._base.wording import listing
 from ortkit.errors import InputError
 from ortkit.handle import Handle
 from ortkit.options.run_options import RunOptions
-from ortkit.providers.turns import takes_turns, turn_on
-from ortkit.session import feeding, storing
-from ortkit.session.control import CancelToken, controlled
+from ortkit.providers.drivers import takes_turns, turn_on
+from ortkit.session import buffers, pickles
+from ortkit.session.cancellation import CancelToken, controlled
 from ortkit.session.loaded import Loaded
 from ortkit.session.plan import Plan, chosen_names, chosen_outputs, feedable, refuse_missing
 from ortkit.values.tensor import Tensor, on_device
@@ -21,6 +22,7 @@ from ortkit.values.tensor import Tensor, on_device
 _KEYWORDS = ("out", "timeout", "cancel", "options")
 
 
+@public
 class Function(Plan):
     """`f(*inputs, out=None)` returns one output bare, and several as a tuple.
 
@@ -36,7 +38,7 @@ class Function(Plan):
         self._outputs = chosen_outputs(loaded, outputs)
         refuse_missing(loaded, self._inputs)
         super().__init__(loaded, self._inputs, len(self._inputs), self._outputs)
-        if takes_turns(loaded.created.touched):
+        if takes_turns(loaded.session.touched):
             self.__class__ = _FunctionInTurn
 
     @property
@@ -48,11 +50,11 @@ class Function(Plan):
         return self._outputs
 
     def __reduce__(self) -> tuple[Any, ...]:
-        state = {**storing.stored(self._loaded), "inputs": self._inputs, "outputs": self._outputs}
+        state = {**pickles.stored(self._loaded), "inputs": self._inputs, "outputs": self._outputs}
         return copyreg.__newobj__, (Function,), state  # type: ignore[attr-defined]
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        Function.__init__(self, storing.restored(state), state["inputs"], state["outputs"])
+        Function.__init__(self, pickles.restored(state), state["inputs"], state["outputs"])
 
     def __repr__(self) -> str:
         return f"<ortkit.Function ({listing(self._inputs)}) -> {listing(self._outputs)}>"
@@ -92,22 +94,22 @@ class Function(Plan):
                 f"out needs an array or None for each output ({listing(self._outputs)}), "
                 f"got {len(given)}."
             )
-        buffers: dict[str, feeding.Buffer] = {}
+        filled: dict[str, buffers.Buffer] = {}
         for name, each in zip(self._outputs, given, strict=True):
             if each is not None:
-                buffers[name] = feeding.checked_buffer(loaded, name, each, buffers.values())
+                filled[name] = buffers.checked_buffer(loaded, name, each, filled.values())
         prepared = [self._prepared(index, value) for index, value in enumerate(arguments)]
         memories = [memory for _, memory in prepared]
         direct = {
             name: buffer._handle if isinstance(buffer, Tensor) else buffer
-            for name, buffer in buffers.items()
-            if feeding.engine_writes(loaded, name, buffer, memories)
+            for name, buffer in filled.items()
+            if buffers.engine_writes(loaded, name, buffer, memories)
         }
         targets = tuple(map(direct.get, self._outputs))
         results = self._call(tuple(value for value, _ in prepared), targets, options)
         for name, result in zip(self._outputs, results, strict=True):
-            if name in buffers and name not in direct:
-                feeding.copy_into(name, buffers[name], result)
+            if name in filled and name not in direct:
+                buffers.copy_into(name, filled[name], result)
         return tuple(r if each is None else each for each, r in zip(given, results, strict=True))
 
     def _prepared(self, index: int, value: Any) -> tuple[Any, Any]:
@@ -122,5 +124,5 @@ class _FunctionInTurn(Function):
     """For a device that serves one thread at a time. A subclass, so that others pay nothing."""
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
-        with turn_on(self._loaded.created.touched):
+        with turn_on(self._loaded.session.touched):
             return super().__call__(*arguments, **keywords)

@@ -2,31 +2,25 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, NoReturn
 
-from ortkit._base.wording import listing, suggestion
+from ortkit._base.wording import listing, no_such
 from ortkit._native import native
+from ortkit.capi import messages
 from ortkit.capi.cdata import encode, ffi
 from ortkit.errors import Error, InputError
 from ortkit.handle import Handle
-from ortkit.model import zipmap
-from ortkit.providers.turns import takes_turns, turn_on
-from ortkit.session import feeding
+from ortkit.loading import zipmap
+from ortkit.loading.job import Labels
+from ortkit.providers.drivers import takes_turns, turn_on
 from ortkit.session.loaded import Loaded
 from ortkit.types import Array, OptionalType, TensorType, ValueType, elements
-from ortkit.values import convert, policy
 
 # The PORT_ traits of plan.h.
 _WRITABLE, _LENDABLE = 1, 2
 MOST_PLANS = 64
 """How many lists of outputs a session or a stream keeps plans for."""
-
-_WRONG_BUFFER = re.compile(
-    r"(?:shape verification failed|OrtValue provided for output|pre-allocated output shape)"
-    r".*?\{([\d,]*)\}.*?\{([\d,]*)\}"
-)
 
 
 def feedable(loaded: Loaded) -> dict[str, ValueType]:
@@ -45,10 +39,7 @@ def chosen_names(given: Any, known: Collection[str], kind: str) -> tuple[str, ..
     names = (given,) if isinstance(given, str) else tuple(given)
     for name in names:
         if not isinstance(name, str) or name not in known:
-            hint = suggestion(name, known)
-            raise InputError(
-                f"The model has no {kind} {name!r}.{hint} Its {kind}s: {listing(known)}."
-            )
+            raise InputError(no_such(kind, name, known))
     if len(set(names)) < len(names):
         twice = next(name for name in names if names.count(name) > 1)
         raise InputError(f"The {kind} {twice!r} is named twice.")
@@ -88,10 +79,10 @@ class Plan(native.Plan):
         self._loaded = loaded
         self._input_types = [(name, types[name]) for name in inputs]
         # The engine hands back an input that is also an output as it is, and writes nothing.
-        traits = _WRITABLE | (_LENDABLE if loaded.created.lends_outputs else 0)
+        traits = _WRITABLE | (_LENDABLE if loaded.session.lends_outputs else 0)
         self._output_ports = tuple(
-            _zipmap_port(name, loaded.labels[name])
-            if name in loaded.labels and loaded.options.zipmap
+            _zipmap_port(name, loaded.description.labels[name])
+            if name in loaded.description.labels and loaded.options.zipmap
             else _port(name, results[name], 0 if name in types else traits)
             for name in outputs
         )
@@ -101,7 +92,7 @@ class Plan(native.Plan):
     @classmethod
     def by_name(cls, loaded: Loaded, outputs: Sequence[str]) -> Plan:
         required = required_inputs(loaded)
-        kind = _PlanInTurn if takes_turns(loaded.created.touched) else cls
+        kind = _PlanInTurn if takes_turns(loaded.session.touched) else cls
         return kind(
             loaded, list(dict.fromkeys([*required, *feedable(loaded)])), len(required), outputs
         )
@@ -119,14 +110,18 @@ class Plan(native.Plan):
         )
 
     def _convert(self, index: int, value: Any) -> Array | Handle | None:
+        from ortkit.session.buffers import to_feed
+
         name, declared = self._input_types[index]
-        return feeding.to_feed(self._loaded, name, declared, value)
+        return to_feed(self._loaded, name, declared, value)
 
     def _unpack(self, value: int) -> Any:
-        return convert.to_python(self._loaded.env, ffi.cast("OrtValue*", value))
+        from ortkit.values.convert import to_python
+
+        return to_python(self._loaded.env, ffi.cast("OrtValue*", value))
 
     def _zip(self, name: str, scores: Array) -> list[dict[Any, float]]:
-        return zipmap.zipped(scores, self._loaded.labels[name])
+        return zipmap.zipped(scores, self._loaded.description.labels[name])
 
     def _refuse_names(self, feed: dict[Any, Any]) -> NoReturn:
         chosen_names(list(feed), feedable(self._loaded), "input")
@@ -134,6 +129,8 @@ class Plan(native.Plan):
         raise InputError("The dictionary of inputs changed during the call.")
 
     def _refuse_string(self, index: int, array: Array, position: int) -> NoReturn:
+        from ortkit.values import policy
+
         with policy.naming(f"Input {self._input_types[index][0]!r}"):
             policy.refuse_string(self._loaded.env.api, array, position)
 
@@ -147,15 +144,16 @@ class _PlanInTurn(Plan):
     """For a device that serves one thread at a time. A subclass, so that others pay nothing."""
 
     def _run(self, *arguments: Any) -> dict[str, Any]:
-        with turn_on(self._loaded.created.touched):
+        with turn_on(self._loaded.session.touched):
             return super()._run(*arguments)
 
 
 def explain_failed_run(loaded: Loaded, error: Error, outputs: Sequence[str]) -> BaseException:
     """A Python op's own exception, or a buffer of the wrong shape, which only the engine finds."""
-    if (raised := loaded.created.failures.claim(error)) is not None:
+    failures = loaded.session.failures
+    if failures and (raised := failures.claim(error)) is not None:
         return raised
-    found = _WRONG_BUFFER.search(error.detail or "")
+    found = messages.says(error, messages.WRONG_BUFFER)
     if not found:
         return error
     names = [name for name in outputs if f"output '{name}'" in str(error.detail)] or outputs
@@ -177,6 +175,6 @@ def _port(name: str, declared: ValueType, traits: int) -> tuple[Any, ...]:
     return name, encode(name), None, 0, None, 0
 
 
-def _zipmap_port(name: str, labels: zipmap.Labels) -> tuple[Any, ...]:
+def _zipmap_port(name: str, labels: Labels) -> tuple[Any, ...]:
     scores = TensorType("float32", (None, len(labels)))
     return *_port(name, scores, 0), zipmap.columns(labels)

@@ -1,35 +1,38 @@
-"""`Session`."""
+"""`Session`. Each way to run it but `run` is imported when it is first used."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Self, Unpack
+from typing import TYPE_CHECKING, Any, Self, Unpack
 
 from ortkit._base import checks
 from ortkit._base.files import PathLike
+from ortkit._base.pickles import public
 from ortkit._base.wording import listing
 from ortkit.errors import Error, OptionError
-from ortkit.memory import Allocator, MemoryInfo, session_allocator
-from ortkit.model.source import open_source
-from ortkit.options import Optimize, SessionKeywords, SessionOptions
+from ortkit.loading.description import Metadata, Placement, read_placement
+from ortkit.loading.source import open_source
 from ortkit.options.run_options import RunOptions
-from ortkit.options.tuning import with_tuning
+from ortkit.options.session_options import Optimize, SessionKeywords, SessionOptions
 from ortkit.providers.catalogue import CPU
 from ortkit.runtime import Runtime, RuntimeLike, environment_of, runtime_of
-from ortkit.session import storing
-from ortkit.session.binding import Binding
-from ortkit.session.control import CancelToken, controlled
-from ortkit.session.description import Metadata, Placement, read_placement
-from ortkit.session.function import Function
+from ortkit.runtime.memory import MemoryInfo
+from ortkit.session.cancellation import CancelToken, controlled
 from ortkit.session.loaded import Loaded
 from ortkit.session.plan import MOST_PLANS, Plan, chosen_outputs
-from ortkit.session.stateful import Stateful
 from ortkit.types import ValueType
+
+if TYPE_CHECKING:
+    from ortkit.runtime.allocator import Allocator
+    from ortkit.session.binding import Binding
+    from ortkit.session.function import Function
+    from ortkit.session.stateful import Stateful
 
 _WINDOW_IN_BATCHES = 32
 
 
+@public
 class Session:
     """A loaded model. Any number of threads may run it at once.
 
@@ -53,6 +56,8 @@ class Session:
         merged = checks.instance_of(SessionOptions)("options", base).replace(**keywords)
         source, env = open_source(model), environment_of(runtime)
         if tuning is not None:
+            from ortkit.options.tuning import with_tuning
+
             with source.view() as data:
                 merged = with_tuning(merged, tuning, data, runtime_of(env))
         try:
@@ -83,7 +88,7 @@ class Session:
     @property
     def labels(self) -> Mapping[str, tuple[int, ...] | tuple[str, ...]]:
         """For each output of a ZipMap: the class of each column that `zipmap=False` returns."""
-        return self._loaded.labels
+        return self._loaded.description.labels
 
     @property
     def metadata(self) -> Metadata:
@@ -100,7 +105,7 @@ class Session:
     @property
     def providers(self) -> tuple[str, ...]:
         """The active execution providers, in order of preference."""
-        chosen = self._loaded.created.providers
+        chosen = self._loaded.session.providers
         if self.options.device_policy:
             chosen = tuple(node.provider for node in self.placement)
         return (*dict.fromkeys(name for name in chosen if name != CPU.official), CPU.official)
@@ -115,7 +120,7 @@ class Session:
     @property
     def threads(self) -> int:
         """How many threads an operator may use, the calling one included."""
-        return self._loaded.created.threads
+        return self._loaded.session.threads
 
     @property
     def optimize(self) -> Optimize:
@@ -158,7 +163,7 @@ class Session:
         options: RunOptions | None = None,
     ) -> dict[str, Any]:
         """As `run`, in the loop's default executor. Cancelling the task stops the run."""
-        from ortkit.session.asynchronous import run_off_the_loop  # asyncio is slow to import
+        from ortkit.session.aio import run_off_the_loop
 
         feed = self._plan._as_dict(inputs)
 
@@ -173,6 +178,8 @@ class Session:
         self, inputs: Sequence[str] | None = None, outputs: Sequence[str] | None = None
     ) -> Function:
         """The model as a positional call: the fastest way to run it. None means all, in order."""
+        from ortkit.session.function import Function
+
         return Function(self._loaded, inputs, outputs)
 
     def map(
@@ -192,8 +199,8 @@ class Session:
         the value to fill each input of varying size with; rows are then grouped by size within
         `window` rows, and outputs trimmed. `shared` inputs go to every batch as they are.
         """
-        from ortkit.session.batching import Batcher
-        from ortkit.session.mapping import check_rows, map_rows
+        from ortkit.session.batches import Batcher
+        from ortkit.session.map import check_rows, map_rows
 
         count = checks.optional(checks.integer(1, 2**31))
         for name, given in (("pad", pad), ("shared", shared)):
@@ -214,6 +221,8 @@ class Session:
         self, inputs: Mapping[str, Any] | None = None, outputs: Mapping[str, Any] | None = None
     ) -> Binding:
         """Fix inputs and outputs for repeated runs. An output goes to a device or a buffer."""
+        from ortkit.session.binding import Binding
+
         return Binding(self._loaded).bind(inputs, outputs)
 
     def stateful(
@@ -223,10 +232,14 @@ class Session:
 
         A state that `initial` leaves out starts as zeros, if its shape is fixed.
         """
+        from ortkit.session.stateful import Stateful
+
         return Stateful(self._loaded, feedback, initial)
 
     def allocator(self, info: MemoryInfo | None = None) -> Allocator:
         """The allocator that this session uses for a kind of memory; by default, the host's."""
+        from ortkit.runtime.allocator import session_allocator
+
         return session_allocator(self._loaded.env, self._loaded.current(), info)
 
     @property
@@ -253,13 +266,17 @@ class Session:
         self.close()
 
     def __getstate__(self) -> dict[str, Any]:
+        from ortkit.session.pickles import stored
+
         state: Any = object.__getstate__(self)  # a pair, if a subclass has filled slots
         every = state[0] | state[1] if isinstance(state, tuple) else state
         added = {k: v for k, v in every.items() if k not in ("_loaded", "_plan", "_plans")}
-        return storing.stored(self._loaded) | ({"attributes": added} if added else {})
+        return stored(self._loaded) | ({"attributes": added} if added else {})
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self._adopt(storing.restored(state))
+        from ortkit.session.pickles import restored
+
+        self._adopt(restored(state))
         for name, value in state.get("attributes", {}).items():
             object.__setattr__(self, name, value)
 

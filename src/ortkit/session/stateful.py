@@ -8,18 +8,20 @@ from typing import Any, NoReturn, Self
 
 import numpy as np
 
+from ortkit._base.pickles import public
 from ortkit.errors import InputError
-from ortkit.options import RunOptions
+from ortkit.options.run_options import RunOptions
 from ortkit.runtime import runtime_of
-from ortkit.session import feeding
+from ortkit.session import buffers
 from ortkit.session.binding import Binding
-from ortkit.session.control import CancelToken, controlled
+from ortkit.session.cancellation import CancelToken, controlled
 from ortkit.session.loaded import Loaded
 from ortkit.session.plan import MOST_PLANS, Plan, chosen_names, chosen_outputs, feedable
 from ortkit.types import OptionalType, SequenceType, TensorType, ValueType
 from ortkit.values.tensor import Tensor
 
 
+@public
 class Stateful:
     """One stream of steps. Get it from `Session.stateful`; several can share a session.
 
@@ -48,7 +50,7 @@ class Stateful:
         self._shown = tuple(name for name in results if name not in self._sources)
         self._plans: dict[tuple[str, ...], Plan] = {}
         self._integers: dict[str, tuple[int, Any]] = {}
-        self._on_device = bool(loaded.created.devices)
+        self._on_device = bool(loaded.session.devices)
 
     @property
     def state(self) -> dict[str, Any]:
@@ -121,7 +123,7 @@ class Stateful:
     def _integer(self, name: str, value: int) -> Any:
         """A setting such as a sample rate comes at every step, and is converted only once."""
         declared = feedable(self._loaded).get(name)
-        fed = declared and feeding.to_feed(self._loaded, name, declared, value)
+        fed = declared and buffers.to_feed(self._loaded, name, declared, value)
         self._integers[name] = value, fed if isinstance(fed, np.ndarray) else value
         return self._integers[name][1]
 
@@ -152,7 +154,7 @@ class Stateful:
         if name not in initial:
             return _empty(name, declared)
         value = initial[name]
-        fed = feeding.to_feed(self._loaded, name, declared, value)
+        fed = buffers.to_feed(self._loaded, name, declared, value)
         if isinstance(fed, np.ndarray):
             return fed.copy()
         if isinstance(declared, TensorType) and not isinstance(value, Tensor):

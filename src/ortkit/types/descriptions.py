@@ -10,6 +10,7 @@ from typing import Any, NoReturn, TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike
 
+from ortkit._base.pickles import public
 from ortkit._base.wording import printable
 from ortkit.types.elements import element_of
 
@@ -85,10 +86,12 @@ class _UnshapedType(_Type):
         raise AttributeError(f"{self} is not a tensor type, so it has no shape.")
 
 
+@public
 class TensorType(_ShapedType):
     """A dense tensor."""
 
 
+@public
 class SparseTensorType(_ShapedType):
     """A sparse tensor; `shape` is that of its dense form."""
 
@@ -96,6 +99,7 @@ class SparseTensorType(_ShapedType):
         return f"sparse {super().__str__()}"
 
 
+@public
 @dataclass(frozen=True, repr=False)
 class SequenceType(_UnshapedType):
     """A list of values of one type."""
@@ -106,6 +110,7 @@ class SequenceType(_UnshapedType):
         return f"sequence<{self.element}>"
 
 
+@public
 @dataclass(frozen=True, repr=False)
 class MapType(_UnshapedType):
     """A dictionary with string or integer keys."""
@@ -120,6 +125,7 @@ class MapType(_UnshapedType):
         return f"map<{element_of(self.key).name}, {self.value}>"
 
 
+@public
 @dataclass(frozen=True, repr=False)
 class OptionalType(_UnshapedType):
     """A value, or None."""
@@ -130,6 +136,7 @@ class OptionalType(_UnshapedType):
         return f"optional<{self.element}>"
 
 
+@public
 @dataclass(frozen=True, repr=False)
 class OpaqueType(_UnshapedType):
     """A type that only the operators of its domain understand."""

@@ -37,10 +37,11 @@ class Element(NamedTuple):
         return (count * self.bits + 7) // 8
 
 
+FLOAT32 = Element("float32", "float", 32, 1, 1)
 STRING = Element("string", "string", 0, 8, 8)
 UNKNOWN = Element("unknown", "unknown", 0, 0, 0)
 ELEMENTS = (
-    Element("float32", "float", 32, 1, 1),
+    FLOAT32,
     Element("uint8", "integer", 8, 2, 2),
     Element("int8", "integer", 8, 3, 3),
     Element("uint16", "integer", 16, 4, 4),

@@ -11,7 +11,7 @@ import numpy as np
 
 from ortkit.errors import InputError
 from ortkit.types import Array, Element, elements
-from ortkit.values.sources import at, brief
+from ortkit.values.array_like import at, brief
 
 _NUMPY_KINDS = {"b": "bool", "i": "integer", "u": "integer", "f": "float"}
 

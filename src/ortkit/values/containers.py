@@ -1,4 +1,4 @@
-"""Sequences and maps, as the engine builds them and takes them apart."""
+"""Values that hold others or hide their content: sequences, maps and opaque values."""
 
 from __future__ import annotations
 
@@ -9,14 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from ortkit._protobuf import field
+from ortkit._base.pickles import public
+from ortkit.capi import cdata, messages
 from ortkit.capi.cdata import NULL, CData, address, c_strings, decode, ffi
-from ortkit.capi.generated.enums import ONNXType
+from ortkit.capi.enums import ONNXType
 from ortkit.errors import Error, InputError, UnsupportedError
+from ortkit.formats import encode
 from ortkit.handle import Handle
-from ortkit.runtime import Environment
-from ortkit.types import Array, Element, MapType, TensorType, ValueType, elements
-from ortkit.values import dense, policy, sources
+from ortkit.runtime import Environment, Runtime, environment_of, load_runtime
+from ortkit.types import Array, Element, MapType, OpaqueType, TensorType, ValueType, elements
+from ortkit.values import Value, array_like, dense, policy
 
 _KEYS = ("int64", "string")
 _C_TYPES = {"int64": "int64_t*", "float32": "float*", "float64": "double*"}
@@ -67,42 +69,43 @@ def _empty_sequence(env: Environment, item: ValueType) -> Handle:
         ).caused_by(error) from None
 
 
-# The numbers in these models are field numbers of the ONNX specification.
-
-
 def _empty_tensors(env: Environment, element: Element) -> Handle:
-    dtype = field(5, field(1, "dtype"), field(3, element.onnx_number), field(20, 2))
-    return _output_of(env, field(1, field(2, "y"), field(4, "SequenceEmpty"), dtype))
+    return _output_of(env, _tiny_model("SequenceEmpty", {"dtype": element.onnx_number}))
 
 
 def _empty_maps(env: Environment, key: Element) -> Handle:
-    if key is elements.STRING:
-        labels = field(1, "classlabels_strings") + field(9, "a") + field(20, 8)
-    else:
-        labels = field(1, "classlabels_int64s") + field(8, 0) + field(20, 7)
-    operator = field(4, "ZipMap") + field(7, "ai.onnx.ml")
-    no_rows = field(5, field(1, 0), field(1, 1), field(2, 1), field(8, "x"))
-    node = field(1, field(1, "x"), field(2, "y"), operator, field(5, labels))
-    return _output_of(env, node + no_rows)
+    labels = (
+        {"classlabels_strings": ["a"]} if key is elements.STRING else {"classlabels_int64s": [0]}
+    )
+    no_rows = encode.tensor("x", elements.FLOAT32, (0, 1))
+    return _output_of(env, _tiny_model("ZipMap", labels, "ai.onnx.ml", x=no_rows))
 
 
-def _output_of(env: Environment, nodes: bytes) -> Handle:
-    value = _run_once(env, nodes)
+def _tiny_model(
+    op: str, attributes: Mapping[str, Any], domain: str = "", **weights: bytes
+) -> bytes:
+    """One node, which reads only the weights and makes the output `y`."""
+    node, y = encode.node(op, weights, ["y"], attributes, domain=domain), encode.value_info("y")
+    return encode.model(
+        [node], [], [y], weights.values(), opsets={"": 11, "ai.onnx.ml": 1}, name="tiny"
+    )
+
+
+def _output_of(env: Environment, model: bytes) -> Handle:
+    value = _run_once(env, model)
     return Handle(env.api, value, "sequence", release=lambda _: None)
 
 
 @functools.cache
-def _run_once(env: Environment, nodes: bytes) -> CData:
+def _run_once(env: Environment, model: bytes) -> CData:
     """The output `y`, kept for good like the Env: it is tiny, and no run changes an input."""
-    with tiny_session(env, nodes) as session:
+    with _tiny_session(env, model) as session:
         return env.api.checked.Run(session, NULL, NULL, NULL, 0, c_strings(["y"]), 1)
 
 
 @contextmanager
-def tiny_session(env: Environment, nodes: bytes) -> Iterator[CData]:
-    """For a graph with no input and the output `y`. It starts no thread."""
-    opsets = field(8, field(2, 11)) + field(8, field(1, "ai.onnx.ml"), field(2, 1))
-    model = field(1, 7) + field(7, nodes, field(2, "empty"), field(12, field(1, "y"))) + opsets
+def _tiny_session(env: Environment, model: bytes) -> Iterator[CData]:
+    """A session that starts no thread."""
     api, checked = env.api, env.api.checked
     with api.owning(checked.CreateSessionOptions()) as options:
         checked.SetIntraOpNumThreads(options, 1)
@@ -147,7 +150,9 @@ def _column(items: list[Any], element: Element) -> Array:
     """As objects, so that each item is judged alone: numpy would turn 1 beside "a" into text."""
     for position, item in enumerate(items):
         if isinstance(item, list | tuple) or getattr(item, "ndim", 0) != 0:
-            raise InputError(f"expected a scalar, got {sources.brief(item)} at index {position}.")
+            raise InputError(
+                f"expected a scalar, got {array_like.brief(item)} at index {position}."
+            )
     scalars = (item[()] if isinstance(item, np.ndarray) else item for item in items)
     return policy.to_array(np.fromiter(scalars, object, len(items)), element)
 
@@ -157,7 +162,7 @@ def _refuse_collisions(given: list[Any], converted: list[Any]) -> None:
     seen: dict[Any, int] = {}
     for position, key in enumerate(converted):
         if (earlier := seen.setdefault(key, position)) != position:
-            pair = f"{sources.brief(given[earlier])} and {sources.brief(given[position])}"
+            pair = f"{array_like.brief(given[earlier])} and {array_like.brief(given[position])}"
             raise InputError(f"the keys {pair} are the same key once converted.")
 
 
@@ -210,3 +215,68 @@ class MapReader:
         api.ReleaseTensorTypeAndShapeInfo(self._info[0])
         api.check(status)
         return int(self._count[0])
+
+
+@public
+class OpaqueValue(Value):
+    """A value of a type that was compiled into a custom build of ONNX Runtime.
+
+    `data` is a buffer with the C struct that the type's author chose as its container. The engine
+    may keep pointing into it, so the value holds a copy.
+    """
+
+    def __init__(self, type: OpaqueType, data: Any, *, runtime: Runtime | None = None) -> None:
+        env = environment_of(runtime or load_runtime())
+        try:
+            content = memoryview(data).tobytes()
+        except TypeError:
+            raise InputError(f"Expected a buffer, got {data.__class__.__name__}.") from None
+        container = ffi.new("char[]", content)
+        try:
+            pointer = env.api.checked.CreateOpaqueValue(*_names(type), container, len(content))
+        except Error as error:
+            if not messages.says(error, messages.TYPE_UNREGISTERED):
+                raise
+            raise UnsupportedError(
+                f"ONNX Runtime {env.api.release} at {env.api.library_path} has no {type}. "
+                "An opaque type has to be compiled into the library."
+            ).caused_by(error) from None
+        self._env, self._handle = env, Handle(env.api, pointer, "opaque value", keep=container)
+
+    def read(self, type: OpaqueType, size: int) -> bytes:
+        """The container of `size` bytes. The engine does not say which type a value has: an
+        output's is in `session.outputs`."""
+        container = bytearray(size)
+        with self._handle as value:
+            get = self._env.api.checked.GetOpaqueValue
+            get(*_names(type), value, ffi.from_buffer(container), size)
+        return bytes(container)
+
+    def _feed(self, env: Environment, declared: ValueType, strict: bool) -> Handle:
+        if not isinstance(declared, OpaqueType):
+            raise InputError(f"expected {declared}, got an OpaqueValue.")
+        if env is not self._env:
+            raise InputError("this OpaqueValue belongs to another ONNX Runtime library.")
+        return self._handle
+
+
+def _names(type: OpaqueType) -> tuple[bytes, bytes]:
+    if not isinstance(type, OpaqueType):
+        raise InputError(f"Expected an OpaqueType, got {type!r}.")
+    return cdata.encode(type.domain), cdata.encode(type.name)
+
+
+def share_opaque(env: Environment, borrowed: CData) -> OpaqueValue:
+    """A second owner of a value. The C API has no call for that, but a binding hands one back."""
+    checked = env.api.checked
+    model = _tiny_model("SequenceEmpty", {})
+    with (
+        _tiny_session(env, model) as session,
+        env.api.owning(checked.CreateIoBinding(session)) as binding,
+    ):
+        checked.BindOutput(binding, b"y", borrowed)
+        array, _ = checked.GetBoundOutputValues(binding, env.allocator)
+    value = object.__new__(OpaqueValue)
+    value._env, value._handle = env, Handle(env.api, array[0], "opaque value")
+    env.free(array)
+    return value

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ortkit.capi.cdata import CData
-from ortkit.capi.generated.enums import ONNXType
+from ortkit.capi.enums import ONNXType
 from ortkit.errors import InputError, UnsupportedError
 from ortkit.handle import Handle
 from ortkit.runtime import Environment
@@ -20,8 +20,7 @@ from ortkit.types import (
     ValueType,
     elements,
 )
-from ortkit.values import containers, dense, opaque, policy, sparse_transfer
-from ortkit.values.value import Value
+from ortkit.values import Value, containers, dense, policy, sparse_transfer
 
 
 def to_feed(
@@ -72,7 +71,7 @@ def to_python(env: Environment, value: CData) -> Any:
         return _from_sequence(env, value)
     if kind == ONNXType.ONNX_TYPE_MAP:
         return containers.MapReader(env).read(value)
-    return opaque.share(env, value)
+    return containers.share_opaque(env, value)
 
 
 def _to_sequence(env: Environment, value: Any, declared: SequenceType, strict: bool) -> Handle:

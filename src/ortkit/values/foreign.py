@@ -11,13 +11,14 @@ import numpy as np
 
 from ortkit.capi.cdata import CData, address, ffi
 from ortkit.errors import InputError, ProviderError
+from ortkit.formats import dlpack
 from ortkit.handle import Handle
-from ortkit.providers import routes
+from ortkit.providers import append
 from ortkit.providers.device_memory import DeviceMemory
 from ortkit.runtime import Environment
 from ortkit.types import Array, Element, elements
-from ortkit.values import allocating, dlpack
-from ortkit.values.sources import brief
+from ortkit.values import dense
+from ortkit.values.array_like import brief
 
 DLPACK_TYPES = {"cuda": 2, "rocm": 10, "migraphx": 10, "webgpu": dlpack.WEBGPU}
 
@@ -62,7 +63,7 @@ def _from_dlpack(env: Environment, value: Any) -> Memory:
         raise ProviderError(f"No provider takes memory of DLPack device type {number}.")
     kind = kinds[-1] if "MIGraphXExecutionProvider" in env.built_in_providers() else kinds[0]
     layout = dlpack.to_array(value, on_device=True)
-    return _described(routes.device_name(kind, index), layout, layout)
+    return _described(append.device_name(kind, index), layout, layout)
 
 
 def _from_cuda_interface(value: Any) -> Memory:
@@ -103,7 +104,7 @@ def wrap(
     memory: Memory,
     after_release: Callable[[], object] = lambda: None,
 ) -> Handle:
-    element, shape = memory.element, allocating.checked_shape(memory.shape)
+    element, shape = memory.element, dense.checked_shape(memory.shape)
     number, size = env.creation_number(element), element.bytes_for(math.prod(shape))
     if element is elements.STRING:
         raise InputError("strings cannot be wrapped: the engine keeps them as C++ objects.")
@@ -128,10 +129,10 @@ def wrap(
 def wrap_d3d12(device: DeviceMemory, resource: Memory) -> Handle:
     """DirectML takes an allocation object, made from the `ID3D12Resource`, as the address."""
     api, allocation = device.env.api, ffi.new("void**")
-    create = routes.dml_function(
-        api, routes.DML_ALLOCATION_FROM_RESOURCE, "OrtStatus*(*)(void*, void**)"
+    create = append.dml_function(
+        api, append.DML_ALLOCATION_FROM_RESOURCE, "OrtStatus*(*)(void*, void**)"
     )
-    free = routes.dml_function(api, routes.DML_FREE_ALLOCATION, "OrtStatus*(*)(void*)")
+    free = append.dml_function(api, append.DML_FREE_ALLOCATION, "OrtStatus*(*)(void*)")
     api.check(create(ffi.cast("void*", resource.address), allocation))
     try:
         memory = resource._replace(address=address(allocation[0]))

@@ -15,7 +15,7 @@ from ortkit.capi import Api
 from ortkit.errors import InputError
 from ortkit.types import Array, Element, TensorType, elements
 from ortkit.types.descriptions import format_shape
-from ortkit.values import casting, sources
+from ortkit.values import array_like, casting
 
 # The plain numbers that a dtype takes with no further check. Streaming loops pass one per call.
 _SCALAR_RANGES: dict[tuple[type, np.dtype[Any]], tuple[float, float]] = {
@@ -64,12 +64,12 @@ def to_array(value: Any, element: Element | None = None, *, strict: bool = False
     """
     if element is not None:
         elements.refuse_unusable(element)
-    if strict and element is not elements.STRING and sources.is_python_data(value):
+    if strict and element is not elements.STRING and array_like.is_python_data(value):
         _refuse_conversion(f"a Python {type(value).__name__}", element)
-    array = sources.as_array(value, element)
+    array = array_like.as_array(value, element)
     element = element or _own_element(array, value)
     if element is elements.STRING:
-        return _as_objects(array if array.dtype.kind in "OT" else sources.as_text(value, array))
+        return _as_objects(array if array.dtype.kind in "OT" else array_like.as_text(value, array))
     if array.dtype != element.dtype:
         if strict:
             _refuse_conversion(f"dtype {array.dtype}", element)
@@ -85,9 +85,9 @@ def to_array(value: Any, element: Element | None = None, *, strict: bool = False
 
 def refuse_string(api: Api, array: Array, position: int) -> NoReturn:
     """Say why the item at a flat position could not be packed."""
-    item, where = array.reshape(-1)[position], sources.at(position, array.shape)
+    item, where = array.reshape(-1)[position], array_like.at(position, array.shape)
     if not isinstance(item, str | bytes):
-        raise InputError(f"expected str or bytes, got {sources.brief(item)}{where}.")
+        raise InputError(f"expected str or bytes, got {array_like.brief(item)}{where}.")
     try:
         item.encode("utf-8", "surrogateescape") if isinstance(item, str) else None
     except UnicodeEncodeError:
@@ -99,7 +99,7 @@ def refuse_string(api: Api, array: Array, position: int) -> NoReturn:
 def _own_element(array: Array, value: Any) -> Element:
     element = elements.matching(array.dtype)
     if element is elements.UNKNOWN:
-        raise InputError(f"ONNX has no element type for {sources.brief(value)} ({array.dtype}).")
+        raise InputError(f"ONNX has no element type for {array_like.brief(value)} ({array.dtype}).")
     elements.refuse_unusable(element)
     return element
 

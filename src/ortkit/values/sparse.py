@@ -10,6 +10,7 @@ from typing import Any, Literal, NoReturn, TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike
 
+from ortkit._base.pickles import check_format, public
 from ortkit._base.wording import import_extra
 from ortkit.errors import InputError, UnsupportedError
 from ortkit.types import Array, elements
@@ -21,6 +22,7 @@ Format: TypeAlias = Literal["coo", "csr", "block"]
 _PICKLE_VERSION = 1
 
 
+@public
 class SparseTensor:
     """An immutable sparse tensor, whose entries are in range, unique and in row-major order.
 
@@ -173,9 +175,9 @@ def is_scipy_sparse(value: object) -> bool:
     )
 
 
+@public
 def _restore(version: int, *state: Any) -> SparseTensor:
-    if version != _PICKLE_VERSION:
-        raise UnsupportedError(f"This SparseTensor has format version {version}: upgrade ortkit.")
+    check_format(version, _PICKLE_VERSION, "This SparseTensor")
     layout, shape, values, indices = state
     if layout == "block":
         return SparseTensor.blocks(values, indices, shape)

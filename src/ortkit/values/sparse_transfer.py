@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from ortkit.capi.cdata import CData, c_strings, ffi
-from ortkit.capi.generated.enums import OrtSparseFormat, OrtSparseIndicesFormat
+from ortkit.capi.cdata import CData, c_strings, data_pointer, ffi
+from ortkit.capi.enums import OrtSparseFormat, OrtSparseIndicesFormat
 from ortkit.errors import InputError, UnsupportedError
 from ortkit.handle import Handle
 from ortkit.runtime import Environment
 from ortkit.types import Array, Element, SparseTensorType, elements
-from ortkit.types.reading import read_layout
+from ortkit.types.from_engine import read_layout
 from ortkit.values import dense, policy
 from ortkit.values.sparse import SparseTensor, is_scipy_sparse
 
@@ -52,7 +52,7 @@ def _fill(env: Environment, pointer: CData, tensor: SparseTensor, values: Array)
         values = np.ascontiguousarray(values.transpose(1, 2, 0))
     shape = values.shape if values.size else (0,)
     strings = _c_texts(values) if values.dtype.kind == "O" else None
-    data = dense.data_pointer(values) if strings is None else ffi.new("char*[]", strings)
+    data = data_pointer(values) if strings is None else ffi.new("char*[]", strings)
     common = (pointer, env.cpu_memory, shape, len(shape), data)
     if not values.size:
         # An empty CSR tensor has no row starts in the engine, and kernels read them all the same.

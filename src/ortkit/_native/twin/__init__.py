@@ -1,10 +1,10 @@
-"""The compiled path's jobs done in Python: the fallback, the oracle in tests, and the type stubs.
+"""The compiled path's jobs done in Python: the fallback, and the type stubs.
 
 One thing cannot be matched: Ctrl-C is noticed only once the engine returns.
 """
 
 from ortkit._native.twin.counter import Counter
-from ortkit._native.twin.engine import Engine
+from ortkit._native.twin.engine import Engine, empty_recycler, new_recycler
 from ortkit._native.twin.flight import (
     Flight,
     fail_flight,
@@ -16,7 +16,6 @@ from ortkit._native.twin.flight import (
 )
 from ortkit._native.twin.kernel import KERNEL_COMPUTE, KERNEL_DESTROY, Kernel, python_ops_running
 from ortkit._native.twin.plan import Plan
-from ortkit._native.twin.recycler import empty_recycler, new_recycler
 
 __all__ = [
     "KERNEL_COMPUTE",

@@ -102,3 +102,12 @@ class Engine:
         self.api.checked.GetStringTensorContent(value, buffer, total, starts, count)
         text, bounds = ffi.buffer(buffer)[:], itertools.pairwise([*starts, total])
         return [text[start:end].decode("utf-8", "surrogateescape") for start, end in bounds]
+
+
+def new_recycler(source: int) -> int:
+    """recycler.c has no twin: the engine allocates on threads that must not wait for the GIL."""
+    return 0
+
+
+def empty_recycler(recycler: int) -> None:
+    """There is none."""

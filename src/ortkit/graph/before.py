@@ -1,0 +1,159 @@
+"""A graph in front of a stored model. The engine joins the two by name, and checks little."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from contextlib import AbstractContextManager, ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NoReturn
+
+from ortkit._base.pickles import public
+from ortkit._base.wording import no_such
+from ortkit.capi import messages
+from ortkit.capi.cdata import CData, c_path, encode, ffi
+from ortkit.errors import FailError, InputError, UnsupportedError
+from ortkit.formats import outline
+from ortkit.formats.protobuf import Data, MalformedError
+from ortkit.graph.editor import EDITOR_SINCE, GraphSource, finalizing, lower, model_of, opsets_of
+from ortkit.graph.parts import Parts
+from ortkit.loading.description import ports
+from ortkit.loading.source import BytesSource, Request, Source, Stored
+from ortkit.runtime import Environment
+from ortkit.types import TensorType, ValueType
+
+
+@public
+@dataclass(frozen=True)
+class JoinedSource(Source):
+    graph: Parts
+    model: Stored
+
+    @classmethod
+    def of(cls, graph: Parts, model: Source) -> JoinedSource:
+        if not isinstance(model, Stored):
+            raise InputError("A Graph goes before a stored model. Merge two graphs' nodes instead.")
+        with model.view() as data:
+            if outline.is_ort_format(data):
+                raise InputError(f"{model.label} is in the ORT format, which cannot be edited.")
+        return cls(graph, model)
+
+    @property
+    def label(self) -> str:
+        return f"{GraphSource(self.graph).label} before {self.model.label}"
+
+    @property
+    def folder(self) -> Path | None:
+        return self.model.folder
+
+    @property
+    def path(self) -> Path | None:  # type: ignore[override]
+        return self.model.path
+
+    def view(self) -> AbstractContextManager[Data]:
+        return self.model.view()
+
+    def create(self, request: Request) -> CData:
+        env, options, prepacked, _ = request
+        env.api.require(EDITOR_SINCE, "ortkit.Graph")
+        session = self._open(env, options)
+        with finalizing(env.api, session, options, prepacked):
+            self._apply(env, session)
+        return session
+
+    def declared_types(self) -> dict[str, ValueType]:
+        return {**(self.model.declared_types() or {}), **self.graph.inputs}
+
+    def check_unchanged(self) -> None:
+        self.model.check_unchanged()
+
+    def with_data(self, data: bytes) -> Source:
+        return JoinedSource(self.graph, BytesSource(data, self.folder))
+
+    def compiling(self, env: Environment, settings: CData) -> NoReturn:
+        raise UnsupportedError(
+            "The engine cannot compile a graph joined to a model. Store the two as one with "
+            "Session(..., save_optimized=path), and compile that."
+        )
+
+    def state(self) -> dict[str, Any]:
+        return {"graph": self.graph, **self.model.state()}
+
+    def uses(self) -> tuple[list[outline.Use], dict[str, int]] | None:
+        (nodes, opsets), stored = GraphSource(self.graph).uses(), self.model.uses()
+        return stored and (nodes + stored[0], opsets | stored[1])
+
+    def _open(self, env: Environment, options: CData) -> CData:
+        checked = env.api.checked
+        if self.path:
+            return checked.CreateModelEditorSession(env.pointer, c_path(self.path), options)
+        with self.view() as data:
+            buffer = (ffi.from_buffer(data), len(data))
+            return checked.CreateModelEditorSessionFromArray(env.pointer, *buffer, options)
+
+    def _apply(self, env: Environment, session: CData) -> None:
+        graph = self.graph
+        try:
+            with self.view() as data:
+                taken = outline.names(data)
+        except MalformedError as error:
+            raise InputError(f"The model's names cannot be read: {error}.") from None
+        with ExitStack() as held:
+            inputs, overridable = (
+                {
+                    name: held.enter_context(env.api.owning(info()))
+                    for name, info in ports(env, session, kind)
+                }
+                for kind in ("Input", "OverridableInitializer")
+            )
+            _check_joint(graph, self.model.declared_types() or {}, list(inputs), taken)
+            kept = {n: t for n, t in (inputs | overridable).items() if n not in graph.outputs}
+            opsets, joined = _added_opsets(env, session, graph), {**graph.inputs, **kept}
+            with model_of(env, lower(graph, taken), opsets, joined, {}) as model:
+                env.api.checked.ApplyModelToModelEditorSession(session, model)
+
+
+def _check_joint(
+    graph: Parts, declared: Mapping[str, ValueType], inputs: list[str], taken: set[str]
+) -> None:
+    for name in graph.outputs:
+        if name not in inputs:
+            raise InputError(
+                f"The graph's outputs feed the model. {no_such('input', name, inputs)}"
+            )
+    for name, ours in {**graph.inputs, **graph.outputs}.items():
+        if name not in inputs and name in taken:
+            raise InputError(f"The model already uses the name {name!r}. Rename the graph's input.")
+        if name in inputs and not _agree(ours, declared.get(name)):
+            raise InputError(
+                f"{name!r} is {ours} in the graph, but {declared.get(name)} in the model."
+            )
+
+
+def _agree(ours: TensorType, theirs: ValueType | None) -> bool:
+    if not isinstance(theirs, TensorType) or ours.dtype != theirs.dtype:
+        return False
+    if ours.shape is None or theirs.shape is None:
+        return True
+    return len(ours.shape) == len(theirs.shape) and all(
+        a == b or not (isinstance(a, int) and isinstance(b, int))
+        for a, b in zip(ours.shape, theirs.shape, strict=True)
+    )
+
+
+def _added_opsets(env: Environment, session: CData, graph: Parts) -> dict[str, int]:
+    """A model has one version of a domain, so the graph's nodes must follow it."""
+    opsets = opsets_of(graph)
+    for domain in opsets:
+        try:
+            opsets[domain] = env.api.checked.SessionGetOpsetForDomain(session, encode(domain))
+        except FailError as error:
+            if not messages.says(error, messages.DOMAIN_UNUSED):
+                raise
+            continue
+        if graph.opsets.get(domain, opsets[domain]) != opsets[domain]:
+            raise InputError(
+                f"The graph asks for opset {graph.opsets[domain]} of {domain or 'ai.onnx'!r}, but "
+                f"the model is loaded with {opsets[domain]}. Write the graph for that one."
+            )
+    return opsets

@@ -1,0 +1,268 @@
+"""Build an `OrtModel` with the model editor API.
+
+Each of its functions takes ownership of what it is given, but only when it succeeds.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from dataclasses import dataclass
+from typing import Any, NamedTuple, NoReturn
+
+from ortkit.capi import Api
+from ortkit.capi.cdata import NULL, CData, c_strings, encode, ffi
+from ortkit.capi.enums import OrtOpAttrType
+from ortkit.errors import InputError, OptionError, UnsupportedError
+from ortkit.formats.encode import model as empty_model
+from ortkit.formats.outline import Use
+from ortkit.formats.protobuf import Data
+from ortkit.graph.parts import Attribute, Node, Parts, Weight
+from ortkit.loading.source import Request, Source
+from ortkit.runtime import Environment
+from ortkit.types import TensorType, ValueType, elements
+
+EDITOR_SINCE = 22
+# Fixed, so that a graph means the same on every runtime. Any other domain starts at 1.
+_DEFAULT_OPSETS = {"": 21, "ai.onnx.ml": 4}
+_IR_VERSION = 10
+
+
+class Body(NamedTuple):
+    """A graph's nodes and weights, in the form that the editor can take."""
+
+    nodes: list[Node]
+    weights: dict[str, Weight]
+
+
+@dataclass(frozen=True)
+class GraphSource(Source):
+    graph: Parts
+
+    @property
+    def label(self) -> str:
+        count = len(self.graph.nodes)
+        return f"<graph of {count:,} node{'s' * (count != 1)}>"
+
+    def view(self) -> AbstractContextManager[Data]:
+        """There is no file. This stands for one: a model with its opsets, and an empty graph."""
+        return nullcontext(empty_model(opsets=opsets_of(self.graph), ir_version=_IR_VERSION))
+
+    @contextmanager
+    def _built(self, env: Environment) -> Iterator[CData]:
+        env.api.require(EDITOR_SINCE, "ortkit.Graph")
+        graph = self.graph
+        with model_of(env, lower(graph), opsets_of(graph), graph.inputs, graph.outputs) as model:
+            yield model
+
+    def create(self, request: Request) -> CData:
+        env, options, prepacked, has_custom_ops = request
+        checked = env.api.checked
+        with self._built(env) as model, self.view() as empty:
+            if prepacked is None and not has_custom_ops and env.api.version >= 24:
+                return checked.CreateSessionFromModel(env.pointer, model, options)
+            # That call takes no container, ignores custom ops, and before 1.24 saves no opsets.
+            data = (ffi.from_buffer(empty), len(empty))
+            session = checked.CreateModelEditorSessionFromArray(env.pointer, *data, options)
+            with finalizing(env.api, session, options, prepacked):
+                checked.ApplyModelToModelEditorSession(session, model)
+            return session
+
+    def declared_types(self) -> dict[str, ValueType]:
+        return {**self.graph.inputs, **self.graph.outputs}
+
+    @contextmanager
+    def compiling(self, env: Environment, settings: CData) -> Iterator[None]:
+        env.api.require(25, "Compiling a Graph")
+        with self._built(env) as model:
+            env.api.checked.ModelCompilationOptions_SetInputModel(settings, model)
+            yield
+
+    def state(self) -> dict[str, Any]:
+        return {"graph": self.graph}
+
+    def weight_types(self) -> NoReturn:
+        """The engine would fold constants from the graph's own."""
+        raise OptionError(
+            "A Graph's weights cannot be replaced. Pass them to Graph(initializers=)."
+        )
+
+    def uses(self) -> tuple[list[Use], dict[str, int]]:
+        nodes = [
+            Use((n.domain, n.op), len(n.outputs), "" in n.inputs, _text_lists(n))
+            for n in self.graph.nodes
+        ]
+        return nodes, {domain or "ai.onnx": each for domain, each in opsets_of(self.graph).items()}
+
+
+def _text_lists(node: Node) -> list[str]:
+    return [
+        name
+        for name, value in node.attributes.items()
+        if isinstance(value, tuple) and value and isinstance(value[0], str | bytes)
+    ]
+
+
+@contextmanager
+def finalizing(api: Api, session: CData, options: CData, prepacked: CData | None) -> Iterator[None]:
+    """Make a session ready to run after the block's edits, or else release it."""
+    with _handing_over(api, session):
+        yield
+        api.checked.FinalizeModelEditorSession(session, options, prepacked or NULL)
+
+
+def opsets_of(graph: Parts) -> dict[str, int]:
+    domains = ["", *(node.domain for node in graph.nodes)]
+    return {domain: _DEFAULT_OPSETS.get(domain, 1) for domain in domains} | dict(graph.opsets)
+
+
+@contextmanager
+def model_of(
+    env: Environment,
+    body: Body,
+    opsets: Mapping[str, int],
+    inputs: Mapping[str, TensorType | CData],
+    outputs: Mapping[str, TensorType],
+) -> Iterator[CData]:
+    """An `OrtModel` that borrows nothing. An input's type may be an `OrtTypeInfo`."""
+    api, checked = env.api, env.api.checked
+    versions = list(opsets.values())
+    with api.owning(checked.CreateModel(c_strings(opsets), versions, len(opsets))) as model:
+        with _handing_over(api, checked.CreateGraph()) as graph:
+            for ports, give in (inputs, checked.SetGraphInputs), (outputs, checked.SetGraphOutputs):
+                infos = (_value_info(env, *port) for port in ports.items())
+                with _offering(api, "OrtValueInfo", infos, len(ports)) as array:
+                    if ports:
+                        give(graph, array, len(ports))
+            for name, weight in body.weights.items():
+                _add_weight(env, graph, name, weight)
+            for node in body.nodes:
+                with _handing_over(api, _node(api, node)) as made:
+                    checked.AddNodeToGraph(graph, made)
+            checked.AddGraphToModel(model, graph)
+        yield model
+
+
+@contextmanager
+def _handing_over(api: Api, pointer: CData) -> Iterator[CData]:
+    """The block's last step gives the object away, so it is released only after an error.
+
+    An interrupt may come just after that step: better then to leak it than to free it twice.
+    """
+    try:
+        yield pointer
+    except Exception:
+        api.releaser(pointer)(pointer)
+        raise
+
+
+@contextmanager
+def _offering(api: Api, kind: str, pointers: Iterable[CData], count: int) -> Iterator[CData]:
+    """An array in which the engine clears each entry that it takes. The rest are released."""
+    array = ffi.new(f"{kind}*[]", count)
+    try:
+        for index, pointer in enumerate(pointers):
+            array[index] = pointer
+        yield array
+    finally:
+        for pointer in filter(None, array):
+            api.releaser(pointer)(pointer)
+
+
+def _value_info(env: Environment, name: str, declared: TensorType | CData) -> CData:
+    api, checked = env.api, env.api.checked
+    if not isinstance(declared, TensorType):
+        return checked.CreateValueInfo(encode(name), declared)
+    shape = declared.shape or ()
+    with ExitStack() as held:
+        layout = held.enter_context(api.owning(checked.CreateTensorTypeAndShapeInfo()))
+        checked.SetTensorElementType(layout, _number(env, declared))
+        checked.SetDimensions(layout, [s if isinstance(s, int) else -1 for s in shape], len(shape))
+        symbols = c_strings(size if isinstance(size, str) else "" for size in shape)
+        checked.SetSymbolicDimensions(layout, symbols, len(shape))
+        info = held.enter_context(api.owning(checked.CreateTensorTypeInfo(layout)))
+        return checked.CreateValueInfo(encode(name), info)
+
+
+def _number(env: Environment, declared: TensorType) -> int:
+    return env.creation_number(elements.matching(declared.dtype))
+
+
+def _add_weight(env: Environment, graph: CData, name: str, weight: Weight) -> None:
+    """Always a copy: shape inference cannot read a borrowed tensor, and a small one is refused."""
+    checked, shape = env.api.checked, weight.type.shape or ()
+    made = checked.CreateTensorAsOrtValue(
+        env.allocator, shape, len(shape), _number(env, weight.type)
+    )
+    with _handing_over(env.api, made) as value:
+        if weight.data:
+            ffi.memmove(checked.GetTensorMutableData(value), weight.data, len(weight.data))
+        checked.AddInitializerToGraph(graph, encode(name), value, False)
+
+
+def _node(api: Api, node: Node) -> CData:
+    count = len(node.attributes)
+    attributes = (_attribute(api, *pair) for pair in node.attributes.items())
+    with _offering(api, "OrtOpAttr", attributes, count) as array:
+        return api.checked.CreateNode(
+            *map(encode, (node.op, node.domain, node.name)),
+            *(c_strings(node.inputs), len(node.inputs)),
+            *(c_strings(node.outputs), len(node.outputs)),
+            *(array, count),
+        )
+
+
+def _attribute(api: Api, name: str, value: Attribute) -> CData:
+    create, kinds = api.checked.CreateOpAttr, OrtOpAttrType
+    if isinstance(value, bytes):
+        return create(encode(name), ffi.new("char[]", value), len(value), kinds.ORT_OP_ATTR_STRING)
+    items = list(value) if isinstance(value, tuple) else [value]
+    if items and isinstance(items[0], bytes):
+        item_type, kind, items = "char*", "STRING", [ffi.new("char[]", item) for item in items]
+    elif items and isinstance(items[0], float):
+        item_type, kind = "float", "FLOAT"
+    else:
+        item_type, kind = "int64_t", "INT"
+    kind += "S" * isinstance(value, tuple)
+    data = ffi.new(f"{item_type}[]", items)
+    return create(encode(name), data, len(items), kinds[f"ORT_OP_ATTR_{kind}"])
+
+
+def lower(graph: Parts, taken: Collection[str] = ()) -> Body:
+    """The graph with no tensor attribute, and no inner name among `taken`."""
+    names = {name for node in graph.nodes for name in (node.name, *node.outputs) if name}
+    names |= {*graph.inputs, *graph.initializers}
+    candidates = (f"ortkit_{number}" for number in itertools.count())
+    fresh = (name for name in candidates if name not in names and name not in taken)
+    moved = {name: next(fresh) for name in sorted(names) if name in taken}
+    inner = {k: v for k, v in moved.items() if k not in graph.inputs and k not in graph.outputs}
+    body = Body([], {inner.get(name, name): w for name, w in graph.initializers.items()})
+    for node in graph.nodes:
+        inputs, outputs = ([inner.get(n, n) for n in side] for side in (node.inputs, node.outputs))
+        if node.is_standard("Split"):  # its kernel crashes on a skipped output
+            outputs = [name or next(fresh) for name in outputs]
+        label = moved.get(node.name, node.name)
+        copy = Node(node.op, inputs, outputs, domain=node.domain, name=label, **node.attributes)
+        body.nodes.append(_without_tensors(copy, body.weights, fresh))
+    return body
+
+
+def _without_tensors(node: Node, weights: dict[str, Weight], fresh: Iterator[str]) -> Node:
+    """The C API cannot make a tensor attribute. ONNX's two uses of one have equivalents."""
+    if not any(isinstance(value, Weight) for value in node.attributes.values()):
+        return node
+    value, name = node.attributes.get("value"), next(fresh)
+    if isinstance(value, Weight) and len(node.attributes) == 1:
+        if node.is_standard("Constant"):
+            weights[name] = value
+            return Node("Identity", name, node.outputs, name=node.name)
+        if node.is_standard("ConstantOfShape"):
+            if any(size != 1 for size in value.type.shape or ()):
+                raise InputError(f"ConstantOfShape's value must have one item; got {value.type}.")
+            weights[name] = Weight(TensorType(value.type.dtype, ()), value.data)
+            return Node("Expand", [name, *node.inputs], node.outputs, name=node.name)
+    raise UnsupportedError(
+        f"A {node.op} node has an array as an attribute, which the model editor takes only as the "
+        "value of Constant or ConstantOfShape. For a list attribute, pass array.tolist()."
+    )

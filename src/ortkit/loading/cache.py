@@ -1,0 +1,189 @@
+"""Load through the cache. Whatever goes wrong here costs a normal load, and nothing else."""
+
+from __future__ import annotations
+
+import logging
+import os
+import re
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from ortkit._base.files import sha256, strict_stamp
+from ortkit.capi import messages
+from ortkit.capi.cdata import decode
+from ortkit.errors import Error
+from ortkit.formats import outline
+from ortkit.formats.cache_folder import FORMAT, MODEL, WEIGHTS, Cache, Slot
+from ortkit.formats.onnx import TensorProto
+from ortkit.loading.job import EngineSession, Job
+from ortkit.loading.source import Stored, open_source
+from ortkit.runtime.cpus import instruction_sets
+from ortkit.runtime.logs import logger
+from ortkit.types import ValueType
+
+_SAVING = {
+    "session.optimized_model_external_initializers_file_name": WEIGHTS,
+    "session.optimized_model_external_initializers_min_size_in_bytes": "8192",
+    "session.save_external_prepacked_constant_initializers": "1",
+}
+# A file that is written twice within one tick of its file system's clock keeps its stamp.
+_FINE_TICK, _COARSE_TICK = 0.02, 2.0
+
+
+Create = Callable[[Job], EngineSession]
+
+
+def look_up(job: Job) -> Entry | None:
+    """The entry for a job that no step has edited yet; None if it cannot be cached."""
+    with suppress(OSError):
+        if key := _key(job):
+            return Entry(job, key)
+    return None
+
+
+class Entry:
+    """One model's place in the cache, filled or not."""
+
+    def __init__(self, original: Job, key: str) -> None:
+        cache = original.options.cache
+        self._original, self._key = original, key
+        self._slot = Slot(cache if isinstance(cache, Cache) else Cache(), key)
+        self._manifest = self._slot.find()
+
+    def recall(self) -> tuple[dict[str, ValueType] | None, list[str] | None]:
+        """The original's inputs and outputs, and its files of external data, where it has them."""
+        with suppress(KeyError, TypeError, ValueError):
+            if self._manifest:
+                interface = bytes.fromhex(self._manifest["interface"])
+                return outline.declared_types(interface), list(self._manifest["sources"])
+        return None, None
+
+    def create(self, job: Job, create: Create) -> EngineSession:
+        """Load the stored model, or store this one as it loads, or else just load it."""
+        session = None
+        with suppress(OSError):
+            if self._manifest is None:
+                session = self._store(job, create)
+            elif self._manifest["files"]:
+                session = self._load(job, create, self._manifest["sources"])
+        return session or create(job)
+
+    def _load(self, job: Job, create: Create, sources: dict[str, Any]) -> EngineSession | None:
+        slot = self._slot
+        plain = job.options.replace(
+            optimize="none", dims=None, denoted_dims=None, external_data=None
+        )
+        try:
+            session = create(job._replace(source=open_source(slot.path / MODEL), options=plain))
+        except Error as error:
+            logger.info("A cached model did not load: %s", error)
+            if slot.find():  # it is intact, so storing it again would only fail again
+                slot.discard()
+                with slot.draft() as empty:
+                    slot.publish(empty, self._describe(sources))
+            return None
+        logger.debug("Loaded %s from the cache.", self._original.source.label)
+        return session
+
+    def _store(self, job: Job, create: Create) -> EngineSession | None:
+        path = self._original.source.path
+        sources = {file: strict_stamp(file) for file in job.weight_files}
+        if not _settled([*sources.values(), *([strict_stamp(path)] if path else [])]):
+            return None
+        saving = job.options.replace(config={**job.options.config, **_SAVING})
+        with self._slot.draft() as draft, _without_portability_warning():
+            try:
+                session = create(job._replace(options=saving, save_to=draft / MODEL))
+            except Error:
+                return None  # if the model is at fault, the normal load says so
+            with suppress(OSError, ValueError):
+                unchanged = all(strict_stamp(file) == each for file, each in sources.items())
+                unchanged &= not path or _key(self._original) == self._key
+                if unchanged and _is_whole(draft):
+                    self._slot.publish(draft, self._describe(sources))
+        return session
+
+    def _describe(self, sources: dict[str, Any]) -> dict[str, Any]:
+        source, release = self._original.source, self._original.env.api.release
+        with source.view() as data:
+            interface = outline.interface(data).hex()
+        return {
+            "model": source.label,
+            "runtime": release,
+            "sources": sources,
+            "interface": interface,
+        }
+
+
+@contextmanager
+def _without_portability_warning() -> Iterator[None]:
+    """The engine warns that the saved graph suits only this processor, which the key sees to."""
+
+    def unrelated(record: logging.LogRecord) -> bool:
+        return not messages.says(record, messages.SAVING_FOR_THIS_PROCESSOR)
+
+    logger.addFilter(unrelated)
+    try:
+        yield
+    finally:
+        logger.removeFilter(unrelated)
+
+
+def _key(job: Job) -> str | None:
+    """None where more than the model's files and these options decides the optimised graph.
+
+    Stored entries are found by it, so a new fact may join it only where a new option is used.
+    """
+    api, source, options = job.env.api, job.source, job.options
+    if (
+        not isinstance(source, Stored)
+        or not options._on_cpu_only
+        or options.initializers
+        or options.external_initializers
+        or options.save_optimized
+        or not isinstance(options.external_data, Path | None)
+        or not all(op._cacheable for op in options.ops)
+    ):
+        return None
+    facts = (
+        FORMAT,
+        source.identity(),
+        api.release,
+        decode(api.GetBuildInfoString()) if api.version >= 15 else "",
+        strict_stamp(api.library_path)[:2],
+        instruction_sets(),
+        options.optimize,
+        options.deterministic,
+        options.zipmap,
+        options.external_data,
+        [sorted(each.items()) for each in (options.dims, options.denoted_dims, options.config)],
+        sorted(map(repr, options.ops)),
+        [(path, strict_stamp(path)) for path in options.op_libraries],
+    )
+    return sha256(repr(facts).encode())[:40]
+
+
+def _settled(stamps: Iterable[list[int]]) -> bool:
+    """Wait out a fine tick, so that any further write to these files changes their stamps."""
+    for _, _, changed, _ in stamps:
+        age = time.time() - changed / 1e9
+        if changed % 1_000_000_000 == 0 and age < _COARSE_TICK:
+            return False
+        time.sleep(min(max(_FINE_TICK - age, 0), _FINE_TICK))
+    return True
+
+
+def _is_whole(draft: Path) -> bool:
+    """Whether all the weights are there. The engine does not notice a full disk as it writes them,
+    and some versions leave a reference to the original's external data."""
+    size = os.path.getsize(draft / WEIGHTS) if (draft / WEIGHTS).exists() else 0
+    for tensor in outline.every(TensorProto, (draft / MODEL).read_bytes()):
+        if (place := outline.external_data(tensor)) is not None:
+            spans = [(place.get("offset", "0"), place.get("length", "0"))]
+            spans += re.findall(r"\|(\d+);(\d+);", "".join(place.values()))  # pre-packed
+            if place.get("location") != WEIGHTS or any(int(a) + int(b) > size for a, b in spans):
+                return False
+    return True

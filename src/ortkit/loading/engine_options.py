@@ -1,0 +1,213 @@
+"""Turn `SessionOptions` into the engine's `OrtSessionOptions`."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from ortkit.capi.cdata import CData, c_path, encode
+from ortkit.capi.enums import ExecutionMode, GraphOptimizationLevel
+from ortkit.errors import Error, OptionError, UnsupportedError
+from ortkit.handle import Handle
+from ortkit.loading.job import EngineSession
+from ortkit.loading.source import Source
+from ortkit.options.session_options import Optimize, SessionOptions
+from ortkit.runtime import Environment, logs
+from ortkit.runtime.cpus import default_threads
+
+if TYPE_CHECKING:
+    from ortkit.ops.kernel import Failures
+    from ortkit.providers.append import Added
+    from ortkit.providers.provider import Provider
+
+_LEVELS: dict[Optimize, GraphOptimizationLevel] = {
+    "none": GraphOptimizationLevel.ORT_DISABLE_ALL,
+    "basic": GraphOptimizationLevel.ORT_ENABLE_BASIC,
+    "extended": GraphOptimizationLevel.ORT_ENABLE_EXTENDED,
+    "layout": GraphOptimizationLevel.ORT_ENABLE_LAYOUT,
+    "all": GraphOptimizationLevel.ORT_ENABLE_ALL,
+}
+
+
+def optimization_level(env: Environment, optimize: Optimize) -> GraphOptimizationLevel:
+    if optimize == "layout":
+        env.api.require(23, "optimize='layout'")
+    return _LEVELS[optimize]
+
+
+class EngineOptions:
+    """An `OrtSessionOptions` in the making.
+
+    `parents` and `keep` hold what the engine borrows through it, for as long as the session lives.
+    """
+
+    def __init__(self, env: Environment, options: SessionOptions) -> None:
+        self.env, self.api, self.options = env, env.api, options
+        self.handle = Handle(env.api, env.api.checked.CreateSessionOptions(), "session options")
+        self.pointer: CData = self.handle.pointer
+        self.parents: list[Handle] = []
+        self.keep: list[object] = []
+        self.failures: Failures | None = None
+        self.config: dict[str, str] = {}
+        self.shares_threads = bool(env.pool_threads) and not (
+            options.threads or options.inter_op_threads or options.thread_hooks
+        )
+        self.threads = (
+            env.pool_threads if self.shares_threads else options.threads or default_threads()
+        )
+        self.uses_arena = options.arena or env.host_memory.shared
+        self._set_threads()
+        self._set_thread_hooks()
+        self._set_extensions()
+        self._set_graph()
+        self._set_memory()
+        self._set_reporting()
+        self.touched: list[str] = []
+        """The devices that loading and running may use, named or left to a policy."""
+        self.added: list[Added] = []
+        self._providers: list[Provider] = []
+        self._set_placement()
+        self.accelerated = bool(self.added or options.device_policy)
+        self.flushes_denormals = options.config.get("session.set_denormal_as_zero") == "1"
+
+    def add_ops(self, source: Source) -> None:
+        """Register the custom ops that the model uses, and the libraries of ops."""
+        env, options = self.env, self.options
+        if not options.ops and not options.op_libraries:
+            return
+        from ortkit.ops import registration
+
+        if options.ops:
+            domains, self.failures = registration.add_ops(
+                env, self.pointer, options.ops, source.uses()
+            )
+            self.parents += domains
+        registration.add_libraries(env, self.pointer, options.op_libraries)
+
+    def finish(self) -> None:
+        """Add the config keys: last, and once each, as the engine warns about a second value."""
+        for key, value in (self.config | dict(self.options.config)).items():
+            self.api.checked.AddSessionConfigEntry(self.pointer, encode(key), encode(value))
+
+    def blame_provider(self) -> None:
+        """After a failed load, raise if one of the providers cannot start by itself."""
+        if self._providers:
+            from ortkit.providers import selection
+
+            selection.working(self.env, self._providers)
+
+    def session(self, handle: Handle) -> EngineSession:
+        """The session that was made with these options."""
+        return EngineSession(
+            handle,
+            self.threads,
+            providers=tuple(each.name for each in self.added),
+            devices=tuple(dict.fromkeys(each.device for each in self.added if each.device)),
+            touched=tuple(self.touched),
+            failures=self.failures,
+            lends_outputs=not (self.uses_arena or self.accelerated),
+            shares_allocator=self.env.host_memory.shared,
+            outlives_fork=not (self.options.parallel or self.shares_threads or self.accelerated),
+        )
+
+    def _set_threads(self) -> None:
+        checked, options = self.api.checked, self.options
+        # Before API 16 an op has no status to fail with, so it must run on the caller's thread.
+        if options.parallel and not (options.ops and self.api.version < 16):
+            checked.SetSessionExecutionMode(self.pointer, ExecutionMode.ORT_PARALLEL)
+        if not options.parallel and (options.inter_op_threads or 1) > 1:
+            raise OptionError("inter_op_threads has no effect without parallel=True.")
+        if self.shares_threads:
+            checked.DisablePerSessionThreads(self.pointer)
+            return
+        checked.SetIntraOpNumThreads(self.pointer, self.threads)
+        if options.parallel:
+            checked.SetInterOpNumThreads(
+                self.pointer, options.inter_op_threads or default_threads()
+            )
+        # By default a worker spins for some 30 ms after each run: a whole core at 50 runs a second.
+        if self.options.spin == "in_runs" and self.api.version >= 16:
+            self.config["session.force_spinning_stop"] = "1"
+        elif self.options.spin != "always":
+            self.config["session.intra_op.allow_spinning"] = "0"
+            self.config["session.inter_op.allow_spinning"] = "0"
+
+    def _set_thread_hooks(self) -> None:
+        if hooks := self.options.thread_hooks:
+            checked, (create, join, argument) = self.api.checked, hooks._pointers()
+            checked.SessionOptionsSetCustomCreateThreadFn(self.pointer, create)
+            checked.SessionOptionsSetCustomJoinThreadFn(self.pointer, join)
+            checked.SessionOptionsSetCustomThreadCreationOptions(self.pointer, argument)
+            self.keep.append(hooks)
+
+    def _set_extensions(self) -> None:
+        if not self.options.built_in_extensions:
+            return
+        try:
+            self.api.checked.EnableOrtCustomOps(self.pointer)
+        except Error as error:
+            raise UnsupportedError(
+                f"built_in_extensions needs a library built with onnxruntime-extensions: {error} "
+                "Give the path of that package's own library in op_libraries instead."
+            ).caused_by(error) from None
+
+    def _set_graph(self) -> None:
+        checked, options = self.api.checked, self.options
+        level = optimization_level(self.env, options.optimize)
+        checked.SetSessionGraphOptimizationLevel(self.pointer, level)
+        for name, size in options.dims.items():
+            checked.AddFreeDimensionOverrideByName(self.pointer, encode(name), size)
+        for denotation, size in options.denoted_dims.items():
+            checked.AddFreeDimensionOverride(self.pointer, encode(denotation), size)
+        if options.deterministic:
+            checked.SetDeterministicCompute(self.pointer, True)
+
+    def _set_placement(self) -> None:
+        """Last, because a provider may overrule the other options."""
+        options = self.options
+        if not options.cpu_fallback:
+            self.api.require(16, "cpu_fallback=False")
+            self.config["session.disable_cpu_ep_fallback"] = "1"
+        if self.api.version >= 24:
+            self.config["session.record_ep_graph_assignment_info"] = "1"
+        if options.providers or options.device_policy:
+            self._add_providers()
+
+    def _add_providers(self) -> None:
+        from ortkit.providers import append, selection
+
+        env, options = self.env, self.options
+        if options.device_policy and options.providers:
+            raise OptionError("Give providers or device_policy, not both.")
+        if options.device_policy:
+            self.touched += selection.set_policy(env, self.pointer, options.device_policy)
+        self._providers = selection.accelerators(env, options.providers)
+        if any(each.name == "XnnpackExecutionProvider" for each in self._providers):
+            # It has a thread pool of its own, which spinning workers would starve.
+            self.config["session.intra_op.allow_spinning"] = "0"
+        self.added = [append.add_provider(env, self.pointer, each) for each in self._providers]
+        self.touched += [each.device for each in self.added if each.device]
+
+    def _set_memory(self) -> None:
+        checked, options = self.api.checked, self.options
+        # 1.10 ignores a shared arena unless the session's own is on.
+        (checked.EnableCpuMemArena if self.uses_arena else checked.DisableCpuMemArena)(self.pointer)
+        pattern = checked.EnableMemPattern if options.memory_pattern else checked.DisableMemPattern
+        pattern(self.pointer)
+        # The key takes all of the Env's allocators, so a session with a device keeps its own.
+        plain = not options.arena and options._on_cpu_only
+        if self.env.host_memory.shared or (self.env.host_memory.recycles and plain):
+            self.config["session.use_env_allocators"] = "1"
+
+    def _set_reporting(self) -> None:
+        checked, options = self.api.checked, self.options
+        if options.profile is None:
+            checked.DisableProfiling(self.pointer)
+        else:
+            from ortkit._base.destinations import check_destinations
+
+            check_destinations(f"{options.profile}_.json")  # the engine puts the time in the name
+            checked.EnableProfiling(self.pointer, c_path(options.profile))
+        checked.SetSessionLogId(self.pointer, encode(options.log_id))
+        checked.SetSessionLogVerbosityLevel(self.pointer, options.log_verbosity)
+        if options.log_level:
+            checked.SetSessionLogSeverityLevel(self.pointer, logs.severity(options.log_level))

@@ -1,0 +1,54 @@
+"""What the steps of a load pass along, and what they end in."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+
+from ortkit._base.frozen import FrozenMap
+from ortkit.handle import Handle
+from ortkit.loading.source import Source
+from ortkit.options.session_options import SessionOptions
+from ortkit.runtime import Environment
+from ortkit.types import ValueType
+
+if TYPE_CHECKING:
+    from ortkit.ops.kernel import Failures
+
+Labels: TypeAlias = tuple[int, ...] | tuple[str, ...]
+
+
+class Job(NamedTuple):
+    """A load under way. A step returns a changed copy."""
+
+    env: Environment
+    source: Source
+    options: SessionOptions
+    save_to: Path | None = None
+    """Where the engine is to write the optimised model."""
+    declared: Mapping[str, ValueType] = FrozenMap()
+    """The inputs and outputs as the original has them; none if it cannot be read."""
+    weight_files: Mapping[str, tuple[int, int] | None] = FrozenMap()
+    """The stamp of each file of external data, from before the engine read it."""
+    labels: Mapping[str, Labels] = FrozenMap()
+    """For each output whose ZipMap was taken out: the label of each column."""
+
+
+class EngineSession(NamedTuple):
+    """An `OrtSession`, and what running it must know of how it was made."""
+
+    handle: Handle
+    threads: int
+    providers: tuple[str, ...]
+    devices: tuple[str, ...]
+    """Those whose memory the session can read."""
+    touched: tuple[str, ...]
+    """Those that it may use, which includes any that a policy could have chosen."""
+    failures: Failures | None
+    """The exceptions of its Python ops."""
+    lends_outputs: bool
+    """An output in an arena is copied: it would pin the whole arena for as long as it is kept."""
+    shares_allocator: bool
+    outlives_fork: bool
+    """False if it cannot work without its threads, as they were."""

@@ -1,0 +1,148 @@
+"""A load, from top to bottom.
+
+`load` lists the steps. One that edits the model takes a `Job` and returns a changed one, and is
+one more line in that list. The cache stores what the edits made, and a forked child or an opened
+pickle runs them again on the original, so none of these needs to know of a new step. Only an
+option that changes the edited model has to join the key in `cache.py`.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING
+
+from ortkit import lifecycle
+from ortkit._native import native
+from ortkit.capi.cdata import CData, address, c_path
+from ortkit.errors import Error
+from ortkit.handle import Handle
+from ortkit.loading import errors, weights, zipmap
+from ortkit.loading.description import Description, describe, read_placement
+from ortkit.loading.engine_options import EngineOptions
+from ortkit.loading.job import EngineSession, Job
+from ortkit.loading.source import Request, Source
+from ortkit.options.session_options import SessionOptions
+from ortkit.providers import drivers
+from ortkit.runtime import Environment
+
+if TYPE_CHECKING:
+    from ortkit.loading.cache import Entry
+
+
+def load(
+    env: Environment, source: Source, options: SessionOptions, *, again: bool = False
+) -> tuple[EngineSession, Description]:
+    """Make a session. A load that is made `again`, after a fork, does not save the model twice."""
+    job = Job(env, source, options, save_to=None if again else options.save_optimized)
+    cached = _look_in_cache(job)
+    job = survey(job, cached)
+    errors.refuse_unknown_dims(job)
+    job = zipmap.take_out(job)
+    job = weights.replace(job)
+    session = cached.create(job, create) if cached else create(job)
+    return session, describe(job, session)
+
+
+def _look_in_cache(job: Job) -> Entry | None:
+    """The model's place in the cache, filled or not; None if it is not to be cached."""
+    if not job.options.cache:
+        return None
+    from ortkit.loading.cache import look_up
+
+    return look_up(job)
+
+
+def survey(job: Job, cached: Entry | None = None) -> Job:
+    """Read the original's inputs and outputs, and stamp its external data.
+
+    A filled entry of the cache knows both, and spares the look through the model.
+    """
+    declared, paths = cached.recall() if cached else (None, None)
+    return job._replace(
+        declared=declared or job.source.declared_types() or {},
+        weight_files=weights.stamps(weights.paths(job) if paths is None else paths),
+    )
+
+
+def create(job: Job) -> EngineSession:
+    """Have the engine load the model as it now stands."""
+    errors.refuse_known_crash(job)
+    with configured(job) as engine, _saving(job, engine):
+        handle = _open_apart(job, engine) if engine.flushes_denormals else _open(job, engine)
+    drivers.note_started(each.name for each in engine.added)
+    if job.options.device_policy:
+        drivers.note_started({node.provider for node in read_placement(job.env, handle.pointer)})
+    return engine.session(handle)
+
+
+@contextmanager
+def configured(job: Job) -> Iterator[EngineOptions]:
+    """The engine's options, complete. A failure of the engine inside the block is explained."""
+    engine = EngineOptions(job.env, job.options)
+    try:
+        engine.add_ops(job.source)
+        weights.lend(job, engine)
+        weights.locate(job, engine)
+        engine.finish()
+        yield engine
+    except Error as error:
+        if error.detail is None:
+            raise
+        engine.blame_provider()
+        raise errors.explain(error, job) from None
+    finally:
+        engine.handle.close()
+
+
+@contextmanager
+def _saving(job: Job, engine: EngineOptions) -> Iterator[None]:
+    """Have the engine write the optimised model, which gets its name once the load has worked."""
+    if job.save_to is None:
+        yield
+        return
+    from ortkit._base.destinations import check_destinations, replacing
+
+    check_destinations(job.save_to)
+    with replacing(job.save_to) as scratch:
+        engine.api.checked.SetOptimizedModelFilePath(engine.pointer, c_path(scratch))
+        yield
+
+
+def _open(job: Job, engine: EngineOptions) -> Handle:
+    """The call itself. Ctrl-C stops it, and a fork or an exit waits for it."""
+    env, options = job.env, job.options
+    prepacked = options.prepacked._container(env) if options.prepacked else None
+    has_ops = bool(options.ops or options.op_libraries)
+    request = Request(env, engine.pointer, prepacked.pointer if prepacked else None, has_ops)
+    release = functools.partial(
+        _release, env, lifecycle.generation() if engine.accelerated else None
+    )
+    cancel = env.api.address("SessionOptionsSetLoadCancellationFlag")
+    with drivers.turn_on(engine.touched), native.Flight(0, cancel, address(engine.pointer)):
+        return Handle(
+            env.api,
+            job.source.create(request),
+            "session",
+            parents=engine.parents + ([prepacked] if prepacked else []),
+            keep=(engine.keep, job.source),
+            release=drivers.in_turn(engine.touched, release),
+        )
+
+
+def _open_apart(job: Job, engine: EngineOptions) -> Handle:
+    """On a thread of its own, which the engine makes flush denormals, Python's floats included."""
+    from ortkit._base.worker import Worker
+
+    with Worker("ortkit-load") as thread:
+        return thread.submit(_open, job, engine).result()
+
+
+def _release(env: Environment, device_generation: int | None, session: CData) -> None:
+    """Free a session. That joins its workers, so a fork or an exit waits for it as for a load."""
+    if device_generation not in (None, lifecycle.generation()) and drivers.inherited():
+        return  # releasing would call the parent's driver
+    with suppress(SystemExit), native.Flight():
+        env.api.ReleaseSession(session)
+    env.host_memory.give_back()

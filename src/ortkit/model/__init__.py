@@ -1,1 +1,0 @@
-"""Models before they are sessions: where they come from, and what their files say."""

@@ -1,0 +1,198 @@
+"""Add one provider to an `OrtSessionOptions`, by the route that its documentation prescribes."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from ortkit._base.wording import listing, suggestion
+from ortkit.capi import Api
+from ortkit.capi.cdata import CData, c_pairs, encode, ffi
+from ortkit.capi.enums import ExecutionMode
+from ortkit.errors import Error, OptionError, ProviderError
+from ortkit.providers import catalogue, drivers, nvidia
+from ortkit.providers.catalogue import Entry
+from ortkit.providers.provider import Provider
+from ortkit.runtime import Environment, devices
+from ortkit.runtime.devices import Device
+
+# Slots of OrtDmlApi, whose header needs the Windows SDK.
+_DML_APPEND, DML_ALLOCATION_FROM_RESOURCE, DML_FREE_ALLOCATION = 0, 2, 3
+# The functions that make, fill and append a provider's own options.
+_OPTIONS_OBJECTS = {
+    "cuda": (
+        "CreateCUDAProviderOptions",
+        "UpdateCUDAProviderOptions",
+        "SessionOptionsAppendExecutionProvider_CUDA_V2",
+    ),
+    "tensorrt": (
+        "CreateTensorRTProviderOptions",
+        "UpdateTensorRTProviderOptions",
+        "SessionOptionsAppendExecutionProvider_TensorRT_V2",
+    ),
+    "rocm": (
+        "CreateROCMProviderOptions",
+        "UpdateROCMProviderOptions",
+        "SessionOptionsAppendExecutionProvider_ROCM",
+    ),
+    "dnnl": (
+        "CreateDnnlProviderOptions",
+        "UpdateDnnlProviderOptions",
+        "SessionOptionsAppendExecutionProvider_Dnnl",
+    ),
+    "cann": (
+        "CreateCANNProviderOptions",
+        "UpdateCANNProviderOptions",
+        "SessionOptionsAppendExecutionProvider_CANN",
+    ),
+}
+
+
+class Added(NamedTuple):
+    name: str
+    device: str | None
+    """Where its tensors live, if not on the host: "webgpu", "cuda:1"."""
+    memory: CData | None
+    """A plug-in's own `OrtMemoryInfo` for that device."""
+
+
+def device_name(kind: str, index: int) -> str:
+    return f"{kind}:{index}" if index else kind
+
+
+def add_provider(env: Environment, options: CData, provider: Provider) -> Added:
+    entry = catalogue.look_up(provider.name)
+    drivers.refuse_inherited(provider.name)
+    try:
+        if entry.device == "cuda":
+            nvidia.load_libraries(tensorrt=entry.short == "tensorrt")
+        if provider.device or provider.library or entry.official not in env.built_in_providers():
+            return _add_device(env, options, provider, entry)
+        _add_built_in(env.api, options, entry, provider.options)
+    except (ProviderError, OptionError):
+        raise
+    except Error as error:
+        raise failed_to_start(provider, error) from None
+    device = device_name(entry.device, _device_id(provider.options)) if entry.device else None
+    return Added(entry.official, device, None)
+
+
+def failed_to_start(provider: Provider, error: Error) -> ProviderError:
+    entry, reason = catalogue.look_up(provider.name), str(error).rstrip(". ")
+    message = f"The provider {entry.short!r} did not start: {reason}. It needs {entry.install}."
+    if provider.options:
+        message += f" Its options were {dict(provider.options)}."
+    return ProviderError(message).caused_by(error)
+
+
+def _device_id(options: Mapping[str, str]) -> int:
+    text = options.get("device_id", "0")
+    if not text.isdecimal() or int(text) >= 2**15:
+        raise OptionError(f"device_id must be a small number, 0 or more; got {text!r}.")
+    return int(text)
+
+
+def _add_built_in(api: Api, options: CData, entry: Entry, settings: Mapping[str, str]) -> None:
+    checked, key = api.checked, entry.key or entry.stem
+    if entry.route == "options_object":
+        create, update, append = (getattr(checked, name) for name in _OPTIONS_OBJECTS[entry.short])
+        with api.owning(create()) as own:
+            update(own, *c_pairs(settings))
+            append(options, own)
+    elif entry.route == "openvino":
+        checked.SessionOptionsAppendExecutionProvider_OpenVINO_V2(options, *c_pairs(settings))
+    elif entry.route == "directml":
+        checked.DisableMemPattern(options)
+        checked.SetSessionExecutionMode(options, ExecutionMode.ORT_SEQUENTIAL)
+        if settings.keys() <= {"device_id"}:
+            append_dml = dml_function(api, _DML_APPEND, "OrtStatus*(*)(OrtSessionOptions*, int)")
+            api.check(append_dml(options, _device_id(settings)))
+        else:
+            checked.SessionOptionsAppendExecutionProvider(options, b"DML", *c_pairs(settings))
+    else:
+        api.require(entry.since, f"The provider {entry.short!r}")
+        checked.SessionOptionsAppendExecutionProvider(options, encode(key), *c_pairs(settings))
+
+
+def dml_function(api: Api, slot: int, signature: str) -> CData:
+    table = api.checked.GetExecutionProviderApi(b"DML", api.version)
+    return ffi.cast(signature, ffi.cast("void**", table)[slot])
+
+
+def _add_device(env: Environment, options: CData, provider: Provider, entry: Entry) -> Added:
+    """Plug-ins have no route but this one."""
+    api, settings = env.api, dict(provider.options)
+    settings.pop("device_id", None)
+    listed = _devices_of(env, provider, entry)
+    device = _choose(list(listed), provider, entry)
+    pointer = listed[device]
+    api.checked.SessionOptionsAppendExecutionProvider_V2(
+        options, env.pointer, [pointer], 1, *c_pairs(settings)
+    )
+    memory = api.EpDevice_MemoryInfo(pointer, 0) if api.version >= 23 else None
+    if not memory or device.provider == catalogue.CPU.official:
+        return Added(device.provider, None, None)
+    return Added(device.provider, device_name(entry.device or entry.short, device.index), memory)
+
+
+def _choose(listed: list[Device], provider: Provider, entry: Entry) -> Device:
+    if asked := provider.device:
+        # It may come from a pickle, made where that index meant other hardware.
+        for device in listed:
+            if _identity(device) == _identity(asked):
+                return device
+        raise ProviderError(f"{asked} is not among runtime.devices on this machine.")
+    index = _device_id(provider.options)
+    if index >= len(listed):
+        raise ProviderError(
+            f"The provider {entry.short!r} has no device {index}: it lists {len(listed)}."
+        )
+    return listed[index]
+
+
+def _identity(device: Device) -> tuple[object, ...]:
+    return device.index, device.type, device.vendor_id, device.hardware_id
+
+
+def _devices_of(env: Environment, provider: Provider, entry: Entry) -> dict[Device, CData]:
+    def listed() -> dict[Device, CData]:
+        return {
+            device: pointer
+            for device, pointer in devices.engine_devices(env).items()
+            if catalogue.look_up(device.provider).short == entry.short
+        }
+
+    if provider.library:  # another plug-in may have devices under the same name
+        own = devices.register_plugin(env, provider.library)
+        if found := {device: pointer for device, pointer in listed().items() if device in own}:
+            return found
+        raise _no_device(str(provider.library), own, entry)
+    if not listed() and (package := devices.plugin_packages().get(entry.short)):
+        own = devices.register_package(env, package)
+        if not listed():
+            raise _no_device(package, own, entry)
+    if found := listed():
+        return found
+    raise _absent(env, entry)
+
+
+def _no_device(plugin: str, own: tuple[Device, ...], entry: Entry) -> ProviderError:
+    reason = "this machine lacks the hardware or its driver"
+    if own:
+        reason = f"it provides {listing(devices.provider_names(own))}"
+    return ProviderError(
+        f"The plug-in {plugin} is loaded, but lists no device for {entry.short!r}: {reason}."
+    )
+
+
+def _absent(env: Environment, entry: Entry) -> ProviderError:
+    known = entry.short in catalogue.SHORT_NAMES
+    return ProviderError(
+        f"The provider {entry.short!r} is not in ONNX Runtime {env.api.release} at "
+        f"{env.api.library_path}, which has {listing(env.built_in_providers())}."
+        + (
+            f" Install {entry.install}."
+            if known
+            else suggestion(entry.short, catalogue.SHORT_NAMES)
+        )
+    )

@@ -1,0 +1,179 @@
+"""Stop a run from outside: by a token, or by a deadline.
+
+The engine checks its stop flag between nodes, and reports a stop as it does any failure. So the
+reason is remembered here.
+"""
+
+from __future__ import annotations
+
+import logging
+import math
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import NoReturn
+
+from ortkit import lifecycle
+from ortkit._base import checks
+from ortkit._base.pickles import public
+from ortkit.capi import messages
+from ortkit.capi.cdata import address
+from ortkit.errors import ClosedError, Error, RunCancelled, RunTimeout
+from ortkit.options.run_options import RunOptions, engine_run_options
+from ortkit.runtime import Environment, logs
+from ortkit.session.loaded import Loaded
+
+
+def _is_not_about_a_stop(record: logging.LogRecord) -> bool:
+    """The engine logs a stop inside a Loop, If or Scan as an error of that node."""
+    return not messages.says(record, messages.STOPPED)
+
+
+logs.logger.addFilter(_is_not_about_a_stop)
+
+
+class _Run:
+    """The engine's options for one run at a time."""
+
+    def __init__(self, env: Environment, options: RunOptions | None) -> None:
+        self._options = options  # held, so that its id stays a valid key of `idle_runs`
+        self._api = env.api
+        self.handle = engine_run_options(env, options)
+        self.address = address(self.handle.pointer)
+
+    def stop(self) -> None:
+        with suppress(ClosedError), self.handle as pointer:  # closed: the run has ended
+            self._api.checked.RunOptionsSetTerminate(pointer)
+
+
+@public
+class CancelToken:
+    """Pass it to runs as `cancel=`; `cancel()` then stops them all with `RunCancelled`.
+
+    A token stays cancelled, and stops later runs before they start.
+    """
+
+    def __init__(self) -> None:
+        self._cancelled = False
+        self._runs: set[_Run] = set()
+
+    @property
+    def cancelled(self) -> bool:
+        return self._cancelled
+
+    def cancel(self) -> None:
+        """Safe from any thread. It does not wait for the runs to end."""
+        self._cancelled = True
+        for run in self._runs.copy():
+            run.stop()
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("A CancelToken cannot be copied: the copy would not follow it.")
+
+    def __repr__(self) -> str:
+        return f"<ortkit.CancelToken{', cancelled' * self._cancelled}>"
+
+
+class _Watchdog:
+    """One thread for all deadlines. It ends when idle, and is woken only for an earlier one."""
+
+    _IDLE_SECONDS = 1.0
+
+    def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        self.deadlines: dict[_Run, float] = {}
+        # Entered directly: Ctrl-C inside Condition.__enter__ would leave it held for ever.
+        self._lock = threading.RLock()
+        self._changed = threading.Condition(self._lock)
+        self._wakes_at: float | None = None
+
+    def watch(self, run: _Run, deadline: float) -> None:
+        with self._lock:
+            self.deadlines[run] = deadline
+            if self._wakes_at is None:
+                threading.Thread(target=self._patrol, name="ortkit-timeouts", daemon=True).start()
+                self._wakes_at = deadline
+            elif deadline < self._wakes_at:
+                self._changed.notify()
+
+    def _patrol(self) -> None:
+        with self._lock:
+            idle = False
+            while self.deadlines or not idle:
+                idle, now = not self.deadlines, time.monotonic()
+                self._wakes_at = min(self._stop_overdue(now), now + self._IDLE_SECONDS)
+                self._changed.wait(self._wakes_at - now)
+            self._wakes_at = None
+
+    def _stop_overdue(self, now: float) -> float:
+        """Returns the next deadline. A function apart, so that no run is held during the wait."""
+        soonest = math.inf
+        for run, deadline in self.deadlines.copy().items():
+            if deadline > now:
+                soonest = min(soonest, deadline)
+            else:
+                self.deadlines.pop(run, None)
+                run.stop()
+        return soonest
+
+
+_watchdog = _Watchdog()
+lifecycle.in_forked_child(_watchdog.reset)
+
+
+_check_seconds = checks.number(0, unit="seconds")
+_check_token = checks.instance_of(CancelToken)
+
+
+def check_timeout(timeout: float | None) -> float:
+    """The timeout in seconds; infinite for none."""
+    seconds = math.inf if timeout is None else _check_seconds("timeout", timeout)
+    return seconds if seconds < threading.TIMEOUT_MAX else math.inf
+
+
+def timed_out(timeout: float | None) -> RunTimeout:
+    return RunTimeout(f"The run did not end within its timeout of {timeout} s.")
+
+
+@contextmanager
+def controlled(
+    loaded: Loaded,
+    options: RunOptions | None,
+    timeout: float | None,
+    *cancels: CancelToken | None,
+) -> Iterator[int]:
+    """Yield the address of `OrtRunOptions` for one run, and raise if that run was to stop."""
+    deadline = time.monotonic() + check_timeout(timeout)
+    tokens = [_check_token("cancel", t) for t in cancels if t is not None]
+
+    def raise_if_stopped(cause: Error | None = None) -> None:
+        for token in tokens:
+            if token._cancelled:
+                raise RunCancelled("The run was cancelled.").caused_by(cause or Error()) from None
+        if time.monotonic() >= deadline:
+            raise timed_out(timeout).caused_by(cause or Error()) from None
+
+    run = loaded.idle_runs.pop(id(options), None) or _Run(loaded.env, options)
+    try:
+        for token in tokens:
+            token._runs.add(run)
+        raise_if_stopped()
+        if deadline < math.inf:
+            _watchdog.watch(run, deadline)
+        yield run.address
+    except BaseException as error:
+        run.handle.close()
+        if isinstance(error, Error) and error.detail is not None:
+            raise_if_stopped(error)
+        raise
+    finally:
+        _watchdog.deadlines.pop(run, None)
+        for token in tokens:
+            token._runs.discard(run)
+    raise_if_stopped()  # a last node cannot be interrupted, but the outcome is the same
+    # Nothing has set its flag, and nothing can now. Adapters must stay free to be closed.
+    if not (loaded.closed or (options and options.adapters)):
+        loaded.idle_runs = {id(options): run}
