@@ -17,7 +17,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 import ortkit
-from ortkit._base.destinations import replacing
 from ortkit.compat.exceptions import as_runtime_error
 from ortkit.compat.values import OrtValue, numeric_dtype
 from ortkit.types import elements
@@ -66,6 +65,8 @@ class AdapterFormat:
         return read
 
     def export_adapter(self, file_path: str | os.PathLike[str]) -> None:
+        from ortkit._base.destinations import replacing  # slow to import, and seldom needed
+
         arrays = {name: value.numpy() for name, value in self._parameters.items()}
         data = _encode(self._adapter_version, self._model_version, arrays)
         try:
