@@ -1,4 +1,5 @@
 import os
+import signal
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
@@ -11,6 +12,10 @@ import ortkit
 from tools import real_models
 
 pytest.register_assert_rewrite("support.oracle")
+
+# A shell's background job ignores SIGINT, and so would the programs that the tests of Ctrl-C start.
+if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 # Chromium's software Vulkan driver gives WebGPU a device. Name another driver to test on a GPU.
 SWIFTSHADER = "/usr/lib/chromium/vk_swiftshader_icd.json"

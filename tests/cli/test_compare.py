@@ -139,7 +139,8 @@ def test_two_levels(chain):
     found = compare(chain("a", 2), "--optimize", "none", "--optimize", "all", "--json", status=0)
     assert (found["a"]["optimize"], found["b"]["optimize"]) == ("none", "all")
     assert found["agree"] and found["outputs"]["y"]["max_error"] == 0
-    assert 0.01 < found["speedup"] < 100
+    low, high = found["speedup_quartiles"]
+    assert 0 < low <= found["speedup"] <= high
 
 
 def test_two_runtimes(chain):

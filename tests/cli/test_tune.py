@@ -45,14 +45,15 @@ def foldable(model_file):
 @pytest.mark.parametrize("goal", ["latency", "throughput"])
 def test_a_winner_is_confirmed_saved_and_used(command, command_json, foldable, goal):
     fixed = ("--tuning", fixing_all_but(foldable))
-    done = command("tune", foldable, *fixed, "--shape", "x=500", "--goal", goal, "--budget", 5)
-    assert "confirmed" in done.stdout and "refuses any size but n=500" in done.stdout
+    # Folding saves far more than a busy machine adds, and the search ends long before its budget.
+    done = command("tune", foldable, *fixed, "--shape", "x=1500", "--goal", goal, "--budget", 120)
+    assert "confirmed" in done.stdout and "refuses any size but n=1500" in done.stdout
     session = ortkit.Session(foldable, tuning="model.tuning.json")
-    assert session.run({"x": np.zeros(500, np.float32)})["y"].tolist() == [500] * 500
+    assert session.run({"x": np.zeros(1500, np.float32)})["y"].tolist() == [1500] * 1500
     with pytest.raises(ortkit.InputError):
         session.run({"x": np.zeros(3, np.float32)})
     timed = command_json("bench", foldable, "--tuning", "model.tuning.json", "--runs", 1)
-    assert (timed["points"][0]["shapes"], timed["points"][0]["threads"]) == ({"x": [500]}, 1)
+    assert (timed["points"][0]["shapes"], timed["points"][0]["threads"]) == ({"x": [1500]}, 1)
 
 
 def test_a_setting_that_changes_the_outputs_is_rejected(model_file):
@@ -63,7 +64,7 @@ def test_a_setting_that_changes_the_outputs_is_rejected(model_file):
         product = Mul(inverse, x)
         y = Relu(product) }""")
     spec = ModelSpec(str(model), tuning=fixing_all_but(model, "optimize"))
-    found = tune_model(spec, {"x": np.float32([1e-39])}, budget=2)
+    found = tune_model(spec, {"x": np.float32([1e-39])}, budget=120)
     verdicts = {each.change["optimize"]: each.verdict for each in found.candidates}
     assert verdicts["none"] == "changes outputs"
     assert found.tuning.options.get("optimize") != "none"

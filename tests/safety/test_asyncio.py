@@ -10,7 +10,6 @@ import asyncio, os, signal
 from concurrent.futures import ThreadPoolExecutor
 from ortkit._native import native
 
-signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with SIG_IGN
 session = ortkit.Session(models.counting_loop(), threads={threads})
 ENDLESS = 2**62
 

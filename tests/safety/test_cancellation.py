@@ -12,7 +12,6 @@ import os, signal, threading, time
 from concurrent.futures import ThreadPoolExecutor
 from ortkit._native import native
 
-signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with SIG_IGN
 session = ortkit.Session(models.counting_loop())
 function = session.function()
 X, ENDLESS, MAIN = np.zeros(1), 2**62, threading.get_ident()

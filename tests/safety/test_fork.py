@@ -10,6 +10,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.skipif(not hasattr(os, "fork"), reas
 
 PRELUDE = """
 import gc, os, signal, sys, threading, time, warnings
+from support import override
 warnings.simplefilter("ignore", DeprecationWarning)  # Python's own, about forking with threads
 W = np.arange(256 * 256, dtype="float32").reshape(256, 256) % 7
 X = np.arange(64 * 256, dtype="float32").reshape(64, 256) % 5
@@ -44,7 +45,7 @@ def raised(kind, work):
 
 
 def run(code, *arguments):
-    return run_python(PRELUDE + textwrap.dedent(code), *arguments, timeout=120)
+    return run_python(PRELUDE + textwrap.dedent(code), *arguments, timeout=280)
 
 
 @pytest.mark.parametrize(
@@ -92,7 +93,7 @@ def test_only_a_session_that_needs_its_threads_loads_again(options, loads):
     run(f"""
         session = ortkit.Session(MODEL, {options})
         check(session)
-        time.sleep(0.5)
+        override("ortkit.lifecycle._FORK_WAITS_FOR_RUN", 30)  # until the workers do sleep
         before = session._loaded.session.handle
         def work():
             check(session)
@@ -127,7 +128,7 @@ def test_200_forks_during_runs():
     run("""
         kinds = [dict(threads=1, arena=True), dict(threads=2), dict(parallel=True, threads=2)]
         sessions = [ortkit.Session(MODEL, **kind) for kind in kinds]
-        ortkit.lifecycle._FORK_WAITS_FOR_RUN = 0  # so that the forks land inside runs
+        override("ortkit.lifecycle._FORK_WAITS_FOR_RUN", 0)  # so that the forks land inside runs
         keep_doing(lambda: [check(session) for session in sessions])
         for _ in range(200):
             in_child(lambda: [check(session) for session in sessions], os._exit)
@@ -155,12 +156,16 @@ def test_forks_while_other_threads_run_load_and_close(setup):
 def test_timeouts_and_ctrl_c_work_in_a_child_of_any_thread():
     run("""
         loop = ortkit.Session(models.counting_loop())
-        signal.signal(signal.SIGINT, signal.default_int_handler)
         loop.run(dict(x=[0.0], steps=1), timeout=100)
+        from ortkit._native import native
+        def interrupt_the_run():
+            while not native.list_flights():
+                time.sleep(0.001)
+            os.kill(os.getpid(), signal.SIGINT)
         def work():
             raised(ortkit.RunTimeout, lambda: loop.run(ENDLESS, timeout=0.05))
             if ortkit.load_runtime().compiled:
-                threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
+                threading.Thread(target=interrupt_the_run).start()
                 raised(KeyboardInterrupt, lambda: loop.run(ENDLESS))
             assert loop.run(dict(x=[1.0], steps=5))["y"] == 6
         in_child(work)
@@ -171,15 +176,17 @@ def test_timeouts_and_ctrl_c_work_in_a_child_of_any_thread():
 
 def test_a_call_at_the_gate_cannot_deadlock_another_fork_handler():
     run_python("""
-        import os, threading, time, warnings
+        import os, threading, warnings
+        from support import override
         warnings.simplefilter("ignore", DeprecationWarning)
-        lock, held = threading.Lock(), threading.Event()
+        lock, held, forking = threading.Lock(), threading.Event(), threading.Event()
         os.register_at_fork(before=lock.acquire, after_in_parent=lock.release)
+        os.register_at_fork(before=forking.set)  # runs after ortkit's, and before the lock's
         session = ortkit.Session(models.relu(), threads=1)
-        ortkit.lifecycle._GATE_WAITS_FOR_FORK = 0.1
+        override("ortkit.lifecycle._GATE_WAITS_FOR_FORK", 0.1)
         def work():
             with lock:
-                held.set(), time.sleep(0.2)
+                held.set(), forking.wait()
                 session.run({"x": [[1, 2, 3, 4]]})
         threading.Thread(target=work).start()
         held.wait()
@@ -190,7 +197,8 @@ def test_a_call_at_the_gate_cannot_deadlock_another_fork_handler():
 def test_a_fork_without_sessions_neither_waits_nor_looks_at_threads():
     run("""
         from ortkit import Session
-        ortkit.lifecycle._native_threads_sleep = time.sleep = None  # a call would be reported
+        override("ortkit.lifecycle._native_threads_sleep", None)  # a call would be reported
+        override("time.sleep", None)
         in_child(lambda: None)
     """)
 

@@ -183,9 +183,15 @@ def test_the_gil_is_released_in_the_engine():
     from ortkit._native import native
 
     function = ortkit.Session(models.counting_loop()).function()
-    runner = threading.Thread(target=function, args=([0.0], 100_000))
-    runner.start()
     seen = 0
+
+    def run_until_seen():
+        for _ in range(100):
+            if seen <= 3:
+                function([0.0], 100_000)
+
+    runner = threading.Thread(target=run_until_seen)
+    runner.start()
     while runner.is_alive():
         seen += bool(native.list_flights())
         time.sleep(0.001)

@@ -7,6 +7,7 @@ import contextlib
 import functools
 import importlib
 import os
+import pkgutil
 import shutil
 import subprocess
 import sys
@@ -102,6 +103,14 @@ def run_python(code, *arguments, timeout=60, env=None, status=0, quiet=True, cwd
     assert done.returncode == status, done.stdout + done.stderr
     assert not (quiet and done.stderr), done.stderr
     return done.stdout
+
+
+def override(target, value):
+    """Set "module.name" for the rest of a program. Unlike `=`, it fails after a rename."""
+    owner, _, name = target.rpartition(".")
+    owner = pkgutil.resolve_name(owner)
+    getattr(owner, name)
+    setattr(owner, name, value)
 
 
 def assert_same(actual, expected):
