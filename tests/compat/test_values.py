@@ -151,6 +151,13 @@ def test_refusals(call):
     assert_same_error(call)
 
 
+def test_only_an_unused_capsule_is_taken():
+    compat.OrtValue.from_dlpack(used := X.copy().__dlpack__())
+    for given in (used, object()):
+        with pytest.raises(RuntimeError, match="an unused capsule"):
+            compat.OrtValue.from_dlpack(given)
+
+
 def test_a_view_outlives_its_value_and_a_temporary():
     view = compat.OrtValue.ortvalue_from_numpy(np.full(100_000, 7, np.float32)).numpy()
     gc.collect()

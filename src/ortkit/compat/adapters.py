@@ -19,6 +19,7 @@ from numpy.typing import NDArray
 import ortkit
 from ortkit.compat.exceptions import as_runtime_error
 from ortkit.compat.values import OrtValue, numeric_dtype
+from ortkit.formats.flatbuffer import Table
 from ortkit.types import elements
 
 _FORMAT_VERSION = 1
@@ -142,13 +143,11 @@ def _decode(data: bytes) -> tuple[int, int, dict[str, NDArray[Any]]]:
     try:
         if data[4:8] != _IDENTIFIER:
             raise ValueError("it lacks the identifier")
-        root = _Table(data, 0)
+        root = Table(data)
         if root.integer(0) != _FORMAT_VERSION:
             raise ValueError(f"its format version is {root.integer(0)}")
-        start, count = root.vector(3)
-        tables = (_Table(data, start + 4 * index) for index in range(count))
-        return root.integer(1), root.integer(2), dict(map(_parameter, tables))
-    except (struct.error, ValueError) as error:
+        return root.integer(1), root.integer(2), dict(map(_parameter, root.children(3)))
+    except ValueError as error:
         raise RuntimeError(f"This is not a whole adapter file: {error}.") from None
 
 
@@ -158,42 +157,9 @@ def _storable(dtype: np.dtype[Any]) -> np.dtype[Any]:
     return dtype
 
 
-def _parameter(table: _Table) -> tuple[str, NDArray[Any]]:
+def _parameter(table: Table) -> tuple[str, NDArray[Any]]:
     dtype, shape = _storable(numeric_dtype(table.integer(2))), table.items(1, "<i8").tolist()
     if min(shape, default=0) < 0:
         raise ValueError("a dimension is negative")
     bits = table.items(3, "u1").view(f"<u{dtype.itemsize}").astype(f"u{dtype.itemsize}")
     return table.items(0, "u1").tobytes().decode(), bits.view(dtype).reshape(shape)
-
-
-class _Table:
-    def __init__(self, data: bytes, referrer: int) -> None:
-        self._data = data
-        self._start = referrer + self._number("<I", referrer)
-        self._vtable = self._start - self._number("<i", self._start)
-
-    def integer(self, field: int) -> int:
-        place = self._place(field)
-        return self._number("<i", place) if place else 0
-
-    def vector(self, field: int) -> tuple[int, int]:
-        """Where its items start, and how many there are."""
-        if not (place := self._place(field)):
-            return 0, 0
-        start = place + self._number("<I", place)
-        return start + 4, self._number("<I", start)
-
-    def items(self, field: int, dtype: str) -> NDArray[Any]:
-        start, count = self.vector(field)
-        return np.frombuffer(self._data, dtype, count, start)
-
-    def _place(self, field: int) -> int:
-        entry = 4 + 2 * field
-        listed = entry < self._number("<H", self._vtable)
-        offset = self._number("<H", self._vtable + entry) if listed else 0
-        return offset and self._start + offset
-
-    def _number(self, layout: str, place: int) -> int:
-        if place < 0:
-            raise ValueError("an offset points outside it")
-        return int(struct.unpack_from(layout, self._data, place)[0])

@@ -149,10 +149,7 @@ class OrtEpDevice:
     """A piece of hardware as one provider sees it. Get them from `get_ep_devices`."""
 
     def __init__(self, device: ortkit.Device, pointer: Any) -> None:
-        from ortkit.capi.cdata import (
-            decode,  # importing compat loads no cffi
-            read_pairs,
-        )
+        from ortkit.capi.cdata import decode, read_pairs  # importing compat loads no cffi
 
         api = ortkit.load_runtime().api
         self._device, self._pointer = device, pointer

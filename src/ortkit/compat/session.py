@@ -36,6 +36,9 @@ if TYPE_CHECKING:
 Names = Iterable[str] | None
 Feed = Mapping[str, Any]
 
+# One SessionOptions may serve several models, each of which knows only some of the names in these.
+_SHARED_OPTIONS = ("dims", "denoted_dims", "initializers")
+
 
 class InferenceSession:
     """A loaded model."""
@@ -288,19 +291,10 @@ def _load(model: str | bytes, keywords: dict[str, Any]) -> ortkit.Session:
         try:
             return ortkit.Session(model, **keywords)
         except ortkit.Error as error:
-            if not _drop_unknown_name(keywords, str(error)):
+            option, name = getattr(error, "_unknown", None) or ("", "")
+            if option not in _SHARED_OPTIONS or name not in keywords[option]:
                 raise translate(error) from error
-
-
-def _drop_unknown_name(keywords: dict[str, Any], complaint: str) -> bool:
-    """One SessionOptions may serve several models, each of which knows only some of its names."""
-    for option in ("dims", "denoted_dims", "initializers"):
-        for name in keywords[option]:
-            shown = name.upper() if option == "denoted_dims" else name
-            if complaint.startswith(f"{option} names {shown!r},"):
-                keywords[option] = {k: v for k, v in keywords[option].items() if k != name}
-                return True
-    return False
+            keywords[option] = {k: v for k, v in keywords[option].items() if k != name}
 
 
 def _run_keywords(run_options: RunOptions | None) -> dict[str, Any]:

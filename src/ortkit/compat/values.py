@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import warnings
 from collections.abc import Iterable, Sequence
 from typing import Any, NoReturn, Self
@@ -14,6 +13,7 @@ import ortkit
 from ortkit.compat.enums import OrtSparseFormat
 from ortkit.compat.exceptions import NO_STREAMS, as_runtime_error, left_out
 from ortkit.compat.memory import OrtDevice, OrtMemoryInfo, device_named
+from ortkit.formats import dlpack
 from ortkit.types import elements
 
 _ONNX_NAMES = {
@@ -259,31 +259,19 @@ def copy_tensors(src: Sequence[OrtValue], dst: Sequence[OrtValue], stream: None 
             target.copy_from(source)
 
 
-class _DLTensor(ctypes.Structure):
-    _fields_ = (
-        ("data", ctypes.c_size_t),
-        ("device", ctypes.c_int32 * 2),
-        ("ndim", ctypes.c_int32),
-        ("dtype", ctypes.c_uint32),
-        ("shape", ctypes.c_void_p),
-        ("strides", ctypes.c_void_p),
-        ("byte_offset", ctypes.c_uint64),
-    )
-
-
 class _Capsule:
     """A bare DLPack capsule, which the official package accepts, as a DLPack producer."""
 
     def __init__(self, capsule: object) -> None:
-        signature = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
         try:
-            pointer = signature(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, b"dltensor")
-        except ValueError:
+            tensor, versioned = dlpack.heads(capsule)
+            if versioned is not None:
+                raise BufferError  # the official package knows only the older kind
+        except BufferError:
             raise RuntimeError(
                 "Expected an object with __dlpack__, or an unused capsule."
             ) from None
-        tensor = _DLTensor.from_address(pointer)
-        self.address: int = tensor.data + tensor.byte_offset
+        self.address: int = (tensor.data or 0) + tensor.byte_offset
         self._capsule, self._device = capsule, (tensor.device[0], tensor.device[1])
 
     def __dlpack__(self, **_: Any) -> object:
