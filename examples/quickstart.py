@@ -13,6 +13,8 @@ labels = np.load(DIGITS / "labels.npy")
 
 with ortkit.Session(DIGITS / "digits.onnx") as session:
     probabilities = session.run({"pixels": pixels})["probabilities"]
+    path = "compiled" if session.runtime.compiled else "pure-Python"
+    print(f"ONNX Runtime {session.runtime.version}, on ortkit's {path} path")
 
 predictions = probabilities.argmax(axis=1)
 for label, prediction, scores in zip(labels, predictions, probabilities, strict=True):

@@ -83,8 +83,9 @@ def test_blocks_share_names_and_a_failure_names_its_line(tmp_path):
     assert done.stderr.endswith("ValueError: 1\n")
 
 
-def test_quickstart_reads_every_digit(tmp_path):
-    *lines, total = run_example("quickstart.py", cwd=tmp_path)
+def test_quickstart_reads_every_digit(tmp_path, runtime):
+    heading, *lines, total = run_example("quickstart.py", cwd=tmp_path)
+    assert heading.endswith("compiled path" if runtime.compiled else "pure-Python path")
     read_as = [int(re.search(r"read as (\d)", line)[1]) for line in lines]
     assert read_as == np.load(DIGITS / "labels.npy").tolist()
     assert total == "10 of 10 correct"
