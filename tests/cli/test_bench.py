@@ -100,7 +100,7 @@ def test_each_point_has_its_own_peak_memory(model_file):
         (["--sweep", "batch=1"], 1, "'batch'"),
         (["--sweep", "n=1", "--dim", "n=2"], 1, "both swept and fixed"),
         (["--sweep", "threads=1", "--threads", 2], 1, "both swept and fixed"),
-        (["--sweep", "concurrency=1,99999"], 1, "1,024"),
+        (["--sweep", "concurrency=1,99999"], 1, "from 1 to 1024"),
         (["--runs", 2, "--concurrency", 3], 1, "each caller"),
         (["--sweep", f"n={2**50}"], 1, "this machine has"),
     ],

@@ -106,7 +106,7 @@ def test_tolerances_can_be_chosen():
     assert not difference(f32([1.00001]), f32([1]), rtol=0, atol=0).agree
     assert difference(np.uint8([3]), np.uint8([4]), atol=1).agree
     assert not difference(np.int64([1001]), np.int64([1000]), rtol=0.5).agree
-    with pytest.raises(ortkit.OptionError, match="atol must be finite"):
+    with pytest.raises(ortkit.OptionError, match="atol must be a finite"):
         difference(f32([1]), f32([2]), atol=NAN)
 
 
@@ -231,8 +231,8 @@ def test_saved_json_is_read_as_the_types_of_the_model(command, tmp_path):
         (["--expect", "a.npz", "--threads", 1, "--threads", 2], 2, "one way to run"),
         (["--expect", "absent.npz"], 1, "absent.npz"),
         (["absent.onnx"], 1, "absent.onnx"),
-        (["--threads", 1, "--threads", 2, "--atol", "nan"], 1, "atol must be finite"),
-        (["--threads", 1, "--threads", 2, "--seconds", "inf"], 1, "seconds must be finite"),
+        (["--threads", 1, "--threads", 2, "--atol", "nan"], 1, "--atol must be a finite"),
+        (["--threads", 1, "--threads", 2, "--seconds", "inf"], 1, "--seconds must be a finite"),
     ],
 )
 def test_bad_input(command, adder, arguments, status, message):

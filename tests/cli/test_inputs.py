@@ -56,7 +56,7 @@ def test_literals(declared, literal, expected, echo):
         ("float[n, m]", ["-i", "x=[[1], [2, 3]]"], "differ in length"),
         ("string[n]", ["-i", "x=absent.txt"], "No such file"),
         ("float[n, m]", ["-i", "x=[[1,2,3],[4,5,6]]", "--shape", "x=3,2"], "not [3, 2]"),
-        ("float[n, 2]", ["--shape", "x=1,3"], "does not fit"),
+        ("float[n, 2]", ["--shape", "x=1,3"], "cannot be [1, 3]"),
         ("float[n]", ["--shape", "xx=1"], "'xx'"),
         ("float[n, m]", ["--shape", f"x={2**40},{2**40}"], "this machine has"),
     ],

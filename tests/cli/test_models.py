@@ -99,7 +99,7 @@ def test_a_hub_model_comes_with_its_weights(model_file, tmp_path):
 
     assert "first  42 7" in run().stdout
     (folder / "w").unlink()
-    assert "cannot fetch 'onnx/w' of owner/repo" in run().stderr
+    assert "Cannot fetch 'onnx/w' of owner/repo" in run().stderr
 
 
 @pytest.mark.parametrize(

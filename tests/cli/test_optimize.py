@@ -55,7 +55,7 @@ def test_ort_format(command, model, tmp_path):
     command("optimize", model, "-o", saved := tmp_path / "saved.ort")
     assert saved.read_bytes()[4:8] == b"ORTM"
     assert_computes_the_layer(saved)
-    assert "optimised already" in command("optimize", saved, "-o", model, status=1).stderr
+    assert "an optimised .ort already" in command("optimize", saved, "-o", model, status=1).stderr
 
 
 @pytest.mark.parametrize("name", ["saved.onnx", "saved.ort"])

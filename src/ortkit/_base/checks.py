@@ -55,6 +55,16 @@ def path(name: str, value: Any) -> Path:
     )
 
 
+def path_text(name: str, value: Any) -> str:
+    """A path as it was written, which `path` would make absolute."""
+    path(name, value)
+    return os.fsdecode(value)
+
+
+def function(name: str, value: T) -> T:
+    return value if callable(value) else refuse(name, "a function", value)
+
+
 def config_value(name: str, value: Any) -> str:
     """Text, a number or a path as the engine takes it. It would read "True" as off."""
     if isinstance(value, os.PathLike):
@@ -90,6 +100,23 @@ def number(lowest: float, highest: float = math.inf, unit: str = "") -> Check[fl
         return float(value) if value <= sys.float_info.max else math.inf
 
     return check
+
+
+def finite(condition: str = "", holds: Callable[[float], bool] = lambda _: True) -> Check[float]:
+    """As `number`, but not an infinity. `condition` says in words what `holds` asks."""
+
+    def check(name: str, value: Any) -> float:
+        real = isinstance(value, numbers.Real) and not isinstance(value, bool)
+        with suppress(OverflowError):
+            if real and math.isfinite(value) and holds(value):
+                return float(value)
+        refuse(name, f"a finite number{condition}", value)
+
+    return check
+
+
+positive = finite(" above 0", lambda value: value > 0)
+not_negative = finite(", 0 or more", lambda value: value >= 0)
 
 
 def _bounds(lowest: float, highest: float) -> str:

@@ -9,7 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 import ortkit
+from ortkit._base import checks
 from ortkit.analysis.summary import element_name
+from ortkit.types.elements import matching
 
 _TOLERANCES = {"float64": 1e-9, "float32": 1e-4, "float16": 1e-2, "bfloat16": 5e-2}
 # A saturated sigmoid gives rounding noise alone, so the scale cannot shrink without end.
@@ -58,7 +60,10 @@ def compare_outputs(
     Floats agree within ``atol + rtol * abs(expected)``, and the defaults suit the coarser of the
     two types. Integers must be equal, or within `atol`. NaN agrees with NaN alone.
     """
-    check_tolerances(rtol, atol)
+    rtol, atol = tolerances(rtol, atol)
+    for name, side in (("actual", actual), ("expected", expected)):
+        if not isinstance(side, Mapping):
+            checks.refuse(name, "a dictionary of outputs", side)
     outputs = {}
     for name in {**expected, **actual}:
         if name in actual and name in expected:
@@ -68,10 +73,10 @@ def compare_outputs(
     return Agreement(all(each.agree for each in outputs.values()), outputs)
 
 
-def check_tolerances(rtol: float | None, atol: float | None) -> None:
-    for name, value in (("rtol", rtol), ("atol", atol)):
-        if value is not None and not 0 <= value < math.inf:
-            raise ortkit.OptionError(f"{name} must be finite and not negative, not {value}.")
+def tolerances(rtol: float | None, atol: float | None) -> tuple[float | None, float | None]:
+    """Both, checked."""
+    check = checks.optional(checks.not_negative)
+    return check("rtol", rtol), check("atol", atol)
 
 
 def _compare(actual: Any, expected: Any, rtol: float | None, atol: float | None) -> Difference:
@@ -185,7 +190,7 @@ def _of_arrays(
     left, right = _comparable(actual, family), _comparable(expected, family)
     with np.errstate(all="ignore"):
         errors = _errors(left, right, family)
-        allowed: Any = (atol or 0.0) if family == "int" else 0.0
+        allowed: Any = (atol or 0.0) if family == "integer" else 0.0
         if family in ("float", "complex"):
             relative, absolute = _defaults(actual.dtype, expected.dtype, right, errors)
             allowed = (relative if rtol is None else rtol) * np.abs(right)
@@ -206,15 +211,15 @@ def _of_arrays(
 
 
 def _family(dtype: np.dtype[Any]) -> str:
-    """By name: the types of ml_dtypes have no kind of their own."""
-    if dtype.kind in "OSTU":
-        return "string"
-    return next((word for word in ("float", "complex", "int") if word in dtype.name), dtype.name)
+    """Types of one family can be compared. Expected values may be wider than any of ONNX's."""
+    if (kind := matching(dtype).kind) != "unknown":
+        return kind
+    return {"f": "float", "c": "complex"}.get(dtype.kind, dtype.name)
 
 
 def _comparable(array: NDArray[Any], family: str) -> NDArray[Any]:
     flat = array.reshape(-1)
-    if family == "int":
+    if family == "integer":
         return flat.astype(np.uint64 if array.dtype == np.uint64 else np.int64)
     wide = {"float": np.float64, "complex": np.complex128, "string": object}
     return flat.astype(wide.get(family, flat.dtype))
@@ -230,7 +235,7 @@ def _errors(left: NDArray[Any], right: NDArray[Any], family: str) -> NDArray[np.
         errors[unequal] = np.inf
     elif family == "bool":
         errors[unequal] = 1
-    elif family == "int":  # as Python's, which neither wrap nor round
+    elif family == "integer":  # as Python's, which neither wrap nor round
         errors[unequal] = np.abs(left.astype(object) - right.astype(object))
     else:
         errors[unequal] = np.nan_to_num(np.abs(left - right), nan=np.inf, posinf=np.inf)

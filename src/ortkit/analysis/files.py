@@ -1,11 +1,10 @@
 """Values and labels in files. Nothing is ever unpickled."""
 
-import codecs
 import json
 import math
 import os
 import zipfile
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
@@ -14,11 +13,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 import ortkit
+from ortkit._base import checks
 from ortkit._base.destinations import check_destinations, replacing
 from ortkit._base.files import PathLike
-from ortkit._base.wording import import_extra
+from ortkit._base.text import parse_json, read_text
+from ortkit._base.wording import import_extra, listing
 from ortkit.analysis.memory import require_room
 from ortkit.analysis.summary import with_builtin_dtype
+from ortkit.types.elements import element_of, matching
 
 ARCHIVES = (".npz", ".safetensors", ".json")
 
@@ -38,25 +40,26 @@ _SAFETENSORS_TYPES = {
 
 
 @contextmanager
-def reading(path: str | os.PathLike[str]) -> Iterator[Path]:
+def reading(path: PathLike) -> Iterator[Path]:
     """Name the file in whatever its reader raises: each library has exceptions of its own."""
+    name = checks.path_text("path", path)
     try:
-        yield Path(path)
+        yield Path(name)
     except ortkit.Error:
         raise
     except Exception as error:
-        cause = getattr(error, "strerror", None) or error
-        raise ortkit.InputError(f"cannot read {os.fspath(path)!r}: {cause}") from error
+        cause = str(getattr(error, "strerror", None) or error).removesuffix(".")
+        raise ortkit.InputError(f"Cannot read {name!r}: {cause}.") from error
 
 
-def load_array(path: str | os.PathLike[str]) -> NDArray[Any]:
+def load_array(path: PathLike) -> NDArray[Any]:
     """Read a ``.npy`` file."""
     with reading(path), open(path, "rb") as file:
         return _read_npy(file)
 
 
 def load_values(
-    path: str | os.PathLike[str],
+    path: PathLike,
     types: Mapping[str, ortkit.ValueType] | None = None,
     *,
     role: str = "input",
@@ -66,9 +69,11 @@ def load_values(
     A folder needs the `types` of the session's inputs, or of its outputs with ``role="output"``.
     From JSON, tensors come as lists unless `types` declares them.
     """
+    types = checks.mapping_of(lambda _, each: each)("types", types)
+    role = checks.one_of(("input", "output"))("role", role)
     with reading(path) as file:
         if file.is_dir():
-            return _read_test_data(file, types or {}, role)
+            return _read_test_data(file, types, role)
         suffix = file.suffix.lower()
         if suffix == ".npz":
             return _read_npz(file)
@@ -78,34 +83,13 @@ def load_values(
         if not isinstance(values, dict):
             file.stat()
             raise ValueError("expected npz, safetensors, a JSON object or a test-data folder")
-        return {name: from_json(value, (types or {}).get(name)) for name, value in values.items()}
-
-
-def read_text(path: Path) -> str:
-    data = path.read_bytes()
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        text = data.decode("utf-16" if wide else "utf-8-sig")
-        if "\0" not in text:
-            return text.replace("\r\n", "\n").replace("\r", "\n")
-    except UnicodeDecodeError:
-        pass
-    raise ValueError("it is not UTF-8 text, or UTF-16 with a byte-order mark; save it as UTF-8")
+        return {name: from_json(value, types.get(name)) for name, value in values.items()}
 
 
 def read_lines(path: Path) -> list[str]:
     """Without the empty lines at the end."""
     text = read_text(path).rstrip("\n")
     return text.split("\n") if text else []
-
-
-def parse_json(text: str) -> Any:
-    def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-        if len(found := dict(pairs)) < len(pairs):
-            raise ValueError("a JSON object has the same key twice")
-        return found
-
-    return json.loads(text, object_pairs_hook=unique)
 
 
 def from_json(value: Any, declared: ortkit.ValueType | None) -> Any:
@@ -124,7 +108,8 @@ def from_json(value: Any, declared: ortkit.ValueType | None) -> Any:
         raise ValueError("its rows differ in length")
     if declared.dtype.kind == "O":
         return items
-    numbers = [_number(item, "float" in declared.dtype.name) for item in items.flat]
+    real = matching(declared.dtype).kind == "float"
+    numbers = [_number(item, real) for item in items.flat]
     exact = all(type(number) is int for number in numbers) and declared.dtype == np.uint64
     return np.array(numbers, np.uint64 if exact else None).reshape(items.shape)
 
@@ -181,7 +166,7 @@ def _read_npy(file: IO[bytes]) -> NDArray[Any]:
     shape, _, dtype = (npy.read_array_header_1_0 if first_version else npy.read_array_header_2_0)(
         file
     )
-    require_room(f"an array of shape {list(shape)}", math.prod(shape) * dtype.itemsize)
+    require_room(f"An array of shape {list(shape)}", math.prod(shape) * dtype.itemsize)
     file.seek(0)
     array: NDArray[Any] = npy.read_array(file, allow_pickle=False)
     return array
@@ -190,7 +175,7 @@ def _read_npy(file: IO[bytes]) -> NDArray[Any]:
 def _read_npz(path: Path) -> dict[str, Any]:
     arrays = {}
     with zipfile.ZipFile(path) as archive:
-        require_room(f"the arrays of {path.name!r}", sum(m.file_size for m in archive.infolist()))
+        require_room(f"The arrays of {path.name!r}", sum(m.file_size for m in archive.infolist()))
         for member in archive.namelist():
             with archive.open(member) as file:
                 arrays[member.removesuffix(".npy")] = _read_npy(file)
@@ -199,17 +184,17 @@ def _read_npz(path: Path) -> dict[str, Any]:
 
 def _read_safetensors(path: Path) -> dict[str, Any]:
     library = import_extra("safetensors", extra="safetensors", purpose="A .safetensors file")
-    require_room(f"the arrays of {path.name!r}", 2 * path.stat().st_size)
+    require_room(f"The arrays of {path.name!r}", 2 * path.stat().st_size)
     arrays = {}
     for name, entry in library.deserialize(path.read_bytes()):  # its numpy reader lacks bfloat16
         if entry["dtype"] not in _SAFETENSORS_TYPES:
             raise ValueError(f"{name!r} has the unsupported type {entry['dtype']}")
-        dtype = _SAFETENSORS_TYPES[entry["dtype"]]
+        dtype = element_of(_SAFETENSORS_TYPES[entry["dtype"]]).dtype
         arrays[name] = np.frombuffer(entry["data"], dtype).reshape(entry["shape"])
     return arrays
 
 
-def load_labels(path: str | os.PathLike[str]) -> list[str]:
+def load_labels(path: PathLike) -> list[str]:
     """One to a line; or JSON: a list, an object by index, or a configuration with ``id2label``."""
     with reading(path) as file:
         if file.suffix.lower() == ".json":
@@ -232,19 +217,23 @@ def _labels_in(found: Any) -> list[str]:
     return [" ".join(map(str, each)) if isinstance(each, list) else str(each) for each in found]
 
 
-def check_destination(path: str | os.PathLike[str], reading: Iterable[PathLike] = ()) -> None:
+def check_savable(path: PathLike, reading: Iterable[PathLike] = ()) -> None:
     """Refuse, before a long run, what could not be saved after it."""
-    target = Path(path)
+    target = Path(checks.path_text("path", path))
     if target.suffix.lower() not in ARCHIVES:
-        raise ortkit.OptionError(f"{target.name!r} must end in one of {', '.join(ARCHIVES)}")
+        raise ortkit.OptionError(
+            f"The name {target.name!r} must end in one of {listing(ARCHIVES)}."
+        )
     check_destinations(target, reading=reading)
     if target.suffix.lower() == ".safetensors":
         import_extra("safetensors", extra="safetensors", purpose="A .safetensors file")
 
 
-def save_values(path: str | os.PathLike[str], values: Mapping[str, Any]) -> None:
+def save_values(path: PathLike, values: Mapping[str, Any]) -> None:
     """Write npz, safetensors or JSON, by the suffix. Only JSON holds sequences and maps."""
-    check_destination(path)
+    check_savable(path)
+    if not isinstance(values, Mapping):
+        checks.refuse("values", "a dictionary", values)
     write = {".npz": _write_npz, ".safetensors": _write_safetensors, ".json": _write_json}
     with replacing(path) as scratch:
         write[scratch.suffix.lower()](scratch, values)
@@ -253,7 +242,7 @@ def save_values(path: str | os.PathLike[str], values: Mapping[str, Any]) -> None
 def _arrays(values: Mapping[str, Any]) -> Iterator[tuple[str, NDArray[Any]]]:
     for name, value in values.items():
         if not isinstance(value, np.ndarray):
-            raise ortkit.OptionError(f"{name!r} is not a dense tensor; save to a .json file")
+            raise ortkit.OptionError(f"The value {name!r} is not a dense tensor. Save it as .json.")
         yield name, value
 
 
@@ -272,26 +261,30 @@ def _write_safetensors(path: Path, values: Mapping[str, Any]) -> None:
     try:
         data = library.save(arrays)
     except Exception as error:  # its own class, for a type that the format lacks
-        raise ortkit.OptionError(f"cannot save as safetensors: {error}; try .npz") from error
+        raise ortkit.OptionError(f"Cannot save as safetensors ({error}). Try .npz.") from error
     path.write_bytes(data)
 
 
 def _write_json(path: Path, values: Mapping[str, Any]) -> None:
-    path.write_text(json.dumps(_plain(values), allow_nan=False) + "\n", "utf-8")
+    def scalar(value: Any) -> Any:
+        if not isinstance(value, str | int | float | None):
+            raise ortkit.OptionError(f"JSON cannot hold a value of type {type(value).__name__}.")
+        return value
+
+    path.write_text(json.dumps(to_json(values, scalar), allow_nan=False) + "\n", "utf-8")
 
 
-def _plain(value: Any) -> Any:
+def to_json(value: Any, scalar: Callable[[Any], Any]) -> Any:
+    """Reduce a value to what every JSON parser accepts. `scalar` gets whatever has no parts."""
     if isinstance(value, float) and not math.isfinite(value):
         return json.dumps(value)  # "NaN", "Infinity" or "-Infinity", as a string
-    if isinstance(value, str | int | float | None):
-        return value
     if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
+        return [to_json(item, scalar) for item in value]
     if isinstance(value, Mapping):
-        return {key: _plain(item) for key, item in value.items()}
+        return {scalar(key): to_json(item, scalar) for key, item in value.items()}
     if isinstance(value, np.ndarray):
-        return _plain(with_builtin_dtype(value).tolist())
+        return to_json(with_builtin_dtype(value).tolist(), scalar)
     if isinstance(value, ortkit.SparseTensor):
-        entries = value.to_coo()
-        return _plain({key: getattr(entries, key) for key in ("shape", "indices", "values")})
-    raise ortkit.OptionError(f"JSON cannot hold a value of type {type(value).__name__}")
+        coo = value.to_coo()
+        return to_json({key: getattr(coo, key) for key in ("shape", "indices", "values")}, scalar)
+    return scalar(value)

@@ -57,9 +57,10 @@ def _peak() -> int:
 
 
 def require_room(what: str, needed: int) -> None:
+    """Refuse more bytes than the machine has. `what` starts the sentence."""
     if needed > (memory := _memory()):
         raise ortkit.InputError(
-            f"{what} would take {needed // 2**20:,} MB, and this machine has {memory // 2**20:,} MB"
+            f"{what} would take {needed >> 20:,} MB, and this machine has {memory >> 20:,} MB."
         )
 
 

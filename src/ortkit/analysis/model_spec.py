@@ -7,18 +7,21 @@ import mmap
 import os
 import posixpath
 import sys
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 import ortkit
 import ortkit.contrib
-from ortkit._base.wording import import_extra
-from ortkit.contrib._kernels import DOMAIN, TOKENIZER_DOMAIN
+from ortkit._base import checks
+from ortkit._base.files import PathLike
+from ortkit._base.wording import import_extra, no_such
 
-_CONTRIB_DOMAINS = {DOMAIN, TOKENIZER_DOMAIN}
+# Those of `ortkit.contrib.OPS`, which is too slow to import for a model that does not need it.
+_CONTRIB_DOMAINS = {"ai.onnx.contrib", "com.microsoft.extensions"}
 _HUB = "hf://"
 
 
@@ -27,7 +30,7 @@ class ModelSpec:
     """Plain values, so it pickles; `dataclasses.replace` makes a variant."""
 
     model: str
-    """A path, or ``hf://owner/repo/file``."""
+    """A path, or ``hf://owner/repo/file``. Any path object, here or below, becomes text."""
     runtime: str | None = None
     providers: tuple[ortkit.Provider | str, ...] = ()
     threads: int | None = None
@@ -40,6 +43,15 @@ class ModelSpec:
     """A tuning file. The other fields win over it."""
     cache: bool | str | None = None
     """True for the user's load cache, or a folder."""
+
+    def __post_init__(self) -> None:
+        """Paths become text. `Session` checks the rest."""
+        plain = vars(self)
+        if not isinstance(self.model, str | os.PathLike):
+            checks.refuse("model", "a path or an hf:// address", self.model)
+        plain |= {n: os.fsdecode(v) for n, v in plain.items() if isinstance(v, os.PathLike)}
+        for name in ("ops", "op_libraries"):
+            plain[name] = checks.tuple_of(checks.path_text)(name, plain[name])
 
     def path(self) -> Path:
         """The model's file. One on the hub is downloaded, with its external data."""
@@ -69,9 +81,85 @@ class ModelSpec:
         return [*own, *ortkit.contrib.OPS]
 
 
+Model = PathLike | ModelSpec | ortkit.Session
+"""What the functions of this package take for a model."""
+
+
+@dataclass(frozen=True)
+class _SpecOfSession(ModelSpec):
+    others: Mapping[str, Any] = field(default_factory=dict)
+    """The session's options that a ModelSpec has no field for, and its operators."""
+
+    def open(self, **overrides: Any) -> ortkit.Session:
+        return super().open(**{**self.others, **overrides})
+
+    def _operators(self) -> list[Any]:
+        return []
+
+
+def checked_model(model: Model) -> ModelSpec | ortkit.Session:
+    """A spec whose file is on this machine by now, or a session that is open."""
+    if isinstance(model, ortkit.Session):
+        return model.__enter__()  # which refuses a closed one
+    if not isinstance(model, str | os.PathLike | ModelSpec):
+        checks.refuse("model", "a path, a ModelSpec or a Session", model)
+    spec = model if isinstance(model, ModelSpec) else ModelSpec(os.fsdecode(model))
+    spec.path()  # a download must be no part of what is timed later
+    return spec
+
+
+def opened(model: Model) -> AbstractContextManager[ortkit.Session]:
+    """A session for a `with` block, which leaves the caller's own open."""
+    model = checked_model(model)
+    return model.open() if isinstance(model, ModelSpec) else nullcontext(model)
+
+
+def spec_of(model: Model, work: str) -> ModelSpec:
+    """For `work` that must load the model again. A session gives its file, runtime and options."""
+    model = checked_model(model)
+    if isinstance(model, ModelSpec):
+        return model
+    if (path := file_of(model)) is None:
+        raise ortkit.UnsupportedError(
+            f"{work} loads the model again from its file, but this session was not loaded from "
+            "one, or the file has changed. Pass the model's path, or a ModelSpec."
+        )
+    others = dict(vars(model.options))  # those that were set by name
+    for name in ("save_optimized", "profile"):  # each load would write the caller's files again
+        others.pop(name, None)
+    names = {each.name for each in fields(ModelSpec)} - {"ops"}
+    own = {name: others.pop(name) for name in names & others.keys()}
+    return _SpecOfSession(str(path), str(model.runtime.path), **own, others=others)
+
+
+def other_options(model: ModelSpec) -> Mapping[str, Any]:
+    """What `open` passes on besides the fields: nothing, unless the spec is a session's."""
+    return model.others if isinstance(model, _SpecOfSession) else {}
+
+
+def file_of(session: ortkit.Session) -> Path | None:
+    """The file that a session was loaded from, if it and its weights are still the same."""
+    try:
+        session._loaded.check_unchanged()
+    except ortkit.Error:
+        return None
+    return getattr(session._loaded.source, "path", None)
+
+
+def model_files(model: ModelSpec) -> list[Path]:
+    """The model, its weights and its operators. A module counts once it is imported."""
+    path = model.path()
+    weights = ortkit.read_header(path).external_files if path.is_file() else ()
+    sources = [source for each in model.ops for source in (each, each.rpartition(":")[0])]
+    operators = [getattr(sys.modules.get(each), "__file__", None) or each for each in sources]
+    others = [*(path.parent / name for name in weights), *operators, *model.op_libraries]
+    others += [model.tuning] if model.tuning else []
+    return [path, *(Path(each) for each in others if os.path.isfile(each))]
+
+
 def _supplies_contrib(library: str) -> bool:
     """The engine cannot list a library's operators, but their domain is a string in its file."""
-    return _examined(Path(library).expanduser(), _mentions_contrib)
+    return _mentions_contrib(Path(library).expanduser())
 
 
 def _uses_contrib(model: Path) -> bool:
@@ -79,21 +167,17 @@ def _uses_contrib(model: Path) -> bool:
         return False
     header = ortkit.read_header(model)
     if header.format == "ort":
-        return _examined(model, _mentions_contrib)
+        return _mentions_contrib(model)
     return not _CONTRIB_DOMAINS.isdisjoint(header.opsets)
 
 
-def _mentions_contrib(data: mmap.mmap) -> bool:
-    return any(data.find(domain.encode()) >= 0 for domain in _CONTRIB_DOMAINS)
-
-
-def _examined(path: Path, test: Callable[[mmap.mmap], bool]) -> bool:
+def _mentions_contrib(path: Path) -> bool:
     """False for a file that cannot be read: loading it will say why."""
     if not os.path.isfile(path):  # a pipe can be read only once
         return False
     try:
         with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-            return test(data)
+            return any(data.find(domain.encode()) >= 0 for domain in _CONTRIB_DOMAINS)
     except (OSError, ValueError):
         return False
 
@@ -106,16 +190,16 @@ def load_ops(reference: str) -> list[Any]:
     try:
         module = _import_file(Path(source)) if source.endswith(".py") else _import_module(source)
     except Exception as error:
-        message = f"cannot import {source!r}: {type(error).__name__}: {error}"
+        message = f"Cannot import {source!r} ({type(error).__name__}: {error})."
         raise ortkit.OptionError(message) from error
+    ops = {n: v for n, v in vars(module).items() if isinstance(v, ortkit.Op | ortkit.NativeOp)}
     if name:
         if not hasattr(module, name):
-            raise ortkit.OptionError(f"{source!r} has no {name!r}")
+            raise ortkit.OptionError(no_such("operator", name, ops, f"The module {source!r}"))
         return [getattr(module, name)]
-    found = {id(v): v for v in vars(module).values() if isinstance(v, ortkit.Op | ortkit.NativeOp)}
-    if not found:
-        raise ortkit.OptionError(f"{source!r} declares no operator with ortkit.op")
-    return list(found.values())
+    if not ops:
+        raise ortkit.OptionError(f"The module {source!r} declares no operator with ortkit.op.")
+    return list({id(op): op for op in ops.values()}.values())
 
 
 def _import_module(name: str) -> ModuleType:
@@ -147,13 +231,13 @@ def _fetch(address: str) -> Path:
     """Download ``hf://owner/repo[@revision]/file`` and its external data to the hub's cache."""
     parts = address.removeprefix(_HUB).split("/", 2)
     if len(parts) < 3 or not all(parts):
-        raise ortkit.OptionError(f"expected hf://owner/repo/file, got {address!r}")
+        raise ortkit.OptionError(f"Expected hf://owner/repo/file; got {address!r}.")
     owner, (name, _, revision), file = parts[0], parts[1].partition("@"), parts[2]
     model = _download(f"{owner}/{name}", revision or None, file)
     commit = model.parents[file.count("/")].name  # the weights must be of the same revision
     for location in ortkit.read_header(model).external_files:
         if posixpath.isabs(location) or ".." in location.replace("\\", "/").split("/"):
-            raise ortkit.InvalidGraphError(f"external data {location!r} leaves the model's folder")
+            raise ortkit.InvalidGraphError(f"The weights {location!r} leave the model's folder.")
         beside = posixpath.normpath(posixpath.join(posixpath.dirname(file), location))
         _download(f"{owner}/{name}", commit, beside)
     return model
@@ -164,15 +248,4 @@ def _download(repository: str, revision: str | None, file: str) -> Path:
     try:
         return Path(client.hf_hub_download(repository, file, revision=revision))
     except Exception as error:  # the client raises those of whichever HTTP library it uses
-        raise ortkit.NoSuchFileError(f"cannot fetch {file!r} of {repository}: {error}") from error
-
-
-def model_files(model: ModelSpec) -> list[Path]:
-    """The model, its weights and its operators. A module counts once it is imported."""
-    path = model.path()
-    weights = ortkit.read_header(path).external_files if path.is_file() else ()
-    sources = [source for each in model.ops for source in (each, each.rpartition(":")[0])]
-    operators = [getattr(sys.modules.get(each), "__file__", None) or each for each in sources]
-    others = [*(path.parent / name for name in weights), *operators, *model.op_libraries]
-    others += [model.tuning] if model.tuning else []
-    return [path, *(Path(each) for each in others if os.path.isfile(each))]
+        raise ortkit.NoSuchFileError(f"Cannot fetch {file!r} of {repository}. {error}") from error

@@ -1,6 +1,6 @@
 """A value of any size, in a few numbers."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,6 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 import ortkit
+from ortkit._base import checks
+from ortkit.types.elements import UNKNOWN, matching
 
 
 @dataclass(frozen=True)
@@ -36,8 +38,10 @@ def summarize(value: Any, *, first: int = 5, top: int = 5, labels: Sequence[str]
 
     `labels` name the places along the last axis that has as many, or the integer keys of maps.
     """
-    summary = _of_value(value, first, top)
-    axis = _class_axis(value, len(labels)) if labels else None
+    if not isinstance(labels, Collection | None):
+        checks.refuse("labels", "a list of names", labels, " `load_labels` reads a file of them.")
+    summary = _of_value(value, checks.integer(0)("first", first), checks.integer(0)("top", top))
+    axis = _class_axis(value, len(labels)) if labels is not None and len(labels) else None
     if axis is None:
         return summary
     named = (replace(each, label=labels[int(each.index[axis])]) for each in summary.top)
@@ -57,7 +61,7 @@ def _of_value(value: Any, first: int, top: int) -> Summary:
     if isinstance(value, ortkit.OpaqueValue):
         return Summary("opaque", (), (), (), 0)
     if isinstance(value, list | tuple):
-        return _of_sequence([summarize(item, first=0, top=top) for item in value], first, top)
+        return _of_sequence([_of_value(item, 0, top) for item in value], first, top)
     if isinstance(value, Mapping):
         return _of_map(value, first, top)
     if isinstance(value, ortkit.SparseTensor):
@@ -116,7 +120,7 @@ def with_builtin_dtype(array: NDArray[Any]) -> NDArray[Any]:
     """Widen the types of ml_dtypes, exactly, to ones that numpy can sort."""
     if array.dtype.type.__module__ != "ml_dtypes":
         return array
-    return array.astype(np.float32 if "float" in array.dtype.name else np.int8)
+    return array.astype(np.int8 if matching(array.dtype).kind == "integer" else np.float32)
 
 
 def _largest(flat: NDArray[Any], count: int, nan_count: int) -> list[int]:
@@ -132,4 +136,4 @@ def _largest(flat: NDArray[Any], count: int, nan_count: int) -> list[int]:
 
 
 def element_name(dtype: np.dtype[Any]) -> str:
-    return "string" if dtype.kind in "OSTU" else dtype.name
+    return dtype.name if matching(dtype) is UNKNOWN else matching(dtype).name

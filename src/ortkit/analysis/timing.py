@@ -43,7 +43,7 @@ def race(calls: Mapping[str, Callable[[], object]], *, seconds: float) -> dict[s
     on all alike. There are three rounds at least, even if they take longer than `seconds`.
     """
     if not calls or not 0 <= seconds < math.inf:
-        raise ValueError("a race needs something to call, and a finite time that is not negative")
+        raise ValueError("A race needs something to call, and a finite time that is not negative.")
     for call in calls.values():
         call()
     order = list(calls)

@@ -31,7 +31,7 @@ _MICROSECOND = 1e-6
 def read_events(path: Path) -> Iterator[Event]:
     """The events in Chrome's format, in the order in which they ended."""
     if not path.is_file() or not path.stat().st_size:
-        raise ortkit.Error(f"the engine could not write its trace to {str(path)!r}")
+        raise ortkit.Error(f"The engine could not write its trace to {str(path)!r}.")
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
         position = 0
         while match := _EVENT.search(data, position):

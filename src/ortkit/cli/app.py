@@ -19,7 +19,7 @@ from ortkit.cli.options import Group
 from ortkit.cli.terminal import FAILED
 
 _PIPE_CLOSED = 141  # what a shell reports for SIGPIPE
-_RENAMES = {"outputs": "select", "target": "output"}
+_RENAMES = {"inputs": "values", "outputs": "select", "target": "output"}
 """The keywords of functions for which a command's parameter has another name."""
 
 _Debug = Annotated[bool, typer.Option("--debug", help="Show a failure's traceback.")]

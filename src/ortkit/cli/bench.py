@@ -15,6 +15,7 @@ from ortkit.cli.terminal import (
     print_json,
     print_sections,
     progress_bar,
+    setting_label,
 )
 
 if TYPE_CHECKING:
@@ -56,7 +57,7 @@ def bench(
     from ortkit.analysis import benchmark_model
 
     if seconds is not None and not 0 < seconds < math.inf:
-        raise typer.BadParameter("expected a positive, finite number", param_hint="--seconds")
+        raise typer.BadParameter("Expected a positive, finite number.", param_hint="--seconds")
     swept = options.assignments(sweep, "--sweep", _SWEEP_FORM)
     values = {name: _values(name, text) for name, text in swept.items()}
     with ending_on_interrupt(), progress_bar() as progress:
@@ -83,7 +84,7 @@ def _values(name: str, text: str) -> list[int]:
             return values
     except ValueError:
         pass
-    message = f"the values of {name!r} must be positive 64-bit integers, got {text!r}"
+    message = f"The values of {name!r} must be positive 64-bit integers; got {text!r}."
     raise typer.BadParameter(message, param_hint="--sweep")
 
 
@@ -125,7 +126,7 @@ def _single(point: "Measurement") -> Iterator[Section]:
     totals = [
         ("runs", f"{point.runs:,} in {duration(point.seconds)}, after {point.warmup:,} to warm up"),
         ("throughput", f"{figure(point.runs_per_second)} runs/s"),
-        ("load", duration(point.load_seconds)),
+        ("load", duration(point.load_seconds or 0)),
         ("first run", duration(point.first_run_seconds)),
         ("CPU time", f"{duration(point.cpu_seconds / point.runs)} a run, {_cores(point)} cores"),
         ("peak memory", f"{running} running, {loading} loading"),
@@ -134,8 +135,6 @@ def _single(point: "Measurement") -> Iterator[Section]:
 
 
 def _sweep(result: "Benchmark") -> Iterator[Section]:
-    from ortkit.analysis.commands.bench import setting_label
-
     best = max(point.runs_per_second for point in result.points)
     speed = [("", "p50", "p90", "p99", "runs/s", "")]
     cost = [("", "runs", "first run", "CPU a run", "cores", "peak memory")]

@@ -19,7 +19,7 @@ def cache(folder: Folder = None, json: options.Json = False) -> None:
     store = ortkit.Cache(folder)
     entries = store.entries()
     if json:
-        listed = [each._asdict() | {"path": str(each.path)} for each in entries]
+        listed = [each._asdict() for each in entries]
         print_json({"folder": str(store.folder), "entries": listed})
         return
     rows = [(e.model, e.runtime, _size(e.size), _date(e.last_used)) for e in entries]

@@ -67,7 +67,9 @@ def compare(
     }
     sides = _sides(model, choices)
     if expect and len(sides) == 2:
-        raise typer.BadParameter("takes one model, and one way to run it", param_hint="--expect")
+        raise typer.BadParameter(
+            "It takes one model, and one way to run it.", param_hint="--expect"
+        )
     with ending_on_interrupt():
         if len(sides) == 2:
             result = compare_models(
@@ -88,7 +90,7 @@ def _sides(model: "ModelSpec", choices: dict[str, Sequence[Any]]) -> "list[Model
     """A choice made once holds for both."""
     count = max(map(len, choices.values()))
     if count > 2:
-        raise typer.BadParameter("there are two sides, so give an option twice at most")
+        raise typer.BadParameter("There are two sides, so give an option twice at most.")
     given = {name: values for name, values in choices.items() if values}
     ends = (0, -1)[:count]
     return [replace(model, **{name: values[end] for name, values in given.items()}) for end in ends]
@@ -98,8 +100,8 @@ def _test_data(archives: Sequence[str]) -> str:
     if folder := next(filter(os.path.isdir, archives), None):
         return folder
     raise typer.BadParameter(
-        "nothing to compare: give a second model, --expect, --test-data, "
-        "or one of --provider, --runtime, --optimize and --threads twice"
+        "There is nothing to compare. Give a second model, --expect, --test-data, "
+        "or one of --provider, --runtime, --optimize and --threads twice."
     )
 
 

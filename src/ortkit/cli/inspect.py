@@ -22,7 +22,7 @@ def inspect(model: options.Model, json: options.Json = False) -> None:
     with ending_on_interrupt():
         found = inspect_model(model)
     if found.load_error:
-        warnings.warn(f"the runtime cannot load this model: {found.load_error}", stacklevel=1)
+        warnings.warn(f"The runtime cannot load this model. {found.load_error}", stacklevel=1)
     if json:
         print_json(found)
     else:

@@ -159,7 +159,7 @@ def _feed_spec(
     sizes = assignments(shapes, "--shape", "NAME=N,N,...")
     divisors = tuple(_real(each, "--std") for each in std.split(","))
     if 0 in divisors:
-        raise typer.BadParameter("cannot be 0", param_hint="--std")
+        raise typer.BadParameter("It cannot be 0.", param_hint="--std")
     return FeedSpec(
         values=assignments(named, "--input", "NAME=FILE_OR_LITERAL"),
         archives=(*([test_data] if test_data else []), *archives),
@@ -197,9 +197,9 @@ def assignments(items: list[str] | None, flag: str, form: str) -> dict[str, str]
         rest, _, value = item[1:].partition("=")  # a name may itself start with "="
         name = item[:1] + rest
         if not name or not value:
-            raise typer.BadParameter(f"expected {form}, got {item!r}", param_hint=flag)
+            raise typer.BadParameter(f"Expected {form}; got {item!r}.", param_hint=flag)
         if name in values:
-            raise typer.BadParameter(f"{name!r} is given twice", param_hint=flag)
+            raise typer.BadParameter(f"The name {name!r} is given twice.", param_hint=flag)
         values[name] = value
     return values
 
@@ -208,7 +208,8 @@ def _shape(name: str, text: str) -> tuple[int, ...]:
     inner = text.strip("[]() ").removesuffix(",")
     sizes = re.split("[,x]", inner) if inner else []
     if len(sizes) > _MOST_DIMENSIONS:
-        raise typer.BadParameter(f"at most {_MOST_DIMENSIONS} dimensions", param_hint="--shape")
+        message = f"A shape has at most {_MOST_DIMENSIONS} dimensions."
+        raise typer.BadParameter(message, param_hint="--shape")
     return tuple(_size(name, size, "--shape", least=0) for size in sizes)
 
 
@@ -218,7 +219,7 @@ def _size(name: str, text: str, flag: str, least: int) -> int:
             return int(text)
     except ValueError:
         pass
-    message = f"a size of {name!r} must be a 64-bit integer of {least} or more, got {text!r}"
+    message = f"A size of {name!r} must be a 64-bit integer of {least} or more; got {text!r}."
     raise typer.BadParameter(message, param_hint=flag)
 
 
@@ -229,4 +230,4 @@ def _real(text: str, flag: str) -> float:
             return number
     except (ValueError, ZeroDivisionError):
         pass
-    raise typer.BadParameter(f"expected a number or a fraction, got {text!r}", param_hint=flag)
+    raise typer.BadParameter(f"Expected a number or a fraction; got {text!r}.", param_hint=flag)

@@ -38,18 +38,18 @@ def run(
 ) -> None:
     """Run a model once, making up the inputs not given."""
     from ortkit.analysis import load_labels, save_values, try_model
-    from ortkit.analysis.files import check_destination
+    from ortkit.analysis.files import check_savable
     from ortkit.analysis.inputs import files_read
 
     if output:
-        check_destination(output, [*files_read(model, inputs), *filter(None, [labels])])
+        check_savable(output, [*files_read(model, inputs), *filter(None, [labels])])
     names = load_labels(labels) if labels else []
     model.path()  # a download has a partial file to clean up
     with ending_on_interrupt():
         trial = try_model(model, inputs, top=top, labels=names)
     ranked = [each for summary in trial.outputs.values() for each in summary.top]
     if names and top and all(each.label is None for each in ranked):
-        warnings.warn(f"no output has a dimension of {len(names)}, as the labels do", stacklevel=1)
+        warnings.warn(f"No output has a dimension of {len(names)}, as the labels do.", stacklevel=1)
     if output:
         save_values(output, trial.values)
     if json:

@@ -21,7 +21,7 @@ def info(runtime: options.Runtime = None, json: options.Json = False) -> None:
     """Show the library in use, and the others found."""
     from ortkit.analysis import describe_installation
 
-    installation = describe_installation(ortkit.load_runtime(runtime))
+    installation = describe_installation(runtime)
     if json:
         print_json(installation)
     else:
@@ -53,7 +53,7 @@ def runtimes(json: options.Json = False) -> None:
     """List the ONNX Runtime libraries found, or install or remove one."""
     found = ortkit.find_libraries()
     if json:
-        print_json([each._asdict() | {"path": str(each.path)} for each in found])
+        print_json([each._asdict() for each in found])
     else:
         rows = [(each.version or "?", each.origin, str(each.path)) for each in found]
         none = [("none", "`ortkit runtimes install VERSION` fetches one")]

@@ -4,12 +4,12 @@ Everything that reaches stdout goes through here, so that a model's text stays t
 """
 
 import dataclasses
-import math
 import shutil
 import signal
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 from ortkit._base.wording import printable
@@ -51,24 +51,28 @@ def print_sections(sections: Iterable[Section]) -> None:
 def print_json(result: object) -> None:
     import json
 
-    print(json.dumps(_plain(result), indent=2, allow_nan=False), flush=True)
+    from ortkit.analysis.files import to_json
+
+    def scalar(value: Any) -> Any:
+        if dataclasses.is_dataclass(value):
+            fields = dataclasses.fields(value)
+            return to_json({each.name: getattr(value, each.name) for each in fields}, scalar)
+        if isinstance(value, str | Path):
+            value = str(value).encode(errors="backslashreplace")  # lone surrogates
+        return value.decode(errors="backslashreplace") if isinstance(value, bytes) else value
+
+    print(json.dumps(to_json(result, scalar), indent=2, allow_nan=False), flush=True)
 
 
-def _plain(value: object) -> Any:
-    """Reduce a result to what every JSON parser accepts."""
-    if dataclasses.is_dataclass(value):
-        return {f.name: _plain(getattr(value, f.name)) for f in dataclasses.fields(value)}
-    if isinstance(value, Mapping):
-        return {_plain(key): _plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
-    if isinstance(value, float) and not math.isfinite(value):
-        return "NaN" if math.isnan(value) else "Infinity" if value > 0 else "-Infinity"
-    if isinstance(value, bytes):
-        return value.decode(errors="backslashreplace")
-    if isinstance(value, str):
-        return value.encode(errors="backslashreplace").decode()  # lone surrogates
-    return value
+def setting_label(setting: Mapping[str, Any]) -> str:
+    """Such as ``threads=2 dims=(batch=1)``."""
+
+    def shown(value: Any) -> str:
+        if isinstance(value, Mapping):
+            return f"({setting_label(value)})"
+        return ",".join(value) if isinstance(value, list) else str(value)
+
+    return " ".join(f"{name}={shown(value)}" for name, value in setting.items())
 
 
 def bar(fraction: float, encoding: str | None = None) -> str:

@@ -1,17 +1,17 @@
 """``ortkit tune``."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 import ortkit
 from ortkit._base.wording import duration, figure
 from ortkit.cli import options
-from ortkit.cli.terminal import Section, print_json, print_sections, progress_bar
+from ortkit.cli.terminal import Section, print_json, print_sections, progress_bar, setting_label
 
 if TYPE_CHECKING:
     from ortkit.analysis import Candidate, Search
@@ -46,7 +46,7 @@ def tune(
     from ortkit.analysis import tune_model
 
     if not 0 < budget < math.inf:
-        raise typer.BadParameter("expected a positive, finite number", param_hint="--budget")
+        raise typer.BadParameter("Expected a positive, finite number.", param_hint="--budget")
     target = output or Path(f"{Path(model.model).stem}.tuning.json")
     ortkit.Tuning.check_target(target)
     with progress_bar() as progress:
@@ -72,32 +72,27 @@ def _refuse_if_undecided(result: "Search") -> None:
 def _sections(result: "Search", target: Path) -> Iterator[Section]:
     goal = result.tuning.goal
     yield "Inputs", [(name, str(list(shape))) for name, shape in result.shapes.items()]
-    tried = [(_label(each.change), each.verdict, _costs(each, goal)) for each in result.candidates]
+    tried = [
+        (setting_label(each.change), each.verdict, _costs(each, goal)) for each in result.candidates
+    ]
     yield "Each change, against the best before it", tried
     rows = [("goal", f"{goal}, with {result.callers} callers" if result.callers > 1 else goal)]
     if result.final and result.improved:
-        rows.append(("winner", _label(result.final.change)))
+        rows.append(("winner", setting_label(result.final.change)))
         rows.append(("confirmed", f"{_costs(result.final, goal)} for the defaults"))
     else:
         rows.append(("winner", "none: nothing beats the defaults beyond the noise"))
         if result.final:
-            rows.append(("not confirmed", _label(result.final.change)))
+            rows.append(("not confirmed", setting_label(result.final.change)))
     if missed := sum(each.verdict == "out of time" for each in result.candidates):
         rows.append(("note", f"{missed} not measured: a larger --budget would try them"))
     if dims := result.tuning.options.get("dims"):
-        rows.append(("note", f"a session with this file refuses any size but {_label(dims)}"))
+        rows.append(
+            ("note", f"a session with this file refuses any size but {setting_label(dims)}")
+        )
     rows.append(("took", f"{result.seconds:.1f} s"))
     rows.append(("saved", str(target)))
     yield "Result", rows
-
-
-def _label(setting: Mapping[str, Any]) -> str:
-    def shown(value: Any) -> str:
-        if isinstance(value, Mapping):
-            return f"({_label(value)})"
-        return ",".join(value) if isinstance(value, list) else str(value)
-
-    return " ".join(f"{name}={shown(value)}" for name, value in setting.items())
 
 
 def _costs(candidate: "Candidate", goal: str) -> str:

@@ -9,16 +9,18 @@ from time import perf_counter
 from typing import Any
 
 import ortkit
+from ortkit._base import checks
+from ortkit._base.wording import listing
 from ortkit.analysis.commands.runtimes import LibraryInfo
-from ortkit.analysis.inputs import FeedSpec, shapes_of
+from ortkit.analysis.inputs import Inputs, feed_for, shapes_of
 from ortkit.analysis.memory import PeakMemory
-from ortkit.analysis.model_spec import ModelSpec
+from ortkit.analysis.model_spec import Model, ModelSpec, checked_model, opened, spec_of
 from ortkit.analysis.timing import Latency, Progress, apply_load, laps
 
 _DEFAULT_SECONDS = 3.0
 _WARMUP_SECONDS = 0.5
-_MOST_CALLERS = 1024
 _MOST_POINTS = 1024
+_callers = checks.integer(1, 1024)
 
 
 @dataclass(frozen=True)
@@ -29,7 +31,8 @@ class Measurement:
     threads: int
     concurrency: int
     shapes: dict[str, tuple[int, ...]]
-    load_seconds: float
+    load_seconds: float | None
+    """None for a session that was passed in."""
     first_run_seconds: float
     warmup: int
     runs: int
@@ -58,8 +61,8 @@ class _Bounds:
 
 
 def benchmark_model(
-    model: ModelSpec,
-    inputs: FeedSpec | None = None,
+    model: Model,
+    inputs: Inputs = None,
     *,
     seconds: float | None = None,
     runs: int | None = None,
@@ -68,69 +71,68 @@ def benchmark_model(
     sweep: Mapping[str, Sequence[int]] | None = None,
     progress: Progress | None = None,
 ) -> Benchmark:
-    """Time a model, in a new session for each point.
+    """Time a model, in a new session for each point, or in the session that is passed.
 
     A point ends after `seconds` or `runs`, whichever is first; with neither, after 3 seconds.
     Before it, each caller makes `warmup` runs, or runs for up to half a second. `sweep` maps
     "threads", "concurrency" or a dimension's name to its values; each combination is a point.
     """
-    if seconds is None:
-        seconds = _DEFAULT_SECONDS if runs is None else math.inf
-    bounds = _Bounds(seconds, math.inf if runs is None else runs, warmup)
-    fixed = {**model.dims, "threads": model.threads, "concurrency": concurrency}
-    settings = _settings(sweep or {}, fixed)
+    bounds = _bounds(seconds, runs, warmup)
+    progress = checks.optional(checks.function)("progress", progress)
+    sweep = checks.mapping_of(checks.tuple_of(checks.integer(0)))("sweep", sweep)
+    model, fixed = checked_model(model), {"concurrency": concurrency}
+    if loads_again := sweep.keys() - {"concurrency"}:
+        model = spec_of(model, f"A sweep of {listing(sorted(loads_again))}")
+        fixed |= {**(model.dims or {}), "threads": model.threads}
+    settings = _settings(sweep, fixed)
     usual = 1 if concurrency is None else concurrency
-    callers = [setting.get("concurrency", usual) for setting in settings]
-    _check(bounds, callers)
+    callers = [_callers("concurrency", each.get("concurrency", usual)) for each in settings]
+    if bounds.runs < max(callers):
+        checks.refuse("runs", f"{max(callers)} or more, one for each caller", runs)
     runtime = ortkit.load_runtime(model.runtime)
-    model.path()  # a download is no part of loading
     points: list[Measurement] = []
 
     def tell(stage: str, fraction: float) -> None:
         if progress:
-            label = f"{stage} {setting_label(settings[len(points)])}"
-            progress(label, (len(points) + fraction) / len(settings))
+            label = " ".join(f"{name}={value}" for name, value in settings[len(points)].items())
+            progress(f"{stage} {label}", (len(points) + fraction) / len(settings))
 
     for setting, count in zip(settings, callers, strict=True):
-        variant = _with_setting(model, setting)
-        points.append(_measure(variant, inputs or FeedSpec(), setting, count, bounds, tell))
+        variant = _with_setting(model, setting) if isinstance(model, ModelSpec) else model
+        points.append(_measure(variant, inputs, setting, count, bounds, tell))
     return Benchmark(LibraryInfo.of(runtime), tuple(points))
-
-
-def setting_label(setting: Mapping[str, int]) -> str:
-    return " ".join(f"{name}={value}" for name, value in setting.items())
 
 
 def _settings(sweep: Mapping[str, Sequence[int]], fixed: Mapping[str, Any]) -> list[dict[str, int]]:
     for name in sweep:
         if fixed.get(name) is not None:
-            raise ortkit.OptionError(f"{name!r} is both swept and fixed")
+            raise ortkit.OptionError(f"The setting {name!r} is both swept and fixed.")
+    for count in sweep.get("threads", ()):  # a ModelSpec would take 0 for the default
+        checks.integer(1)("threads", count)
     if not 1 <= (count := math.prod(map(len, sweep.values()))) <= _MOST_POINTS:
-        raise ortkit.OptionError(f"a sweep has from 1 to {_MOST_POINTS:,} points, not {count:,}")
+        raise ortkit.OptionError(f"A sweep has from 1 to {_MOST_POINTS:,} points, not {count:,}.")
     return [dict(zip(sweep, values, strict=True)) for values in product(*sweep.values())]
 
 
-def _check(bounds: _Bounds, callers: Sequence[int]) -> None:
-    if not bounds.seconds > 0 or min(bounds.seconds, bounds.runs) == math.inf:
-        raise ortkit.OptionError(f"seconds must be positive and finite, got {bounds.seconds}")
-    if (bounds.warmup or 0) < 0:
-        raise ortkit.OptionError(f"warmup must not be negative, got {bounds.warmup}")
-    if not all(1 <= count <= _MOST_CALLERS for count in callers):
-        raise ortkit.OptionError(f"concurrency must be from 1 to {_MOST_CALLERS:,}")
-    if bounds.runs < max(callers):
-        raise ortkit.OptionError(f"runs must be {max(callers)} or more, one for each caller")
+def _bounds(seconds: float | None, runs: int | None, warmup: int | None) -> _Bounds:
+    most_runs = math.inf if runs is None else checks.integer(1)("runs", runs)
+    if seconds is None:
+        seconds = _DEFAULT_SECONDS if runs is None else math.inf
+    elif runs is None or checks.number(0)("seconds", seconds) < math.inf:
+        seconds = checks.positive("seconds", seconds)
+    return _Bounds(seconds, most_runs, checks.optional(checks.integer(0))("warmup", warmup))
 
 
 def _with_setting(model: ModelSpec, setting: Mapping[str, int]) -> ModelSpec:
     dims = {name: size for name, size in setting.items() if name not in ("threads", "concurrency")}
     return replace(
-        model, threads=setting.get("threads", model.threads), dims={**model.dims, **dims}
+        model, threads=setting.get("threads", model.threads), dims={**(model.dims or {}), **dims}
     )
 
 
 def _measure(
-    model: ModelSpec,
-    inputs: FeedSpec,
+    model: ModelSpec | ortkit.Session,
+    inputs: Inputs,
     setting: dict[str, int],
     callers: int,
     bounds: _Bounds,
@@ -139,7 +141,7 @@ def _measure(
     tell("loading", 0)
     memory = PeakMemory()
     start = perf_counter()
-    with model.open() as session:
+    with opened(model) as session:
         load_seconds = perf_counter() - start
         load_peak_memory, memory = memory.read(), PeakMemory()
         tell("warming up", 0)
@@ -159,7 +161,7 @@ def _measure(
             threads=session.threads,
             concurrency=callers,
             shapes=shapes_of(feed),
-            load_seconds=load_seconds,
+            load_seconds=None if session is model else load_seconds,
             first_run_seconds=first_run_seconds,
             warmup=warmup,
             runs=timed.tally.count,
@@ -168,15 +170,15 @@ def _measure(
             runs_per_second=timed.tally.count / timed.seconds,
             latency=timed.tally.latency(),
             peak_memory=memory.read(),
-            load_peak_memory=load_peak_memory,
+            load_peak_memory=None if session is model else load_peak_memory,
         )
 
 
-def _first_run(session: ortkit.Session, inputs: FeedSpec) -> tuple[dict[str, Any], float]:
+def _first_run(session: ortkit.Session, inputs: Inputs) -> tuple[dict[str, Any], float]:
     """The feed, and the time of the first run that the model accepted."""
     times: list[float] = []
-    feed = inputs.make(
-        session, lambda trial: times.extend(laps(partial(session.run, trial), runs=1))
+    feed = feed_for(
+        session, inputs, lambda trial: times.extend(laps(partial(session.run, trial), runs=1))
     )
     return feed.values, times[0]
 

@@ -1,7 +1,5 @@
 """The same inputs through two models or two settings, or against saved outputs."""
 
-import math
-import os
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -11,14 +9,18 @@ from typing import Any
 import numpy as np
 
 import ortkit
+from ortkit._base import checks
 from ortkit._base.files import PathLike, absolute
 from ortkit._base.wording import import_extra
-from ortkit.analysis.agreement import Difference, check_tolerances, compare_outputs
+from ortkit.analysis.agreement import Difference, compare_outputs, tolerances
 from ortkit.analysis.commands.runtimes import LibraryInfo
 from ortkit.analysis.files import load_values
 from ortkit.analysis.inputs import Inputs, feed_for
-from ortkit.analysis.model_spec import ModelSpec
+from ortkit.analysis.model_spec import Model, ModelSpec, checked_model, file_of, opened, spec_of
 from ortkit.analysis.timing import race
+from ortkit.types.elements import matching
+
+_SEARCH = "Finding the node that diverges"
 
 
 @dataclass(frozen=True)
@@ -64,8 +66,8 @@ class Comparison:
 
 
 def compare_models(
-    a: ModelSpec,
-    b: ModelSpec,
+    a: Model,
+    b: Model,
     inputs: Inputs = None,
     *,
     rtol: float | None = None,
@@ -77,12 +79,12 @@ def compare_models(
 
     If the results differ, `locate` looks for the first node that diverges.
     """
-    check_tolerances(rtol, atol)
-    if not 0 <= seconds < math.inf:
-        raise ortkit.OptionError(f"seconds must be finite and not negative, not {seconds}.")
-    with a.open() as first, b.open() as second:
+    rtol, atol = tolerances(rtol, atol)
+    seconds, locate = checks.not_negative("seconds", seconds), checks.flag("locate", locate)
+    a, b = checked_model(a), checked_model(b)
+    with opened(a) as first, opened(b) as second:
         feed = feed_for(first, inputs)
-        same = accepted(second, feed.values)
+        same = _accepted(second, feed.values)
         expected = first.run(feed.values)
         found = compare_outputs(_run_second(second, same), expected, rtol=rtol, atol=atol)
         sides = _side(a, first), _side(b, second)
@@ -101,7 +103,7 @@ def compare_models(
 
 
 def compare_with_saved(
-    model: ModelSpec,
+    model: Model,
     saved: PathLike,
     inputs: Inputs = None,
     *,
@@ -109,15 +111,16 @@ def compare_with_saved(
     atol: float | None = None,
 ) -> Comparison:
     """`saved` is an npz, safetensors or JSON file of outputs, or an ONNX test-data folder."""
-    check_tolerances(rtol, atol)
-    with model.open() as session:
+    rtol, atol = tolerances(rtol, atol)
+    saved, model = checks.path_text("saved", saved), checked_model(model)
+    with opened(model) as session:
         expected = load_values(saved, session.outputs, role="output")
         feed = feed_for(session, inputs)
         actual, side = session.run(feed.values), _side(model, session)
-    if os.fspath(saved).lower().endswith(".json"):
+    if saved.lower().endswith(".json"):
         expected = {name: _from_json(value, actual.get(name)) for name, value in expected.items()}
     found = compare_outputs(actual, expected, rtol=rtol, atol=atol)
-    return Comparison(found.agree, Side(os.fspath(saved)), side, feed.generated, found.outputs)
+    return Comparison(found.agree, Side(saved), side, feed.generated, found.outputs)
 
 
 def _run_second(session: ortkit.Session, feed: Mapping[str, Any]) -> dict[str, Any]:
@@ -128,9 +131,10 @@ def _run_second(session: ortkit.Session, feed: Mapping[str, Any]) -> dict[str, A
         raise
 
 
-def _side(model: ModelSpec, session: ortkit.Session) -> Side:
+def _side(model: ModelSpec | ortkit.Session, session: ortkit.Session) -> Side:
+    source = model.model if isinstance(model, ModelSpec) else file_of(model) or model
     library = LibraryInfo.of(session.runtime)
-    return Side(str(model.model), library, session.providers, session.optimize, session.threads)
+    return Side(str(source), library, session.providers, session.optimize, session.threads)
 
 
 def _with_times(result: Comparison, rounds: Mapping[str, list[float]]) -> Comparison:
@@ -157,14 +161,14 @@ def _from_json(saved: Any, actual: Any) -> Any:
         return saved
     if not saved.size and saved.shape == actual.shape[: saved.ndim]:
         return np.empty(actual.shape, actual.dtype)
-    is_float = "float" in actual.dtype.name and saved.dtype.kind == "i"
+    is_float = matching(actual.dtype).kind == "float" and saved.dtype.kind == "i"
     return saved.astype(np.float64) if is_float else saved
 
 
 def find_divergence(
-    first: ModelSpec,
-    second: ModelSpec,
-    feed: Mapping[str, Any],
+    first: Model,
+    second: Model,
+    feed: Inputs = None,
     *,
     rtol: float | None = None,
     atol: float | None = None,
@@ -173,12 +177,13 @@ def find_divergence(
 
     Needs the `onnx` extra, and memory for every value of both graphs at once.
     """
-    one, other = _Probe(first), _Probe(second)
+    rtol, atol = tolerances(rtol, atol)
+    one, other = _Probe(first, feed), _Probe(second, {})
     shared = [name for name in one.makers if name in other.makers]
 
     def differences(count: int) -> dict[str, Difference]:
         """What differs when the first `count` values are made outputs."""
-        expected, actual = one.run(shared[:count], feed), other.run(shared[:count], feed)
+        expected, actual = one.run(shared[:count], one.feed), other.run(shared[:count], one.feed)
         found = compare_outputs(actual, expected, rtol=rtol, atol=atol).outputs
         return {name: found[name] for name in shared if name in found and not found[name].agree}
 
@@ -201,11 +206,14 @@ def find_divergence(
 class _Probe:
     """A model whose inner values can be read."""
 
-    def __init__(self, model: ModelSpec) -> None:
+    def __init__(self, model: Model, inputs: Inputs) -> None:
+        model = spec_of(model, _SEARCH)
         path = absolute(model.path())
         self._proto = _read(path)
         with model.open() as session:
-            self._options = session.options.replace(external_data=path.parent)
+            self.feed = feed_for(session, inputs).values
+            weights = session.options.external_data or path.parent
+            self._options = session.options.replace(external_data=weights)
             self._runtime = session.runtime
         self._outputs = [each.name for each in self._proto.graph.output]
         self.makers = {
@@ -221,17 +229,17 @@ class _Probe:
             if name not in own:
                 outputs.add(name=name)  # the engine infers the type
         with ortkit.Session(self._proto, self._options, runtime=self._runtime) as session:
-            return session.run(accepted(session, feed))
+            return session.run(_accepted(session, feed))
 
 
-def accepted(session: ortkit.Session, feed: Mapping[str, Any]) -> dict[str, Any]:
+def _accepted(session: ortkit.Session, feed: Mapping[str, Any]) -> dict[str, Any]:
     """The part of a feed that a session takes."""
     known = {*session.inputs, *session.initializers}
     return {name: value for name, value in feed.items() if name in known}
 
 
 def _read(path: Path) -> Any:
-    onnx = import_extra("onnx", extra="onnx", purpose="Finding the node that diverges")
+    onnx = import_extra("onnx", extra="onnx", purpose=_SEARCH)
     data = path.read_bytes()
     if data[4:8] == b"ORTM":
         raise ortkit.UnsupportedError(f"The nodes of {path.name!r}, in ORT format, cannot be read.")

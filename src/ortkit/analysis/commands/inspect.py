@@ -4,16 +4,20 @@ import dataclasses
 import math
 import os
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import starmap
 from typing import Any
 
-import ortkit
-from ortkit._base.wording import import_extra
-from ortkit.analysis.model_spec import ModelSpec
-from ortkit.analysis.summary import element_name
+import numpy as np
 
-_BITS_BELOW_A_BYTE = {"INT2": 2, "UINT2": 2, "INT4": 4, "UINT4": 4, "FLOAT4E2M1": 4}
+import ortkit
+from ortkit._base.files import PathLike
+from ortkit._base.wording import import_extra
+from ortkit.analysis.model_spec import Model, ModelSpec, checked_model, file_of, opened
+from ortkit.analysis.summary import element_name
+from ortkit.types.elements import UNKNOWN, onnx_numbered
+
 _NOT_THE_MODELS_FAULT = (ortkit.OptionError, ortkit.LibraryError, ortkit.ProviderError)
 
 
@@ -37,26 +41,6 @@ class ModelInterface:
     metadata: dict[str, Any]
 
 
-def describe_model(session: ortkit.Session) -> ModelInterface:
-    metadata = session.metadata
-    fields = {field.name: getattr(metadata, field.name) for field in dataclasses.fields(metadata)}
-    return ModelInterface(
-        inputs=_declarations(session.inputs),
-        outputs=_declarations(session.outputs),
-        initializers=_declarations(session.initializers),
-        metadata=fields | {"custom": dict(sorted(metadata.custom.items()))},
-    )
-
-
-def _declarations(types: Mapping[str, object]) -> tuple[Declaration, ...]:
-    return tuple(
-        Declaration(name, str(declared), element_name(declared.dtype), declared.shape)
-        if isinstance(declared, ortkit.TensorType)
-        else Declaration(name, str(declared))
-        for name, declared in types.items()
-    )
-
-
 @dataclass(frozen=True)
 class Contents:
     ir_version: int
@@ -69,10 +53,62 @@ class Contents:
     external_files: tuple[str, ...]
 
 
-def read_proto(path: str | os.PathLike[str]) -> Any:
-    """The ModelProto without its external data; None for any other file, as an ``.ort`` is."""
-    onnx = import_extra("onnx", extra="onnx", purpose="Reading a model's graph")
-    protobuf = import_extra("google.protobuf.message", extra="onnx")
+@dataclass(frozen=True)
+class Inspection(ModelInterface):
+    contents: Contents | None
+    """None without the ``onnx`` extra, for an ``.ort`` file, and for a session without a file."""
+    load_error: str | None
+    """Why the runtime could not load the model. The interface is then that in the file."""
+
+
+def inspect_model(model: Model) -> Inspection:
+    """The interface, and what the file holds, even if the runtime cannot load it."""
+    model, failure = checked_model(model), None
+    try:
+        interface = describe_model(model)
+    except _NOT_THE_MODELS_FAULT:
+        raise
+    except ortkit.Error as error:
+        libraries = model.op_libraries if isinstance(model, ModelSpec) else ()
+        if not all(os.path.exists(os.path.expanduser(each)) for each in libraries):
+            raise
+        failure = error
+    path = model.path() if isinstance(model, ModelSpec) else file_of(model)
+    proto = _read_proto(path) if path else None
+    if failure:
+        if proto is None:
+            raise failure
+        interface = _interface_in(proto)
+    return Inspection(
+        **vars(interface),
+        contents=None if proto is None else _contents_of(proto),
+        load_error=str(failure) if failure else None,
+    )
+
+
+def describe_model(session: Model) -> ModelInterface:
+    """What a model takes and gives, as the runtime sees it."""
+    with opened(session) as live:
+        metadata, groups = live.metadata, (live.inputs, live.outputs, live.initializers)
+    inputs, outputs, weights = (tuple(starmap(_declared, each.items())) for each in groups)
+    fields = {field.name: getattr(metadata, field.name) for field in dataclasses.fields(metadata)}
+    fields["custom"] = dict(sorted(metadata.custom.items()))
+    return ModelInterface(inputs, outputs, weights, fields)
+
+
+def _declared(name: str, declared: ortkit.ValueType) -> Declaration:
+    if isinstance(declared, ortkit.TensorType):
+        return Declaration(name, str(declared), element_name(declared.dtype), declared.shape)
+    return Declaration(name, str(declared))
+
+
+def _read_proto(path: PathLike) -> Any:
+    """The ModelProto without its external data; None without ``onnx``, or for an ``.ort``."""
+    try:
+        onnx = import_extra("onnx", extra="onnx")
+        protobuf = import_extra("google.protobuf.message", extra="onnx")
+    except ortkit.MissingExtraError:
+        return None
     try:
         model = onnx.load(path, format="protobuf", load_external_data=False)
     except (protobuf.DecodeError, OSError):
@@ -80,7 +116,7 @@ def read_proto(path: str | os.PathLike[str]) -> Any:
     return model if model.HasField("graph") else None
 
 
-def describe_contents(model: Any) -> Contents:
+def _contents_of(model: Any) -> Contents:
     operators = Counter(
         f"{node.op_type}" if node.domain in ("", "ai.onnx") else f"{node.domain}.{node.op_type}"
         for body in _bodies(model)
@@ -127,46 +163,8 @@ def _size(tensor: Any) -> int:
     """From the shape, since the data may be in a file that is absent."""
     if tensor.data_type == tensor.STRING:
         return sum(map(len, tensor.string_data))
-    try:
-        dtype = import_extra("onnx.helper", extra="onnx").tensor_dtype_to_np_dtype(tensor.data_type)
-    except KeyError:  # a type newer than the package
-        return len(tensor.raw_data)
-    bits = _BITS_BELOW_A_BYTE.get(tensor.DataType.Name(tensor.data_type), dtype.itemsize * 8)
-    return int(math.prod(tensor.dims) * bits + 7) // 8
-
-
-@dataclass(frozen=True)
-class Inspection(ModelInterface):
-    contents: Contents | None
-    """None without the ``onnx`` extra, and for an ``.ort`` file."""
-    load_error: str | None
-    """Why the runtime could not load the model. The interface is then that in the file."""
-
-
-def inspect_model(model: ModelSpec) -> Inspection:
-    path, failure = model.path(), None
-    try:
-        with model.open() as session:
-            interface = describe_model(session)
-    except _NOT_THE_MODELS_FAULT:
-        raise
-    except ortkit.Error as error:
-        if not all(os.path.exists(os.path.expanduser(each)) for each in model.op_libraries):
-            raise
-        failure = error
-    try:
-        proto = read_proto(path)
-    except ortkit.MissingExtraError:
-        proto = None
-    if failure:
-        if proto is None:
-            raise failure
-        interface = _interface_in(proto)
-    return Inspection(
-        **vars(interface),
-        contents=None if proto is None else describe_contents(proto),
-        load_error=str(failure) if failure else None,
-    )
+    element = onnx_numbered(tensor.data_type)
+    return len(tensor.raw_data) if element is UNKNOWN else element.bytes_for(math.prod(tensor.dims))
 
 
 def _interface_in(model: Any) -> ModelInterface:
@@ -190,17 +188,12 @@ def _interface_in(model: Any) -> ModelInterface:
 
 def _declaration(port: Any) -> Declaration:
     try:
-        declared = _type_of(port.type)
-    except (KeyError, ortkit.Error):  # absent, or newer than the package or than ortkit
+        return _declared(str(port.name), _type_of(port.type))
+    except (KeyError, ortkit.Error):  # absent, or newer than ortkit
         return Declaration(str(port.name), "unknown")
-    if isinstance(declared, ortkit.TensorType):
-        dtype = element_name(declared.dtype)
-        return Declaration(str(port.name), str(declared), dtype, declared.shape)
-    return Declaration(str(port.name), str(declared))
 
 
 def _type_of(proto: Any) -> ortkit.ValueType:
-    dtype_of = import_extra("onnx.helper", extra="onnx").tensor_dtype_to_np_dtype
     kind = proto.WhichOneof("value")
     if kind is None:
         raise KeyError(kind)
@@ -210,7 +203,7 @@ def _type_of(proto: Any) -> ortkit.ValueType:
     if kind == "optional_type":
         return ortkit.OptionalType(_type_of(inner.elem_type))
     if kind == "map_type":
-        return ortkit.MapType(dtype_of(inner.key_type), _type_of(inner.value_type))
+        return ortkit.MapType(_dtype_of(inner.key_type), _type_of(inner.value_type))
     if kind == "opaque_type":
         return ortkit.OpaqueType(inner.domain, inner.name)
     sizes = [
@@ -219,4 +212,10 @@ def _type_of(proto: Any) -> ortkit.ValueType:
     ]
     shape = [str(d.dim_param) or size for d, size in zip(inner.shape.dim, sizes, strict=True)]
     tensor = ortkit.TensorType if kind == "tensor_type" else ortkit.SparseTensorType
-    return tensor(dtype_of(inner.elem_type), shape if inner.HasField("shape") else None)
+    return tensor(_dtype_of(inner.elem_type), shape if inner.HasField("shape") else None)
+
+
+def _dtype_of(number: int) -> np.dtype[Any]:
+    if onnx_numbered(number) is UNKNOWN:
+        raise KeyError(number)
+    return onnx_numbered(number).dtype

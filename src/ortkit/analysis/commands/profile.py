@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import ortkit
+from ortkit._base import checks
 from ortkit._base.destinations import check_destinations, replacing
 from ortkit._base.files import PathLike
 from ortkit.analysis.commands.runtimes import LibraryInfo
-from ortkit.analysis.inputs import FeedSpec, files_read, shapes_of
-from ortkit.analysis.model_spec import ModelSpec
+from ortkit.analysis.inputs import Inputs, feed_for, files_read, shapes_of
+from ortkit.analysis.model_spec import Model, spec_of
 from ortkit.analysis.trace import (
     Attribution,
     NodeTime,
@@ -40,22 +41,25 @@ class Profile:
 
 
 def profile_model(
-    model: ModelSpec,
-    inputs: FeedSpec | None = None,
+    model: Model,
+    inputs: Inputs = None,
     *,
     runs: int = 10,
     warmup: int = 2,
     trace: PathLike | None = None,
 ) -> Profile:
-    """Trace some runs. `trace` is a file to keep them in, warm-up included."""
-    if runs < 1 or warmup < 0 or runs + warmup > _MOST_RUNS:
+    """Trace some runs, in a new session. `trace` is a file to keep them in, warm-up included."""
+    runs, warmup = checks.integer(1)("runs", runs), checks.integer(0)("warmup", warmup)
+    if runs + warmup > _MOST_RUNS:
         raise ortkit.OptionError(
-            f"a profile takes from 1 to {_MOST_RUNS:,} runs, warm-up included; "
-            f"got {runs:,} after {warmup:,}"
+            f"A profile takes at most {_MOST_RUNS:,} runs, warm-up included; "
+            f"got {runs:,} after {warmup:,}."
         )
+    trace = checks.optional(checks.path_text)("trace", trace)
+    model = spec_of(model, "Profiling")
     check_destinations(trace, reading=files_read(model, inputs))
     with model.open() as untraced:  # the search for sizes must stay out of the trace
-        feed = (inputs or FeedSpec()).make(untraced, untraced.run).values
+        feed = feed_for(untraced, inputs, untraced.run).values
     with (
         tempfile.TemporaryDirectory(prefix="ortkit-") as folder,
         model.open(profile=Path(folder, "trace")) as session,
@@ -66,7 +70,7 @@ def profile_model(
         times = Attribution(read_events(written), warmup)
         if times.runs < runs:
             raise ortkit.Error(
-                f"the trace holds only {times.runs:,} of {runs:,} runs: the engine stops at a "
+                f"The trace holds only {times.runs:,} of {runs:,} runs: the engine stops at a "
                 "million events. Ask for fewer runs, less warm-up or smaller inputs."
             )
         if trace is not None:

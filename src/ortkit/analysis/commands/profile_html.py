@@ -3,9 +3,10 @@
 import html
 from collections.abc import Iterable, Sequence
 
-from ortkit._base.destinations import replacing
+from ortkit._base import checks
+from ortkit._base.destinations import check_destinations, replacing
 from ortkit._base.files import PathLike
-from ortkit._base.wording import duration, short_provider
+from ortkit._base.wording import duration, printable, short_provider
 from ortkit.analysis.commands.profile import Profile
 from ortkit.analysis.trace import NodeTime, OperatorTime
 
@@ -42,8 +43,11 @@ footer { margin-top: 2rem; font-size: .82rem }
 
 
 def write_report(profile: Profile, path: PathLike, *, title: str = "Model") -> None:
+    """Write a profile as one HTML page."""
+    page = _page(checks.instance_of(Profile)("profile", profile), checks.text("title", title))
+    check_destinations(checks.path_text("path", path))
     with replacing(path) as scratch:
-        scratch.write_text(_page(profile, title), encoding="utf-8")
+        scratch.write_text(page, encoding="utf-8")
 
 
 def _page(profile: Profile, title: str) -> str:
@@ -113,4 +117,4 @@ def _row(entry: NodeTime | OperatorTime, profile: Profile) -> str:
 
 def _text(text: str) -> str:
     """Control and direction characters are spelled out, as they would reorder or hide text."""
-    return html.escape("".join(c if c.isprintable() else ascii(c)[1:-1] for c in text))
+    return html.escape(printable(text))

@@ -2,14 +2,14 @@
 
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
 import ortkit
 from ortkit.analysis.commands.runtimes import LibraryInfo
-from ortkit.analysis.inputs import FeedSpec
-from ortkit.analysis.model_spec import ModelSpec
+from ortkit.analysis.inputs import Inputs, feed_for
+from ortkit.analysis.model_spec import Model, ModelSpec, checked_model
 from ortkit.analysis.summary import Summary, summarize
 
 
@@ -26,31 +26,33 @@ class Trial:
     inputs: dict[str, Summary]
     outputs: dict[str, Summary]
     seconds: dict[str, float]
-    """The time of each phase, in order."""
+    """The time of each phase, in order. A session that was passed in has none for loading."""
     values: dict[str, Any] = field(repr=False)
     """The outputs themselves."""
 
 
 def try_model(
-    model: ModelSpec, inputs: FeedSpec | None = None, *, top: int = 5, labels: Sequence[str] = ()
+    model: Model, inputs: Inputs = None, *, top: int = 5, labels: Sequence[str] = ()
 ) -> Trial:
-    """Run a model once, making up the inputs not given."""
+    """Run a model once. Inputs that a `FeedSpec` does not give are made up."""
+    summarize(None, top=top, labels=labels)  # which checks them, before the work
     seconds: dict[str, float] = {}
     outputs: dict[str, Any] = {}
-    model.path()  # a download is no part of creating the session
-    with _timed(seconds, "load_runtime"):
-        runtime = ortkit.load_runtime(model.runtime)
-    with _timed(seconds, "create_session"):
-        session = model.open(runtime=runtime)
-    with session:
+    with ExitStack() as stack:
+        session = checked_model(model)
+        if isinstance(session, ModelSpec):
+            with _timed(seconds, "load_runtime"):
+                runtime = ortkit.load_runtime(session.runtime)
+            with _timed(seconds, "create_session"):
+                session = stack.enter_context(session.open(runtime=runtime))
         device = _device(session)
 
         def attempt(feed: dict[str, Any]) -> None:
             outputs.update(_run(session, feed, device, seconds))
 
-        feed = (inputs or FeedSpec()).make(session, attempt)
+        feed = feed_for(session, inputs, attempt)
         return Trial(
-            runtime=LibraryInfo.of(runtime),
+            runtime=LibraryInfo.of(session.runtime),
             providers=session.providers,
             device=device,
             generated=feed.generated,
@@ -93,13 +95,14 @@ def _run(
 
 
 def _tensor(session: ortkit.Session, name: str, value: Any) -> Any:
-    declared = session.inputs.get(name) or session.initializers[name]
-    if not isinstance(declared, ortkit.TensorType):
+    """Converted ahead of the run, unless the session is to judge it as it is."""
+    declared = session.inputs.get(name) or session.initializers.get(name)
+    if not isinstance(declared, ortkit.TensorType) or session.options.strict:
         return value
     try:
         return ortkit.Tensor(value, declared.dtype, runtime=session.runtime)
     except ortkit.InputError as error:
-        raise ortkit.InputError(f"input {name!r}: {error}") from error
+        raise ortkit.InputError(f"Input {name!r}: {error}") from error
 
 
 def _movable(value: Any) -> bool:

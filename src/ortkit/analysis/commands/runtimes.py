@@ -16,7 +16,8 @@ import numpy as np
 
 import ortkit
 from ortkit import Device
-from ortkit._base.files import user_folder
+from ortkit._base import checks
+from ortkit._base.files import PathLike, user_folder
 
 _FIRST_WITH_A_LIBRARY = (1, 19)
 _PYTHONS = ("3.12", "3.14")
@@ -58,7 +59,9 @@ class Installation:
     """What the search finds, in its order."""
 
 
-def describe_installation(runtime: ortkit.Runtime) -> Installation:
+def describe_installation(runtime: ortkit.Runtime | PathLike | None = None) -> Installation:
+    """Of a runtime, as `load_runtime` takes one."""
+    runtime = ortkit.load_runtime(runtime)
     devices = _devices(runtime)  # first, because it registers the plug-in providers
     return Installation(
         ortkit=ortkit.__version__,
@@ -100,6 +103,7 @@ def install_runtime(version: str, *, gpu: bool = False) -> Path:
 
     Nothing is installed into the Python environment, and the folder appears only when whole.
     """
+    gpu = checks.flag("gpu", gpu)
     if _numbers(version) < _FIRST_WITH_A_LIBRARY:
         raise ortkit.LibraryError(
             f"The wheels of ONNX Runtime {version} hold no library: those from 1.19 on do. "
@@ -122,17 +126,19 @@ def install_runtime(version: str, *, gpu: bool = False) -> Path:
 
 def remove_runtime(version: str, *, gpu: bool = False) -> Path:
     """Delete a release that `install_runtime` fetched, and return the folder that it had."""
-    wanted, root = _numbers(version), user_folder("runtimes")
+    wanted, gpu, root = _numbers(version), checks.flag("gpu", gpu), user_folder("runtimes")
     installed = sorted(path.name for path in root.glob("[0-9]*"))
     releases = [name.removesuffix("-gpu") for name in installed if name.endswith("-gpu") == gpu]
     fits = [r for r in releases if _VERSION.fullmatch(r) and _numbers(r)[: len(wanted)] == wanted]
     if not fits:
         raise ortkit.LibraryError(
-            f"{_folder(version, gpu).name} is not among the runtimes that ortkit installed: "
+            f"Version {_folder(version, gpu).name} is not among those that ortkit installed: "
             f"{', '.join(installed) or 'none'}."
         )
     if len(fits) > 1:
-        raise ortkit.OptionError(f"{version} could be {' or '.join(fits)}. Name one in full.")
+        raise ortkit.OptionError(
+            f"Name the version in full: {version} could be {' or '.join(fits)}."
+        )
     folder = _folder(fits[0], gpu)
     with tempfile.TemporaryDirectory(prefix=".remove-", dir=root) as scratch:
         folder.rename(Path(scratch, "files"))  # so that nobody finds half of it
@@ -140,7 +146,7 @@ def remove_runtime(version: str, *, gpu: bool = False) -> Path:
 
 
 def _numbers(version: str) -> tuple[int, ...]:
-    if not _VERSION.fullmatch(version):
+    if not _VERSION.fullmatch(checks.text("version", version)):
         raise ortkit.OptionError(f"Expected a version such as 1.20 or 1.20.1, not {version!r}.")
     return tuple(map(int, version.split(".")))
 
@@ -183,11 +189,13 @@ def _download(package: str, version: str, folder: Path) -> Path:
         listed = re.search(r"\(from versions: (.*)\)", done.stderr)
         if not listed or "Retrying" in done.stderr:  # pip says "none" of an index that is down
             said = "\n".join(done.stderr.strip().splitlines()[-3:])
-            raise ortkit.LibraryError(f"pip could not download {requirement}:\n{said}")
+            raise ortkit.LibraryError(
+                f"Could not download {requirement}. This is what pip said:\n{said}"
+            )
         offered.update(filter(_VERSION.fullmatch, listed[1].split(", ")))
     usable = sorted((v for v in offered if _numbers(v) >= _FIRST_WITH_A_LIBRARY), key=_numbers)
     raise ortkit.LibraryError(
-        f"pip's index has no {package} {version} for this system. "
+        f"The index that pip uses has no {package} {version} for this system. "
         f"It has: {', '.join(usable) or 'none'}."
     )
 
@@ -201,6 +209,6 @@ def _unpack(wheel: Path, folder: Path) -> None:
                 with archive.open(kept[0]) as source, target.open("wb") as file:
                     shutil.copyfileobj(source, file)
     except (zipfile.BadZipFile, zlib.error, EOFError) as error:
-        raise ortkit.LibraryError(f"{wheel.name} is damaged: {error}.") from error
+        raise ortkit.LibraryError(f"The wheel {wheel.name} is damaged: {error}.") from error
     if not any(_LIBRARY.fullmatch(path.name) for path in folder.iterdir()):
-        raise ortkit.LibraryError(f"{wheel.name} holds no ONNX Runtime library.")
+        raise ortkit.LibraryError(f"The wheel {wheel.name} holds no ONNX Runtime library.")

@@ -1,6 +1,5 @@
 """A search for the session options that suit a model on this machine."""
 
-import math
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -8,7 +7,9 @@ from time import perf_counter
 from typing import Any, Literal, get_args
 
 import ortkit
-from ortkit.analysis.agreement import check_tolerances
+from ortkit._base import checks
+from ortkit._base.wording import option
+from ortkit.analysis.agreement import tolerances
 from ortkit.analysis.commands.tune_trials import (
     PROBE_RUNS,
     ChangedOutputsError,
@@ -18,7 +19,7 @@ from ortkit.analysis.commands.tune_trials import (
     TimeContest,
 )
 from ortkit.analysis.inputs import Inputs, feed_for, shapes_of
-from ortkit.analysis.model_spec import ModelSpec
+from ortkit.analysis.model_spec import Model, ModelSpec, other_options, spec_of
 from ortkit.analysis.timing import Progress
 
 Goal = Literal["latency", "throughput", "memory"]
@@ -56,7 +57,7 @@ class Search:
 
 
 def tune_model(
-    model: ModelSpec,
+    model: Model,
     inputs: Inputs = None,
     *,
     goal: Goal = "latency",
@@ -69,12 +70,11 @@ def tune_model(
 
     What `model` sets, or its tuning file, stays fixed. `result.tuning.save` writes the file.
     """
-    if goal not in get_args(Goal):
-        raise ortkit.OptionError(f"goal must be latency, throughput or memory, not {goal!r}.")
-    if not 0 < budget < math.inf:
-        raise ortkit.OptionError(f"budget must be positive and finite, not {budget}.")
-    check_tolerances(rtol, atol)
-    path, fixed = model.path(), _given(model)  # a download is no part of the budget
+    checks.one_of(get_args(Goal))("goal", goal)
+    budget, (rtol, atol) = checks.positive("budget", budget), tolerances(rtol, atol)
+    progress = checks.optional(checks.function)("progress", progress)
+    model = spec_of(model, "Tuning")
+    path, fixed = model.path(), _given(model)
     ortkit.load_runtime(model.runtime)
     start = perf_counter()
     model = replace(model, cache=None)  # the losers would crowd it
@@ -106,13 +106,15 @@ def _given(model: ModelSpec) -> dict[str, Any]:
     """The options that stay fixed. None stands for a value that a tuning file cannot hold."""
     given = dict(ortkit.Tuning.load(model.tuning).options) if model.tuning else {}
     given.pop("dims", None)  # further dimensions may still be fixed
-    chosen = {"threads": model.threads, "optimize": model.optimize}
-    given |= {name: value for name, value in chosen.items() if value}
-    if model.providers:
+    chosen: dict[str, Any] = {"threads": model.threads, "optimize": model.optimize}
+    named = {name: value for name, value in chosen.items() if value} | dict(other_options(model))
+    options = ortkit.SessionOptions(providers=model.providers, **named)  # for plain forms
+    given |= {name: getattr(options, name) for name in named if name in ortkit.Tuning.OPTIONS}
+    if options.device_policy or options.providers == "auto":
+        given["providers"] = None
+    elif options.providers:
         plain = {ortkit.Provider(name): name for name in ortkit.Tuning.PROVIDERS}
-        names = [
-            plain.get(ortkit.Provider(p) if isinstance(p, str) else p) for p in model.providers
-        ]
+        names = [plain.get(each) for each in options.providers]
         given["providers"] = names if all(names) else None
     return given
 
@@ -141,7 +143,7 @@ def _contest(
     except ChangedOutputsError as error:
         raise ortkit.OptionError(
             f"The outputs differ from run to run ({error}), so no setting can be checked. "
-            "Give wider tolerances."
+            f"Give wider tolerances with {option('rtol')} or {option('atol')}."
         ) from None
     return contest
 

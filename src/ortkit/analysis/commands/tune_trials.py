@@ -15,6 +15,7 @@ from time import perf_counter
 from typing import Any
 
 import ortkit
+from ortkit._base.wording import flags, option, speaking_of_flags
 from ortkit.analysis.agreement import compare_outputs
 from ortkit.analysis.memory import PeakMemory
 from ortkit.analysis.model_spec import ModelSpec
@@ -152,6 +153,15 @@ class MemoryContest(Contest):
 
     _kept: int | None = None
 
+    def __post_init__(self) -> None:
+        try:
+            self._job = pickle.dumps((self.model, dict(self.feed)))
+        except Exception as error:  # what an object raises is up to its class
+            raise ortkit.UnsupportedError(
+                f"With {option('goal', 'memory')} the model runs in other processes, but its "
+                f"options or inputs cannot be sent there ({error}). Pass a ModelSpec, and arrays."
+            ) from error
+
     def challenge(self, holder: Setting, rival: Setting, seconds: float, end: float) -> Outcome:
         held = [self._kept or self._peak(holder, end)]
         self._kept = held[0]
@@ -174,7 +184,7 @@ class MemoryContest(Contest):
             try:
                 done = subprocess.run(
                     [sys.executable, "-P", "-c", _PROBE, answer],
-                    input=pickle.dumps((self.model, dict(setting), dict(self.feed))),
+                    input=pickle.dumps((dict(setting), flags)) + self._job,
                     env={**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)},
                     capture_output=True,
                     timeout=max(end - start, 0),
@@ -185,7 +195,9 @@ class MemoryContest(Contest):
             if done.returncode:
                 said = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
                 raise ortkit.FailError(said or f"Its process ended with status {done.returncode}.")
-            peak, outputs = pickle.loads(answer.read_bytes())
+            failure, peak, outputs = pickle.loads(answer.read_bytes())
+        if failure:
+            raise ortkit.FailError(failure)
         self.entry_seconds = max(self.entry_seconds, perf_counter() - start)
         if peak is None:
             raise ortkit.UnsupportedError("This system does not report the peak of memory.")
@@ -194,12 +206,15 @@ class MemoryContest(Contest):
 
 
 def probe(answer: str) -> None:
-    """In a new process: load and run, then store the peak of memory and the outputs."""
-    model, setting, feed = pickle.load(sys.stdin.buffer)
+    """In a new process: load and run, then store a failure, the peak of memory and outputs."""
+    (setting, spoken), (model, feed) = pickle.load(sys.stdin.buffer), pickle.load(sys.stdin.buffer)
     memory = PeakMemory()
-    with model.open(**setting) as session:
-        for _ in range(PROBE_RUNS - 1):
-            session.run(feed)
-        outputs = session.run(feed)
-        peak = memory.read()
-        Path(answer).write_bytes(pickle.dumps((peak, outputs)))
+    try:
+        with speaking_of_flags(spoken), model.open(**setting) as session:
+            for _ in range(PROBE_RUNS - 1):
+                session.run(feed)
+            outputs = session.run(feed)
+            found = pickle.dumps((None, memory.read(), outputs))
+    except ortkit.Error as error:
+        found = pickle.dumps((str(error), None, None))
+    Path(answer).write_bytes(found)

@@ -10,8 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 import ortkit
-from ortkit._base.wording import listing
+from ortkit._base import checks
+from ortkit._base.wording import no_such, option
 from ortkit.analysis.memory import require_room
+from ortkit.analysis.model_spec import Model, opened
+from ortkit.types.elements import matching
 
 Shapes = Mapping[str, tuple[int, ...]]
 Attempt = Callable[[dict[str, Any]], object]
@@ -36,7 +39,7 @@ class Feed:
 
 
 def complete_inputs(
-    session: ortkit.Session,
+    session: Model,
     given: Mapping[str, Any] | None = None,
     *,
     shapes: Shapes | None = None,
@@ -49,26 +52,38 @@ def complete_inputs(
     Where sizes are free, the model is run until it accepts some. `attempt` stands in for
     `session.run`, and is called even if there is nothing to find out.
     """
-    given, shapes = given or {}, shapes or {}
-    wanted = _wanted(session, given, shapes)
-    candidates = list(_candidates(session, wanted, given, shapes))
-    if attempt is None and len(candidates) > 1:
-        attempt = session.run
-    refusals = []
-    for size, chosen in candidates:
-        made = _made_up(wanted, chosen, fill, seed)
-        # What is left of `given` overrides an initializer, or is a mistake that the run will name.
-        values = {**made, **given}
-        values = {name: values[name] for name in session.inputs if name in values} | values
-        try:
-            if attempt:
-                attempt(values)
-            return Feed(values, tuple(made), size)
-        except _REFUSALS as error:
-            refusals.append(error)
-    if wanted:
-        refusals[0].add_note(_advice(session, candidates))
+    given = checks.mapping_of(lambda _, each: each)("given", given)
+    attempt = checks.optional(checks.function)("attempt", attempt)
+    shapes, fill, seed = making_options(shapes, fill, seed).values()
+    with opened(session) as live:
+        wanted = _wanted(live, given, shapes)
+        candidates = list(_candidates(live, wanted, given, shapes))
+        if attempt is None and len(candidates) > 1:
+            attempt = live.run
+        refusals = []
+        for size, chosen in candidates:
+            made = _made_up(wanted, chosen, fill, seed)
+            # The rest of `given` overrides an initializer, or is a mistake that the run will name.
+            values = {**made, **given}
+            values = {name: values[name] for name in live.inputs if name in values} | values
+            try:
+                if attempt:
+                    attempt(values)
+                return Feed(values, tuple(made), size)
+            except _REFUSALS as error:
+                refusals.append(error)
+        if wanted:
+            refusals[0].add_note(_advice(live, candidates))
     raise refusals[0]
+
+
+def making_options(shapes: Shapes | None, fill: str, seed: int) -> dict[str, Any]:
+    """The three, checked, by name."""
+    return {
+        "shapes": dict(checks.mapping_of(checks.tuple_of(checks.integer(0)))("shapes", shapes)),
+        "fill": checks.one_of(FILLS)("fill", fill),
+        "seed": checks.optional(checks.integer(0))("seed", seed),
+    }
 
 
 def _wanted(session: ortkit.Session, given: Mapping[str, Any], shapes: Shapes) -> dict[str, Any]:
@@ -76,11 +91,10 @@ def _wanted(session: ortkit.Session, given: Mapping[str, Any], shapes: Shapes) -
     declared = {**session.inputs, **session.initializers}
     for name, shape in shapes.items():
         if name not in declared:
-            known = listing(session.inputs)
-            raise ortkit.InputError(f"a shape is given for {name!r}, but the inputs are {known}")
+            raise ortkit.InputError(no_such("input", name, declared))
         tensor = _tensor_in(name, declared[name])
         if not tensor.accepts_shape(shape):
-            raise ortkit.InputError(f"input {name!r} is {tensor}, which {list(shape)} does not fit")
+            raise ortkit.InputError(f"Input {name!r} is {tensor}, so it cannot be {list(shape)}.")
     required = [n for n, t in session.inputs.items() if not isinstance(t, ortkit.OptionalType)]
     return {name: declared[name] for name in [*required, *shapes] if name not in given}
 
@@ -90,7 +104,7 @@ def _tensor_in(name: str, declared: Any) -> ortkit.TensorType:
     while isinstance(inner, ortkit.SequenceType | ortkit.OptionalType | ortkit.MapType):
         inner = inner.value if isinstance(inner, ortkit.MapType) else inner.element
     if not isinstance(inner, ortkit.TensorType):
-        raise ortkit.InputError(f"cannot make up a value for input {name!r}, a {declared}")
+        raise ortkit.InputError(f"Cannot make up a value for input {name!r}, a {declared}.")
     return inner
 
 
@@ -151,7 +165,7 @@ def _made_up(wanted: dict[str, Any], shapes: Shapes, fill: str, seed: int) -> di
     needed = 0
     for name, declared in wanted.items():
         needed += bytes_needed(shapes[name], _tensor_in(name, declared).dtype)
-        require_room(f"with {name!r} of shape {list(shapes[name])}, the inputs", needed)
+        require_room(f"With {name!r} of shape {list(shapes[name])}, the inputs", needed)
     random = np.random.default_rng(seed)
 
     def make(declared: Any, shape: tuple[int, ...]) -> Any:
@@ -171,25 +185,21 @@ def _advice(session: ortkit.Session, candidates: list[tuple[int, Shapes]]) -> st
     lines = [f"These inputs were made up, and may not suit the model: {shown}."]
     if len(candidates) > 1:
         sizes = ", ".join(map(str, sorted({size for size, _ in candidates})))
-        flags = [
-            f"--shape {name}={','.join(_placeholders(session.inputs[name], name))}"
-            for name in first
-            if first[name] != last[name]
-        ]
-        lines.append(f"It refused free sizes of {sizes}. Give the right ones: {' '.join(flags)}")
-    return "\n".join([*lines, "Give values with -i NAME=FILE_OR_LITERAL, or try another --fill."])
+        free = {n: _placeholders(session.inputs[n], n) for n in first if first[n] != last[n]}
+        example = option("shapes", free)
+        lines.append(f"It refused free sizes of {sizes}. Use {example} with a size for each N.")
+    lines.append(f"Give values with {option('inputs')}, or try another {option('fill')}.")
+    return "\n".join(lines)
 
 
-def _placeholders(declared: Any, name: str) -> list[str]:
+def _placeholders(declared: Any, name: str) -> tuple[int | str, ...]:
     shape = _tensor_in(name, declared).shape or [None]
-    return [str(size) if isinstance(size, int) else "N" for size in shape]
+    return tuple(size if isinstance(size, int) else "N" for size in shape)
 
 
 def filled(
     shape: tuple[int, ...], dtype: np.dtype[Any], fill: str, random: np.random.Generator
 ) -> NDArray[Any]:
-    if fill not in FILLS:
-        raise ortkit.OptionError(f"fill must be one of {', '.join(FILLS)}; got {fill!r}")
     if fill == "auto" and dtype.kind == "O":
         return np.full(shape, "text", dtype)
     if fill == "auto":
@@ -211,7 +221,7 @@ def _chunks(size: int) -> Iterator[NDArray[np.int64]]:
 
 
 def _is_real(dtype: np.dtype[Any]) -> bool:
-    return "float" in dtype.name or dtype.kind == "c"  # the kind would miss ml_dtypes' floats
+    return matching(dtype).kind not in ("integer", "bool", "string")
 
 
 def _numbers(

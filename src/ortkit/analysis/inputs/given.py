@@ -3,7 +3,7 @@
 import math
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -12,15 +12,25 @@ import numpy as np
 from numpy.typing import NDArray
 
 import ortkit
+from ortkit._base import checks
 from ortkit._base.files import PathLike
-from ortkit._base.wording import listing, suggestion
-from ortkit.analysis import files
-from ortkit.analysis.inputs.generated import Attempt, Feed, Shapes, complete_inputs
+from ortkit._base.text import parse_json, read_text
+from ortkit._base.wording import no_such
+from ortkit.analysis.files import (
+    ARCHIVES,
+    from_json,
+    load_array,
+    load_values,
+    read_lines,
+    read_proto_value,
+    reading,
+)
+from ortkit.analysis.inputs.generated import Attempt, Feed, Shapes, complete_inputs, making_options
 from ortkit.analysis.inputs.images import SUFFIXES, ImageSpec, read_image
-from ortkit.analysis.model_spec import ModelSpec, model_files
+from ortkit.analysis.model_spec import Model, ModelSpec, model_files, opened
 
 _TEXT = (".txt", ".csv", ".tsv")
-_FILE_SUFFIXES = (".npy", ".pb", *_TEXT, *files.ARCHIVES, *SUFFIXES)
+_FILE_SUFFIXES = (".npy", ".pb", *_TEXT, *ARCHIVES, *SUFFIXES)
 _GROUPED_DIGITS = re.compile(r"[+-]?0\d+(\.\d*)?")
 
 
@@ -28,8 +38,8 @@ _GROUPED_DIGITS = re.compile(r"[+-]?0\d+(\.\d*)?")
 class FeedSpec:
     """Plain values, so it pickles; `dataclasses.replace` makes a variant."""
 
-    values: Mapping[str, str] = field(default_factory=dict)
-    """A file or a literal for each name."""
+    values: Mapping[str, Any] = field(default_factory=dict)
+    """For each name: a file, a literal as text, or the value itself."""
     archives: tuple[str, ...] = ()
     """Files or ONNX test-data folders that hold values by name. `values` wins over them."""
     shapes: Shapes = field(default_factory=dict)
@@ -37,37 +47,74 @@ class FeedSpec:
     seed: int = 0
     image: ImageSpec = field(default_factory=ImageSpec)
 
-    def make(self, session: ortkit.Session, attempt: Attempt | None = None) -> Feed:
+    def __post_init__(self) -> None:
+        vars(self).update(
+            making_options(self.shapes, self.fill, self.seed),
+            values=dict(checks.mapping_of(_plain_value)("values", self.values)),
+            archives=checks.tuple_of(checks.path_text)("archives", self.archives),
+            image=checks.instance_of(ImageSpec)("image", self.image),
+        )
+
+    def make(self, session: Model, attempt: Attempt | None = None) -> Feed:
         """Read what is given and make up the rest, as `complete_inputs` does.
 
         This may run the session, so time a first run on another one.
         """
-        given = read_given(session, self.values, self.archives, self.shapes, self.image)
-        return complete_inputs(
-            session, given, shapes=self.shapes, fill=self.fill, seed=self.seed, attempt=attempt
-        )
+        with opened(session) as live:
+            given = _read_given(live, self)
+            return complete_inputs(
+                live, given, shapes=self.shapes, fill=self.fill, seed=self.seed, attempt=attempt
+            )
 
 
-def read_given(
-    session: ortkit.Session,
-    values: Mapping[str, str],
-    archives: Iterable[str],
-    shapes: Shapes,
-    image: ImageSpec,
-) -> dict[str, Any]:
-    types = {**session.inputs, **session.initializers}
+Inputs = FeedSpec | Mapping[str, Any] | None
+"""Where the inputs come from, or a whole feed. None makes them all up."""
+
+
+def feed_for(session: ortkit.Session, inputs: Inputs, attempt: Attempt | None = None) -> Feed:
+    """`attempt` is as for `complete_inputs`."""
+    if isinstance(inputs, FeedSpec | None):
+        return (inputs or FeedSpec()).make(session, attempt)
+    if not isinstance(inputs, Mapping):
+        checks.refuse("inputs", "a dictionary of values by name, or a FeedSpec", inputs)
+    feed = Feed(dict(inputs), generated=())
+    if attempt:
+        attempt(feed.values)
+    return feed
+
+
+def shapes_of(feed: Mapping[str, Any]) -> dict[str, tuple[int, ...]]:
+    return {name: tuple(value.shape) for name, value in feed.items() if hasattr(value, "shape")}
+
+
+def files_read(model: ModelSpec, inputs: Inputs) -> list[PathLike]:
+    """The files that a job may read."""
+    named: list[PathLike] = []
+    if isinstance(inputs, FeedSpec):
+        texts = [each for each in inputs.values.values() if isinstance(each, str)]
+        named += map(os.path.expanduser, [*texts, *inputs.archives])
+        for archive in inputs.archives:
+            named += Path(os.path.expanduser(archive)).glob("**/*put_*.pb")
+    return [*model_files(model), *filter(os.path.isfile, named)]
+
+
+def _plain_value(_: str, value: Any) -> Any:
+    return os.fsdecode(value) if isinstance(value, os.PathLike) else value
+
+
+def _read_given(session: ortkit.Session, spec: FeedSpec) -> dict[str, Any]:
+    types, shapes = {**session.inputs, **session.initializers}, spec.shapes
     given: dict[str, Any] = {}
-    for archive in archives:
-        given |= files.load_values(os.path.expanduser(archive), types)
-    for name in [*given, *values]:
+    for archive in spec.archives:
+        given |= load_values(os.path.expanduser(archive), types)
+    for name in [*given, *spec.values]:
         if name not in types:
-            hint = suggestion(name, types)
-            raise ortkit.InputError(f"there is no input {name!r}, only {listing(types)}.{hint}")
-    for name, text in values.items():
+            raise ortkit.InputError(no_such("input", name, types))
+    for name, value in spec.values.items():
         declared = types[name]
         if name in shapes and isinstance(declared, ortkit.TensorType):
             declared = ortkit.TensorType(declared.dtype, shapes[name])
-        given[name] = _read(name, text, declared, image)
+        given[name] = _read(name, value, declared, spec.image) if isinstance(value, str) else value
     for name in shapes.keys() & given.keys():
         given[name] = _reshaped(name, np.asarray(given[name]), shapes[name])
     return given
@@ -81,11 +128,11 @@ def _read(name: str, text: str, declared: ortkit.ValueType, image: ImageSpec) ->
         is_number = not _holds_strings(declared)
     except (ValueError, OverflowError, RecursionError) as error:
         if not _names_a_file(path):
-            message = f"input {name!r}: {text[:60]!r} is neither a file nor a {declared}: {error}"
+            message = f"Input {name!r}: {text[:60]!r} is neither a file nor a {declared}: {error}."
             raise ortkit.InputError(message) from None
     if is_number or not _names_a_file(path):
         return literal
-    with files.reading(path) as file:
+    with reading(path) as file:
         return _from_file(name, file, declared, image)
 
 
@@ -104,40 +151,40 @@ def _literal(text: str, declared: ortkit.ValueType) -> Any:
     if isinstance(declared, ortkit.OptionalType) and text != "null":
         return _literal(text, declared.element)
     if not isinstance(declared, ortkit.TensorType):
-        return files.from_json(files.parse_json(text), declared)
+        return from_json(parse_json(text), declared)
     if _holds_strings(declared):
         quoted = re.match(r'[\[\s]*"', text)
-        value = files.parse_json(text) if quoted else text
+        value = parse_json(text) if quoted else text
     else:
-        value = files.parse_json(text) if text.lstrip().startswith("[") else _row(text)
-    return _ranked(files.from_json(value, declared), declared)
+        value = parse_json(text) if text.lstrip().startswith("[") else _row(text)
+    return _ranked(from_json(value, declared), declared)
 
 
 def _from_file(name: str, path: Path, declared: ortkit.ValueType, image: ImageSpec) -> Any:
     suffix = path.suffix.lower()
     if suffix == ".npy":
-        return files.load_array(path)
+        return load_array(path)
     if suffix == ".pb":
-        return files.read_proto_value(path, declared)
+        return read_proto_value(path, declared)
     if suffix in (".npz", ".safetensors"):
-        return _member(name, files.load_values(path))
+        return _member(name, load_values(path))
     if isinstance(declared, ortkit.OptionalType):
         declared = declared.element
     if suffix == ".json":
-        value = files.parse_json(files.read_text(path))
+        value = parse_json(read_text(path))
         if isinstance(value, dict) and not isinstance(declared, ortkit.MapType):
             value = _member(name, value)
-        return _ranked(files.from_json(value, declared), declared)
+        return _ranked(from_json(value, declared), declared)
     if not isinstance(declared, ortkit.TensorType):
         raise ValueError(f"a {declared} needs a .json or .pb file")
     if suffix in SUFFIXES:
         return read_image(path, declared, image)
-    return _from_lines(files.read_lines(path), declared)
+    return _from_lines(read_lines(path), declared)
 
 
 def _member(name: str, values: dict[str, Any]) -> Any:
     if name not in values and len(values) != 1:
-        raise ValueError(f"it has no {name!r}, only {listing(values)}")
+        raise ValueError(no_such("value", name, values, "it"))
     return values[name] if name in values else next(iter(values.values()))
 
 
@@ -155,7 +202,7 @@ def _from_lines(lines: list[str], declared: ortkit.TensorType) -> Any:
                 raise ValueError(f"it has {len(rows[-1])} values, and the first has {len(rows[0])}")
         except ValueError as error:
             raise ValueError(f"line {number}: {error}") from None
-    table = files.from_json(rows, declared)
+    table = from_json(rows, declared)
     is_list = 1 in table.shape and not (declared.shape and declared.accepts_shape(table.shape))
     return _ranked(table.reshape(-1) if is_list else table, declared)
 
@@ -193,29 +240,5 @@ def _reshaped(name: str, value: NDArray[Any], shape: tuple[int, ...]) -> NDArray
     """Only a flat list is folded: reshaping anything else would pass for a transposition."""
     sizes, wanted = ([size for size in each if size != 1] for each in (value.shape, shape))
     if value.size != math.prod(shape) or (len(sizes) > 1 and sizes != wanted):
-        raise ortkit.InputError(f"input {name!r} has shape {list(value.shape)}, not {list(shape)}")
+        raise ortkit.InputError(f"Input {name!r} has shape {list(value.shape)}, not {list(shape)}.")
     return value.reshape(shape)
-
-
-def files_read(model: ModelSpec, inputs: object = None) -> list[PathLike]:
-    """The files that a job may read."""
-    named: list[PathLike] = []
-    if isinstance(inputs, FeedSpec):
-        named += map(os.path.expanduser, [*inputs.values.values(), *inputs.archives])
-        for archive in inputs.archives:
-            named += Path(os.path.expanduser(archive)).glob("**/*put_*.pb")
-    return [*model_files(model), *filter(os.path.isfile, named)]
-
-
-Inputs = FeedSpec | Mapping[str, Any] | None
-"""Where the inputs come from, or a whole feed. None makes them all up."""
-
-
-def feed_for(session: ortkit.Session, inputs: Inputs) -> Feed:
-    if isinstance(inputs, Mapping):
-        return Feed(dict(inputs), generated=())
-    return (inputs or FeedSpec()).make(session)
-
-
-def shapes_of(feed: Mapping[str, Any]) -> dict[str, tuple[int, ...]]:
-    return {name: tuple(value.shape) for name, value in feed.items() if hasattr(value, "shape")}

@@ -8,8 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 import ortkit
-from ortkit._base.wording import import_extra
+from ortkit._base import checks
+from ortkit._base.wording import import_extra, option
 from ortkit.analysis.memory import require_room
+from ortkit.types.elements import matching
 
 SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm")
 _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
@@ -27,6 +29,14 @@ class ImageSpec:
     std: tuple[float, ...] = (1.0,)
     bgr: bool = False
 
+    def __post_init__(self) -> None:
+        vars(self).update(
+            scale=checks.optional(checks.finite())("scale", self.scale),
+            mean=checks.tuple_of(checks.finite())("mean", self.mean),
+            std=checks.tuple_of(checks.finite(" other than 0", bool))("std", self.std),
+            bgr=checks.flag("bgr", self.bgr),
+        )
+
 
 def read_image(path: Path, declared: ortkit.TensorType, spec: ImageSpec) -> NDArray[Any]:
     """Upright, stretched to the declared height and width, and in the declared layout."""
@@ -36,12 +46,12 @@ def read_image(path: Path, declared: ortkit.TensorType, spec: ImageSpec) -> NDAr
     planes = _planes(path, sizes.get("C", 1) or 3)
     height, width = sizes["H"] or planes[0].height, sizes["W"] or planes[0].width
     batch = sizes.get("N") or 1
-    require_room("the image", batch * len(planes) * height * width * 8)
+    require_room("The image", batch * len(planes) * height * width * 8)
     bilinear = import_extra("PIL.Image", extra="image").Resampling.BILINEAR
     if spec.bgr:
         planes[:3] = planes[:3][::-1]
     pixels = np.stack([np.asarray(plane.resize((width, height), bilinear)) for plane in planes], -1)
-    pixels = _normalised(pixels, spec, "float" in declared.dtype.name)
+    pixels = _normalised(pixels, spec, matching(declared.dtype).kind == "float")
     if layout.endswith("CHW"):
         pixels = pixels.transpose(2, 0, 1)
     elif "C" not in layout:
@@ -60,7 +70,7 @@ def _layout(shape: list[int | None], declared: ortkit.TensorType) -> str:
         if shape[-3] is None and (not batch or shape[-1]):
             return "NCHW" if batch else "NHW"
     raise ValueError(
-        f"cannot tell where an image's 1, 3 or 4 channels go in {declared}; give a --shape"
+        f"cannot tell where an image's 1, 3 or 4 channels go in {declared}; use {option('shapes')}"
     )
 
 
