@@ -120,6 +120,8 @@ def test_each_model_is_described_and_fed(model):
 def test_what_is_no_model_or_no_inputs_is_refused(job):
     with pytest.raises(ortkit.OptionError, match="a path, a ModelSpec or a Session; got b'"):
         job(b"bytes", None, 1)
+    with pytest.raises(ortkit.NoSuchFileError):
+        job("absent.onnx", None, 1)
     with pytest.raises(ortkit.OptionError, match="inputs must be a dictionary"):
         job("model.onnx", X, 2)
     with pytest.raises(ortkit.InputError, match="'z'"):
@@ -254,6 +256,7 @@ def test_numbers(call, name):
     [
         (lambda x: ModelSpec(x), "model"),
         (lambda x: ModelSpec("m", ops=[x]), "ops"),
+        (lambda x: ModelSpec("m", dims=x), "dims"),
         (lambda x: FeedSpec(x), "values"),
         (lambda x: FeedSpec(archives=x), "archives"),
         (lambda x: FeedSpec(fill=x), "fill"),
@@ -294,6 +297,13 @@ def test_results_are_written_through_links():
         Path(name).symlink_to(f"real-{name}")
         write(name)
         assert Path(name).is_symlink() and Path(f"real-{name}").stat().st_size
+
+
+def test_bfloat16_is_read_before_anything_imports_its_type():
+    array = np.ones(2, support.need("ml_dtypes").bfloat16)
+    analysis.save_values("x.safetensors", {"x": array})
+    code = "from ortkit.analysis import load_values; print(load_values('x.safetensors')['x'].dtype)"
+    assert support.run_python(code, cwd=os.getcwd()).split() == ["bfloat16"]
 
 
 def test_every_type_in_a_result_is_exported():

@@ -50,6 +50,7 @@ class ModelSpec:
         if not isinstance(self.model, str | os.PathLike):
             checks.refuse("model", "a path or an hf:// address", self.model)
         plain |= {n: os.fsdecode(v) for n, v in plain.items() if isinstance(v, os.PathLike)}
+        plain["dims"] = dict(checks.mapping_of(checks.integer(0))("dims", self.dims))
         for name in ("ops", "op_libraries"):
             plain[name] = checks.tuple_of(checks.path_text)(name, plain[name])
 

@@ -12,8 +12,7 @@ from ortkit.cli.terminal import (
     Section,
     bar,
     ending_on_interrupt,
-    print_json,
-    print_sections,
+    print_result,
     progress_bar,
     setting_label,
 )
@@ -71,10 +70,7 @@ def bench(
             sweep=values,
             progress=progress,
         )
-    if json:
-        print_json(result)
-    else:
-        print_sections(_sections(result))
+    print_result(result, _sections(result), json)
 
 
 def _values(name: str, text: str) -> list[int]:

@@ -7,7 +7,7 @@ import typer
 
 import ortkit
 from ortkit.cli import options
-from ortkit.cli.terminal import print_json, print_sections
+from ortkit.cli.terminal import print_result
 
 Folder = Annotated[
     str | None, typer.Option("--cache-dir", metavar="FOLDER", help="In place of the user's cache.")
@@ -18,14 +18,11 @@ def cache(folder: Folder = None, json: options.Json = False) -> None:
     """List the optimised models that --cache keeps, or clear them."""
     store = ortkit.Cache(folder)
     entries = store.entries()
-    if json:
-        listed = [each._asdict() for each in entries]
-        print_json({"folder": str(store.folder), "entries": listed})
-        return
+    result = {"folder": store.folder, "entries": [each._asdict() for each in entries]}
     rows = [(e.model, e.runtime, _size(e.size), _date(e.last_used)) for e in entries]
     whole = [("folder", str(store.folder)), ("entries", str(len(entries)))]
     whole.append(("size", _size(sum(each.size for each in entries))))
-    print_sections([("Cache", whole), ("Most recently used first", rows)])
+    print_result(result, [("Cache", whole), ("Most recently used first", rows)], json)
 
 
 def clear(folder: Folder = None, json: options.Json = False) -> None:
@@ -36,10 +33,9 @@ def clear(folder: Folder = None, json: options.Json = False) -> None:
     if left := sum(each.path.exists() for each in before):
         raise ortkit.FailError(f"Could not remove {left} of the entries in {store.folder}.")
     size = sum(each.size for each in before)
-    if json:
-        print_json({"folder": str(store.folder), "removed": len(before), "size": size})
-    else:
-        print_sections([("Removed", [("entries", str(len(before))), ("size", _size(size))])])
+    result = {"folder": store.folder, "removed": len(before), "size": size}
+    rows = [("entries", str(len(before))), ("size", _size(size))]
+    print_result(result, [("Removed", rows)], json)
 
 
 def _size(size: int) -> str:

@@ -9,7 +9,12 @@ import typer
 
 from ortkit._base.wording import duration, short_provider
 from ortkit.cli import options
-from ortkit.cli.terminal import FAILED, Section, ending_on_interrupt, print_json, print_sections
+from ortkit.cli.terminal import (
+    FAILED,
+    Section,
+    ending_on_interrupt,
+    print_result,
+)
 
 if TYPE_CHECKING:
     from ortkit.analysis import Comparison, Difference, ModelSpec, Side
@@ -78,10 +83,7 @@ def compare(
         else:
             saved = expect or _test_data(inputs.archives)
             result = compare_with_saved(sides[0], saved, inputs, rtol=rtol, atol=atol)
-    if json:
-        print_json(result)
-    else:
-        print_sections(_sections(result))
+    print_result(result, _sections(result), json)
     if not result.agree:
         raise typer.Exit(FAILED)
 

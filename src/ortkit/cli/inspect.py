@@ -5,7 +5,11 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from ortkit.cli import options
-from ortkit.cli.terminal import Section, ending_on_interrupt, print_json, print_sections
+from ortkit.cli.terminal import (
+    Section,
+    ending_on_interrupt,
+    print_result,
+)
 
 if TYPE_CHECKING:
     from ortkit.analysis import Contents, Inspection
@@ -23,10 +27,7 @@ def inspect(model: options.Model, json: options.Json = False) -> None:
         found = inspect_model(model)
     if found.load_error:
         warnings.warn(f"The runtime cannot load this model. {found.load_error}", stacklevel=1)
-    if json:
-        print_json(found)
-    else:
-        print_sections(_sections(found))
+    print_result(found, _sections(found), json)
 
 
 def _sections(interface: "Inspection") -> Iterator[Section]:

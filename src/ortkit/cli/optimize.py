@@ -9,7 +9,7 @@ import typer
 from ortkit._base.wording import duration
 from ortkit.cli import options
 from ortkit.cli.compare import verdict
-from ortkit.cli.terminal import Section, print_json, print_sections
+from ortkit.cli.terminal import Section, print_result
 
 if TYPE_CHECKING:
     from ortkit.analysis import Optimization
@@ -36,10 +36,7 @@ def optimize(
     from ortkit.analysis import optimize_model
 
     result = optimize_model(model, output, inputs, run=run)
-    if json:
-        print_json(result)
-    else:
-        print_sections(_sections(result))
+    print_result(result, _sections(result), json)
 
 
 def _sections(result: "Optimization") -> Iterator[Section]:

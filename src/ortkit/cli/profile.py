@@ -9,7 +9,7 @@ import typer
 from ortkit._base.destinations import check_destinations
 from ortkit._base.wording import duration, short_provider
 from ortkit.cli import options
-from ortkit.cli.terminal import Section, bar, print_json, print_sections
+from ortkit.cli.terminal import Section, bar, print_result
 
 if TYPE_CHECKING:
     from ortkit.analysis import NodeTime, OperatorTime, Profile
@@ -41,10 +41,7 @@ def profile(
     result = profile_model(model, inputs, runs=runs, warmup=warmup, trace=trace)
     if html:
         write_report(result, html, title=Path(model.model).name)
-    if json:
-        print_json(result)
-    else:
-        print_sections(_sections(result, top))
+    print_result(result, _sections(result, top), json)
 
 
 def _sections(result: "Profile", top: int) -> Iterator[Section]:

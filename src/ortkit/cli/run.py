@@ -9,7 +9,11 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from ortkit.cli import options
-from ortkit.cli.terminal import Section, ending_on_interrupt, print_json, print_sections
+from ortkit.cli.terminal import (
+    Section,
+    ending_on_interrupt,
+    print_result,
+)
 
 if TYPE_CHECKING:
     from ortkit.analysis import Summary, Trial
@@ -52,10 +56,8 @@ def run(
         warnings.warn(f"No output has a dimension of {len(names)}, as the labels do.", stacklevel=1)
     if output:
         save_values(output, trial.values)
-    if json:
-        print_json({name: value for name, value in vars(trial).items() if name != "values"})
-    else:
-        print_sections(_sections(trial))
+    fields = {name: value for name, value in vars(trial).items() if name != "values"}
+    print_result(fields, _sections(trial), json)
 
 
 def _sections(trial: "Trial") -> Iterator[Section]:

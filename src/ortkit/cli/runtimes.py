@@ -8,7 +8,7 @@ import typer
 
 import ortkit
 from ortkit.cli import options
-from ortkit.cli.terminal import Section, print_json, print_sections
+from ortkit.cli.terminal import Section, print_result
 
 if TYPE_CHECKING:
     from ortkit.analysis import Installation
@@ -22,10 +22,7 @@ def info(runtime: options.Runtime = None, json: options.Json = False) -> None:
     from ortkit.analysis import describe_installation
 
     installation = describe_installation(runtime)
-    if json:
-        print_json(installation)
-    else:
-        print_sections(_sections(installation))
+    print_result(installation, _sections(installation), json)
 
 
 def _sections(found: "Installation") -> Iterator[Section]:
@@ -52,12 +49,10 @@ def _sections(found: "Installation") -> Iterator[Section]:
 def runtimes(json: options.Json = False) -> None:
     """List the ONNX Runtime libraries found, or install or remove one."""
     found = ortkit.find_libraries()
-    if json:
-        print_json([each._asdict() for each in found])
-    else:
-        rows = [(each.version or "?", each.origin, str(each.path)) for each in found]
-        none = [("none", "`ortkit runtimes install VERSION` fetches one")]
-        print_sections([("Libraries, in search order", rows or none)])
+    rows = [(each.version or "?", each.origin, str(each.path)) for each in found]
+    none = [("none", "`ortkit runtimes install VERSION` fetches one")]
+    sections = [("Libraries, in search order", rows or none)]
+    print_result([each._asdict() for each in found], sections, json)
 
 
 def install(version: Version, gpu: Gpu = False, json: options.Json = False) -> None:
@@ -75,7 +70,5 @@ def remove(version: Version, gpu: Gpu = False, json: options.Json = False) -> No
 
 
 def _print(title: str, folder: Path, json: bool) -> None:
-    if json:
-        print_json({"version": folder.name.partition("-")[0], "folder": str(folder)})
-    else:
-        print_sections([(title, [(folder.name, str(folder))])])
+    fields = {"version": folder.name.partition("-")[0], "folder": str(folder)}
+    print_result(fields, [(title, [(folder.name, str(folder))])], json)

@@ -23,6 +23,14 @@ _EIGHTHS = " ▏▎▍▌▋▊▉█"
 FAILED = 1
 
 
+def print_result(result: object, sections: Iterable[Section], json: bool) -> None:
+    """The result as JSON, or else its sections."""
+    if json:
+        print_json(result)
+    else:
+        print_sections(sections)
+
+
 def print_sections(sections: Iterable[Section]) -> None:
     """Print each section that has rows, in aligned columns."""
     from rich.console import Console

@@ -11,7 +11,12 @@ import typer
 import ortkit
 from ortkit._base.wording import duration, figure
 from ortkit.cli import options
-from ortkit.cli.terminal import Section, print_json, print_sections, progress_bar, setting_label
+from ortkit.cli.terminal import (
+    Section,
+    print_result,
+    progress_bar,
+    setting_label,
+)
 
 if TYPE_CHECKING:
     from ortkit.analysis import Candidate, Search
@@ -55,10 +60,7 @@ def tune(
         )
     _refuse_if_undecided(result)
     result.tuning.save(target)
-    if json:
-        print_json({"file": str(target), **vars(result)})
-    else:
-        print_sections(_sections(result, target))
+    print_result({"file": str(target), **vars(result)}, _sections(result, target), json)
 
 
 def _refuse_if_undecided(result: "Search") -> None:

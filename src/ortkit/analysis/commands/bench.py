@@ -83,7 +83,7 @@ def benchmark_model(
     model, fixed = checked_model(model), {"concurrency": concurrency}
     if loads_again := sweep.keys() - {"concurrency"}:
         model = spec_of(model, f"A sweep of {listing(sorted(loads_again))}")
-        fixed |= {**(model.dims or {}), "threads": model.threads}
+        fixed |= {**model.dims, "threads": model.threads}
     settings = _settings(sweep, fixed)
     usual = 1 if concurrency is None else concurrency
     callers = [_callers("concurrency", each.get("concurrency", usual)) for each in settings]
@@ -126,7 +126,7 @@ def _bounds(seconds: float | None, runs: int | None, warmup: int | None) -> _Bou
 def _with_setting(model: ModelSpec, setting: Mapping[str, int]) -> ModelSpec:
     dims = {name: size for name, size in setting.items() if name not in ("threads", "concurrency")}
     return replace(
-        model, threads=setting.get("threads", model.threads), dims={**(model.dims or {}), **dims}
+        model, threads=setting.get("threads", model.threads), dims={**model.dims, **dims}
     )
 
 

@@ -209,12 +209,12 @@ class _Probe:
     def __init__(self, model: Model, inputs: Inputs) -> None:
         model = spec_of(model, _SEARCH)
         path = absolute(model.path())
-        self._proto = _read(path)
         with model.open() as session:
             self.feed = feed_for(session, inputs).values
             weights = session.options.external_data or path.parent
             self._options = session.options.replace(external_data=weights)
             self._runtime = session.runtime
+        self._proto = _read(path)
         self._outputs = [each.name for each in self._proto.graph.output]
         self.makers = {
             name: (position, node)
