@@ -79,6 +79,7 @@ def text(content, encoding="utf-8"):
         ("x.json", text(json.dumps(TABLE.tolist()), "utf-8-sig"), True),
         ("X.JSON", text(json.dumps({"x": TABLE.tolist()}), "utf-16"), False),
         ("x.csv", text("1,2.5,3\r\n\r\n4, 5,-6\r\n", "utf-8-sig"), True),
+        ("x.csv", text("1,2.5,3,\n4,5,-6,\n,,,\n"), True),
         ("x.txt", text("1\t2.5\t3\r4\t5\t-6", "utf-16"), True),
     ],
 )
@@ -98,6 +99,8 @@ def test_lines_of_text(echo, tmp_path):
     path.write_bytes("café\r\n\r\na\u2028b\r\n\r\n".encode("utf-16"))
     assert echo("string[n, 1]", "-i", f"x={path}") == [["café"], [""], ["a\u2028b"]]
     path.write_bytes("café".encode("cp1252"))
+    assert echo("string[n]", "-i", f"x={path}") == ["café"]
+    path.write_bytes("café\n".encode() + "café".encode("cp1252"))
     assert "save it as UTF-8" in echo("string[n]", "-i", f"x={path}", status=1)
 
 

@@ -144,7 +144,7 @@ def file_of(session: ortkit.Session) -> Path | None:
         session._loaded.check_unchanged()
     except ortkit.Error:
         return None
-    return getattr(session._loaded.source, "path", None)
+    return session._loaded.source.path
 
 
 def model_files(model: ModelSpec) -> list[Path]:

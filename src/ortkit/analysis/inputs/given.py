@@ -197,7 +197,8 @@ def _from_lines(lines: list[str], declared: ortkit.TensorType) -> Any:
     rows: list[list[Any]] = []
     for number, line in enumerate(lines, 1):
         try:
-            rows += [_row(line)] if line.strip() else []
+            cells = line.rstrip().rstrip(",;")  # a spreadsheet pads rows to the sheet's width
+            rows += [_row(cells)] if cells else []
             if rows and len(rows[-1]) != len(rows[0]):
                 raise ValueError(f"it has {len(rows[-1])} values, and the first has {len(rows[0])}")
         except ValueError as error:
