@@ -148,6 +148,18 @@ def test_a_session_without_its_file(source):
     assert not found.agree and "Pass the model's path" in found.no_divergence
 
 
+def test_a_session_with_nodes_in_front_is_not_taken_for_its_file():
+    rows = ortkit.TensorType("float32", ["batch", 3])
+    front = ortkit.Graph(
+        [ortkit.Node("Neg", "raw", "x")], inputs={"raw": rows}, outputs={"x": rows}
+    )
+    session = ortkit.Session(front.before("model.onnx"))
+    support.assert_same(analysis.try_model(session, {"raw": X}).values["y"], -X @ W)
+    assert analysis.inspect_model(session).contents is None
+    with pytest.raises(ortkit.UnsupportedError, match="Pass the model's path"):
+        analysis.profile_model(session)
+
+
 def test_a_session_is_timed_as_it_is():
     session = ortkit.Session("model.onnx")
     result = analysis.benchmark_model(session, runs=4, sweep={"concurrency": [1, 2]})

@@ -144,7 +144,8 @@ def file_of(session: ortkit.Session) -> Path | None:
         session._loaded.check_unchanged()
     except ortkit.Error:
         return None
-    return session._loaded.source.path
+    source = session._loaded.source
+    return None if hasattr(source, "graph") else source.path  # the file lacks a Graph's nodes
 
 
 def model_files(model: ModelSpec) -> list[Path]:
