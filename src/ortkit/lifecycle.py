@@ -4,8 +4,6 @@ Every long call into the engine is a *flight*. Both events close a gate to new f
 with those under way.
 """
 
-from __future__ import annotations
-
 import atexit
 import os
 import signal

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterable
-from typing import TypeVar
+from typing import Any, ForwardRef, TypeVar
 
 from ortkit.errors import UnsupportedError
 
@@ -16,7 +16,7 @@ def public(thing: T) -> T:
 
     `ortkit/__init__.py` must know the name.
     """
-    thing.__module__ = "ortkit"
+    _move(thing, "ortkit")
     return thing
 
 
@@ -25,7 +25,19 @@ def publish(package: str, names: Iterable[str]) -> None:
     for name in names:
         thing = getattr(sys.modules[package], name)
         if getattr(thing, "__module__", "").startswith(f"{package}."):
-            thing.__module__ = package
+            _move(thing, package)
+
+
+def _move(thing: Any, package: str) -> None:
+    """Set `__module__`. A class's annotations are looked up there, so they are tied to the old."""
+    if isinstance(thing, type):
+        annotations = thing.__annotations__
+        for name, written in annotations.items():
+            if isinstance(text := getattr(written, "__forward_arg__", written), str):
+                annotations[name] = ForwardRef(text, module=thing.__module__, is_class=True)
+                if field := getattr(thing, "__dataclass_fields__", {}).get(name):
+                    field.type = annotations[name]
+    thing.__module__ = package
 
 
 def check_format(found: int, newest: int, what: str) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import os
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeAlias
 
 from ortkit._base.files import PathLike
@@ -20,6 +20,8 @@ CData: TypeAlias = Any
 
 ffi: Any = _ffi
 NULL: CData = ffi.NULL
+constant: Callable[[str], int] = ffi.integer_const
+"""The value of an enum's member. A load uses it, as the classes of `enums` take 4 ms to make."""
 WIDE_PATHS = sys.platform == "win32"
 
 

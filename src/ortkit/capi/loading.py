@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import os
 import re
 import struct
@@ -102,6 +101,8 @@ def _open_first(places: Iterable[Place], failure: str, advice: str) -> tuple[Api
             try:
                 return _open(library.path), library.origin
             except LibraryError as error:
+                import logging
+
                 logging.getLogger("ortkit").warning("Skipped a library: %s", error)
                 tried.append(f"{library.origin}: {error}")
         if not place.libraries:

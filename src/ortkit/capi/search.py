@@ -1,7 +1,5 @@
 """Where ONNX Runtime libraries lie. Nothing here loads or imports one."""
 
-from __future__ import annotations
-
 import os
 import re
 import sys

@@ -1,7 +1,5 @@
 """What a model's file declares, read without its weights."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import NamedTuple
 

@@ -79,13 +79,13 @@ class Entry:
         try:
             session = create(job._replace(source=open_source(slot.path / MODEL), options=plain))
         except Error as error:
-            logger.info("A cached model did not load: %s", error)
+            logger().info("A cached model did not load: %s", error)
             if slot.find():  # it is intact, so storing it again would only fail again
                 slot.discard()
                 with slot.draft() as empty:
                     slot.publish(empty, self._describe(sources))
             return None
-        logger.debug("Loaded %s from the cache.", self._original.source.label)
+        logger().debug("Loaded %s from the cache.", self._original.source.label)
         return session
 
     def _store(self, job: Job, create: Create) -> EngineSession | None:
@@ -125,11 +125,11 @@ def _without_portability_warning() -> Iterator[None]:
     def unrelated(record: logging.LogRecord) -> bool:
         return not messages.says(record, messages.SAVING_FOR_THIS_PROCESSOR)
 
-    logger.addFilter(unrelated)
+    logger().addFilter(unrelated)
     try:
         yield
     finally:
-        logger.removeFilter(unrelated)
+        logger().removeFilter(unrelated)
 
 
 def _key(job: Job) -> str | None:

@@ -1,7 +1,5 @@
 """What a session says of its model, copied out at once so that it outlives the session."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from ortkit.capi.cdata import CData, c_path, encode
-from ortkit.capi.enums import ExecutionMode, GraphOptimizationLevel
+from ortkit.capi.cdata import CData, c_path, constant, encode
 from ortkit.errors import Error, OptionError, UnsupportedError
 from ortkit.handle import Handle
 from ortkit.loading.job import EngineSession
@@ -19,19 +18,19 @@ if TYPE_CHECKING:
     from ortkit.providers.append import Added
     from ortkit.providers.provider import Provider
 
-_LEVELS: dict[Optimize, GraphOptimizationLevel] = {
-    "none": GraphOptimizationLevel.ORT_DISABLE_ALL,
-    "basic": GraphOptimizationLevel.ORT_ENABLE_BASIC,
-    "extended": GraphOptimizationLevel.ORT_ENABLE_EXTENDED,
-    "layout": GraphOptimizationLevel.ORT_ENABLE_LAYOUT,
-    "all": GraphOptimizationLevel.ORT_ENABLE_ALL,
+_LEVELS: dict[Optimize, str] = {
+    "none": "ORT_DISABLE_ALL",
+    "basic": "ORT_ENABLE_BASIC",
+    "extended": "ORT_ENABLE_EXTENDED",
+    "layout": "ORT_ENABLE_LAYOUT",
+    "all": "ORT_ENABLE_ALL",
 }
 
 
-def optimization_level(env: Environment, optimize: Optimize) -> GraphOptimizationLevel:
+def optimization_level(env: Environment, optimize: Optimize) -> int:
     if optimize == "layout":
         env.api.require(23, "optimize='layout'")
-    return _LEVELS[optimize]
+    return constant(_LEVELS[optimize])
 
 
 class EngineOptions:
@@ -113,7 +112,7 @@ class EngineOptions:
         checked, options = self.api.checked, self.options
         # Before API 16 an op has no status to fail with, so it must run on the caller's thread.
         if options.parallel and not (options.ops and self.api.version < 16):
-            checked.SetSessionExecutionMode(self.pointer, ExecutionMode.ORT_PARALLEL)
+            checked.SetSessionExecutionMode(self.pointer, constant("ORT_PARALLEL"))
         if not options.parallel and (options.inter_op_threads or 1) > 1:
             raise OptionError("inter_op_threads has no effect without parallel=True.")
         if self.shares_threads:

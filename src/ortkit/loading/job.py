@@ -1,7 +1,5 @@
 """What the steps of a load pass along, and what they end in."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
@@ -45,7 +43,7 @@ class EngineSession(NamedTuple):
     """Those whose memory the session can read."""
     touched: tuple[str, ...]
     """Those that it may use, which includes any that a policy could have chosen."""
-    failures: Failures | None
+    failures: "Failures | None"
     """The exceptions of its Python ops."""
     lends_outputs: bool
     """An output in an arena is copied: it would pin the whole arena for as long as it is kept."""

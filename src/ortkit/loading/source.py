@@ -1,7 +1,5 @@
 """Where a model comes from, and what can be read of it without the engine."""
 
-from __future__ import annotations
-
 import errno
 import io
 import mmap
@@ -67,7 +65,7 @@ class Source(ABC):
     def state(self) -> dict[str, Any]:
         """Its part of a session's pickle."""
 
-    def with_data(self, data: bytes) -> Source:
+    def with_data(self, data: bytes) -> "Source":
         """The same, with an edited copy of the bytes that `view` shows."""
         return BytesSource(data, self.folder)
 
@@ -103,6 +101,8 @@ class Stored(Source):
 @public
 @dataclass(frozen=True)
 class FileSource(Stored):
+    """A file that the engine reads itself."""
+
     path: Path = field()
     stamp: tuple[int, int]
 
@@ -152,6 +152,8 @@ class FileSource(Stored):
 @public
 @dataclass(frozen=True)
 class BytesSource(Stored):
+    """Bytes, and the folder of the file that they were read from, if any."""
+
     data: bytes = field(repr=False)
     folder: Path | None = None
 

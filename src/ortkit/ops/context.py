@@ -117,7 +117,7 @@ class OpContext:
     def logger(self) -> logging.Logger:
         """Its records pass through the run's log, so they follow its level and carry its id."""
         if self._call is None or self._facts.env.api.version < 15:
-            return logs.logger
+            return logs.logger()
         logger = logging.Logger(f"ortkit.{self.node}")
         logger.addHandler(_EngineHandler(self._facts.env, self._call))
         return logger
@@ -142,4 +142,4 @@ class _EngineHandler(logging.Handler):
                 engine_logger = self._checked.KernelContext_GetLogger(call)
                 self._checked.Logger_LogMessage(engine_logger, severity, message, *where)
         except ClosedError:  # the op has kept its logger
-            logs.logger.handle(record)
+            logs.logger().handle(record)

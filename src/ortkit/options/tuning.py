@@ -129,7 +129,7 @@ def with_tuning(
         differences.insert(0, f"another model, {repr(tuning.model.get('name'))[:80]}")
     if differences:
         message = "The tuning file %r may not suit: it was made for %s."
-        logger.warning(message, os.fspath(path), "; ".join(differences))
+        logger().warning(message, os.fspath(path), "; ".join(differences))
     tuned = dict(tuning.options)
     if options.device_policy:  # the caller's other way to choose providers
         tuned.pop("providers", None)

@@ -1,7 +1,5 @@
 """What ortkit knows of each provider, from its documentation."""
 
-from __future__ import annotations
-
 from typing import Literal, NamedTuple
 
 _SUFFIX = "ExecutionProvider"

@@ -42,7 +42,7 @@ def load_libraries(*, tensorrt: bool) -> tuple[Path, ...]:
             ctypes.CDLL(os.fspath(path))
             loaded.append(path)
         except OSError as error:
-            logger.warning("Could not load %s: %s", path, error)
+            logger().warning("Could not load %s: %s", path, error)
     return tuple(loaded)
 
 

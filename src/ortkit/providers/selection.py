@@ -57,7 +57,7 @@ def working(env: Environment, providers: Sequence[Provider]) -> list[Provider]:
         except ProviderError as error:
             if not provider.optional:
                 raise
-            logger.info("Leaving out an optional provider. %s", error)
+            logger().info("Leaving out an optional provider. %s", error)
     return kept
 
 

@@ -133,7 +133,7 @@ def register_all_packages(env: Environment) -> None:
         try:
             register_package(env, module)
         except ProviderError as error:
-            logger.warning("%s", error)
+            logger().warning("%s", error)
 
 
 @lifecycle.in_forked_child

@@ -7,18 +7,71 @@ from typing import TYPE_CHECKING
 
 from ortkit import lifecycle
 from ortkit._native import native
-from ortkit.capi import Api, enums
-from ortkit.capi.cdata import NULL, CData, address, decode
+from ortkit.capi import Api
+from ortkit.capi.cdata import NULL, CData, address, constant, decode, ffi
 from ortkit.capi.search import version_key
+from ortkit.errors import Error
 from ortkit.runtime import logs
 from ortkit.runtime.cpus import default_threads
-from ortkit.runtime.memory import HostMemory
 from ortkit.types import elements
 from ortkit.types.elements import Element
 from ortkit.types.from_engine import read_layout
 
 if TYPE_CHECKING:
+    from ortkit.runtime.memory import Arena
     from ortkit.runtime.threads import ThreadPool
+
+
+class HostMemory:
+    """The one allocator of host memory that an Env has room for.
+
+    It is the caller's `choice`, an Arena or a native `OrtAllocator`, or else ortkit's recycler.
+    """
+
+    def __init__(self, api: Api, env: CData, default: CData) -> None:
+        self._api, self._env, self._default = api, env, default
+        self._recycler = native.new_recycler(address(default)) if api.version >= 16 else 0
+        self._owners: dict[int, object] = {}  # kept for good: sessions outlast the sharing
+        self.choice: Arena | CData | None = None
+        self.shared = False
+        """Whether new sessions take the caller's choice. A forked child may have to leave it."""
+        self._register(None)
+
+    @property
+    def recycles(self) -> bool:
+        return self.choice is None and bool(self._recycler)
+
+    def give_back(self) -> None:
+        """Free the blocks that the recycler keeps."""
+        if self._recycler:
+            native.empty_recycler(self._recycler)
+
+    def share(self, choice: Arena | CData | None, owners: tuple[object, ...] = ()) -> None:
+        """Put the caller's choice in place; with None, the recycler again."""
+        if isinstance(choice, ffi.CData):
+            self._owners.update((id(owner), owner) for owner in owners)
+        self._unregister()
+        self.choice, self.shared = None, False
+        try:
+            self._register(choice)
+        except Error:
+            self._register(None)
+            raise
+        self.choice, self.shared = choice, choice is not None
+
+    def _register(self, choice: Arena | CData | None) -> None:
+        allocator = choice or ffi.cast("OrtAllocator*", self._recycler)
+        if not isinstance(allocator, ffi.CData):
+            allocator._register(self._api, self._env)
+        elif allocator:
+            self._api.checked.RegisterAllocator(self._env, allocator)
+
+    def _unregister(self) -> None:
+        allocator = self.choice or self._default
+        if not isinstance(allocator, ffi.CData):
+            allocator._unregister(self._api, self._env)
+        elif self.choice or self._recycler:
+            self._api.checked.UnregisterAllocator(self._env, allocator.Info(allocator))
 
 
 class Environment:
@@ -40,13 +93,11 @@ class Environment:
         (checked.EnableTelemetryEvents if telemetry else checked.DisableTelemetryEvents)(
             self.pointer
         )
-        checked.SetLanguageProjection(
-            self.pointer, enums.OrtLanguageProjection.ORT_PROJECTION_PYTHON
-        )
+        checked.SetLanguageProjection(self.pointer, constant("ORT_PROJECTION_PYTHON"))
         self.allocator = checked.GetAllocatorWithDefaultOptions()
         self.host_memory = HostMemory(api, self.pointer, self.allocator)
         self.cpu_memory = checked.CreateCpuMemoryInfo(
-            enums.OrtAllocatorType.OrtDeviceAllocator, enums.OrtMemType.OrtMemTypeDefault
+            constant("OrtDeviceAllocator"), constant("OrtMemTypeDefault")
         )
         self.engine = native.Engine(api, address(self.cpu_memory), address(self.allocator))
         lifecycle.watch_forks(self)

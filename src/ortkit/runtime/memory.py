@@ -1,18 +1,17 @@
-"""Where memory lies, how an arena takes it, and the allocator that sessions share."""
+"""Where memory lies, and the two kinds of allocator that sessions can share."""
 
 from __future__ import annotations
 
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal, TypeVar
 
 from ortkit._base import checks
 from ortkit._base.pickles import public
-from ortkit._native import native
 from ortkit.capi import Api
-from ortkit.capi.cdata import CData, address, address_of, c_strings, decode, encode, ffi
+from ortkit.capi.cdata import CData, address_of, c_strings, decode, encode, ffi
 from ortkit.capi.enums import OrtAllocatorType, OrtMemType
-from ortkit.errors import Error, OptionError
+from ortkit.errors import OptionError
 
 AllocatorKind = Literal["device", "arena", "read_only"]
 MemoryKind = Literal["default", "cpu_input", "cpu_output"]
@@ -120,8 +119,19 @@ class Arena:
         }
         checks.fields(self, growth=checks.one_of(_GROWTH), **sizes)
 
+    def _register(self, api: Api, env: CData) -> None:
+        with engine_memory_info(api, _IN_ARENA) as info, _engine_arena(api, self) as config:
+            api.checked.CreateAndRegisterAllocator(env, info, config)
 
-def engine_arena(api: Api, arena: Arena) -> AbstractContextManager[CData]:
+    def _unregister(self, api: Api, env: CData) -> None:
+        with engine_memory_info(api, _IN_ARENA) as info:
+            api.checked.UnregisterAllocator(env, info)
+
+
+_IN_ARENA = MemoryInfo(allocator="arena")
+
+
+def _engine_arena(api: Api, arena: Arena) -> AbstractContextManager[CData]:
     """An `OrtArenaCfg` for the length of a `with` block."""
     if arena.largest_doubling is not None:
         api.require(16, "Arena(largest_doubling=...)")
@@ -130,60 +140,6 @@ def engine_arena(api: Api, arena: Arena) -> AbstractContextManager[CData]:
     entries["arena_extend_strategy"] = _GROWTH.index(arena.growth)
     keys, values = c_strings(entries), list(entries.values())
     return api.owning(api.checked.CreateArenaCfgV2(keys, values, len(keys)))
-
-
-class HostMemory:
-    """The one allocator of host memory that an Env has room for.
-
-    It is the caller's `choice`, an Arena or a native `OrtAllocator`, or else ortkit's recycler.
-    """
-
-    def __init__(self, api: Api, env: CData, default: CData) -> None:
-        self._api, self._env, self._default = api, env, default
-        self._recycler = native.new_recycler(address(default)) if api.version >= 16 else 0
-        self._owners: dict[int, object] = {}  # kept for good: sessions outlast the sharing
-        self.choice: Arena | CData | None = None
-        self.shared = False
-        """Whether new sessions take the caller's choice. A forked child may have to leave it."""
-        self._register(None)
-
-    @property
-    def recycles(self) -> bool:
-        return self.choice is None and bool(self._recycler)
-
-    def give_back(self) -> None:
-        """Free the blocks that the recycler keeps."""
-        if self._recycler:
-            native.empty_recycler(self._recycler)
-
-    def share(self, choice: Arena | CData | None, owners: tuple[object, ...] = ()) -> None:
-        """Put the caller's choice in place; with None, the recycler again."""
-        if not isinstance(choice, Arena | None):
-            self._owners.update((id(owner), owner) for owner in owners)
-        if self.choice is not None or self.recycles:
-            with self._info_of(self.choice) as info:
-                self._api.checked.UnregisterAllocator(self._env, info)
-        self.choice, self.shared = None, False
-        try:
-            self._register(choice)
-        except Error:
-            self._register(None)
-            raise
-        self.choice, self.shared = choice, choice is not None
-
-    def _register(self, choice: Arena | CData | None) -> None:
-        checked = self._api.checked
-        if isinstance(choice, Arena):
-            with self._info_of(choice) as info, engine_arena(self._api, choice) as config:
-                checked.CreateAndRegisterAllocator(self._env, info, config)
-        elif allocator := choice or ffi.cast("OrtAllocator*", self._recycler):
-            checked.RegisterAllocator(self._env, allocator)
-
-    def _info_of(self, choice: Arena | CData | None) -> AbstractContextManager[CData]:
-        if isinstance(choice, Arena):
-            return engine_memory_info(self._api, MemoryInfo(allocator="arena"))
-        allocator = choice or self._default
-        return nullcontext(allocator.Info(allocator))
 
 
 def native_allocator(api: Api, given: Any) -> CData:

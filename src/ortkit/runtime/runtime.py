@@ -15,17 +15,17 @@ from ortkit._base.files import PathLike
 from ortkit._base.pickles import public
 from ortkit._native import COMPILED
 from ortkit.capi import Api, loading
-from ortkit.capi.cdata import decode
+from ortkit.capi.cdata import decode, ffi
 from ortkit.capi.search import ENVIRONMENT_VARIABLE
 from ortkit.errors import Error, OptionError, ProviderError
 from ortkit.runtime import logs
 from ortkit.runtime.env import Environment
 from ortkit.runtime.logs import LogLevel
-from ortkit.runtime.memory import Arena, native_allocator
 
 if TYPE_CHECKING:
     from ortkit.runtime.allocator import Allocator
     from ortkit.runtime.devices import Device
+    from ortkit.runtime.memory import Arena
     from ortkit.runtime.threads import ThreadPool
 
 
@@ -143,13 +143,15 @@ class Runtime:
     def shared_arena(self) -> Arena | None:
         """The arena that new sessions share, if `share_allocator` set one."""
         memory = self._environment.host_memory
-        return memory.choice if memory.shared and isinstance(memory.choice, Arena) else None
+        return memory.choice if memory.shared and not isinstance(memory.choice, ffi.CData) else None
 
     def share_allocator(self, arena: Arena | Any = None, *, owner: object = None) -> None:
         """Have the sessions that load from now on share one arena of host memory.
 
         In its place, give a pointer to a native `OrtAllocator`. `owner` is then kept for good.
         """
+        from ortkit.runtime.memory import Arena, native_allocator
+
         memory = self._environment.host_memory
         choice = arena if isinstance(arena, Arena | None) else native_allocator(self.api, arena)
         with _registry.lock:

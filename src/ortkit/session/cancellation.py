@@ -6,37 +6,31 @@ reason is remembered here.
 
 from __future__ import annotations
 
-import logging
 import math
 import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 from ortkit import lifecycle
 from ortkit._base import checks
 from ortkit._base.pickles import public
-from ortkit.capi import messages
 from ortkit.capi.cdata import address
 from ortkit.errors import ClosedError, Error, RunCancelled, RunTimeout
-from ortkit.options.run_options import RunOptions, engine_run_options
-from ortkit.runtime import Environment, logs
+from ortkit.runtime import Environment
 from ortkit.session.loaded import Loaded
 
-
-def _is_not_about_a_stop(record: logging.LogRecord) -> bool:
-    """The engine logs a stop inside a Loop, If or Scan as an error of that node."""
-    return not messages.says(record, messages.STOPPED)
-
-
-logs.logger.addFilter(_is_not_about_a_stop)
+if TYPE_CHECKING:
+    from ortkit.options.run_options import RunOptions
 
 
 class _Run:
     """The engine's options for one run at a time."""
 
     def __init__(self, env: Environment, options: RunOptions | None) -> None:
+        from ortkit.options.run_options import engine_run_options
+
         self._options = options  # held, so that its id stays a valid key of `idle_runs`
         self._api = env.api
         self.handle = engine_run_options(env, options)

@@ -13,18 +13,18 @@ from ortkit._base.wording import listing
 from ortkit.errors import Error, OptionError
 from ortkit.loading.description import Metadata, Placement, read_placement
 from ortkit.loading.source import open_source
-from ortkit.options.run_options import RunOptions
 from ortkit.options.session_options import Optimize, SessionKeywords, SessionOptions
 from ortkit.providers.catalogue import CPU
 from ortkit.runtime import Runtime, RuntimeLike, environment_of, runtime_of
-from ortkit.runtime.memory import MemoryInfo
 from ortkit.session.cancellation import CancelToken, controlled
 from ortkit.session.loaded import Loaded
 from ortkit.session.plan import MOST_PLANS, Plan, chosen_outputs
 from ortkit.types import ValueType
 
 if TYPE_CHECKING:
+    from ortkit.options.run_options import RunOptions
     from ortkit.runtime.allocator import Allocator
+    from ortkit.runtime.memory import MemoryInfo
     from ortkit.session.binding import Binding
     from ortkit.session.function import Function
     from ortkit.session.stateful import Stateful
@@ -199,6 +199,7 @@ class Session:
         the value to fill each input of varying size with; rows are then grouped by size within
         `window` rows, and outputs trimmed. `shared` inputs go to every batch as they are.
         """
+        from ortkit.options.run_options import RunOptions
         from ortkit.session.batches import Batcher
         from ortkit.session.map import check_rows, map_rows
 

@@ -25,6 +25,8 @@ def format_shape(shape: Iterable[Dimension] | None) -> str:
 
 @dataclass(frozen=True, repr=False)
 class _Type:
+    """What every type has."""
+
     denotation: str = field(default="", kw_only=True)
     """What the value stands for, such as "IMAGE"; usually empty."""
 
@@ -34,6 +36,8 @@ class _Type:
 
 @dataclass(frozen=True, init=False, repr=False)
 class _ShapedType(_Type):
+    """What dense and sparse tensors have."""
+
     dtype: np.dtype[Any]
     """`object` for strings."""
     shape: tuple[Dimension, ...] | None

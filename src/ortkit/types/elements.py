@@ -1,7 +1,5 @@
 """The element types, and their numpy counterparts."""
 
-from __future__ import annotations
-
 import functools
 from typing import Any, Literal, NamedTuple, TypeAlias
 

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from ortkit.capi import Api
-from ortkit.capi.cdata import CData, decode, ffi
-from ortkit.capi.enums import ONNXType
+from ortkit.capi.cdata import CData, constant, decode, ffi
 from ortkit.types import elements
 from ortkit.types.descriptions import (
     Dimension,
@@ -41,21 +40,21 @@ def read_type(api: Api, info: CData, in_file: ValueType | None = None) -> ValueT
             return read_type(api, owned, getattr(in_file, attribute, None))
 
     # A cast to the wrong kind returns NULL with no error, and its result must not be released.
-    if kind in (ONNXType.ONNX_TYPE_TENSOR, ONNXType.ONNX_TYPE_SPARSETENSOR):
-        shaped = TensorType if kind == ONNXType.ONNX_TYPE_TENSOR else SparseTensorType
+    if kind in (constant("ONNX_TYPE_TENSOR"), constant("ONNX_TYPE_SPARSETENSOR")):
+        shaped = TensorType if kind == constant("ONNX_TYPE_TENSOR") else SparseTensorType
         if tensor := checked.CastTypeInfoToTensorInfo(info):
             element, shape = read_shape(api, tensor, in_file)
             meanings = getattr(in_file, "dim_denotations", ())
             return shaped(element.name, shape, denotation=denotation, dim_denotations=meanings)
-    elif kind == ONNXType.ONNX_TYPE_SEQUENCE:
+    elif kind == constant("ONNX_TYPE_SEQUENCE"):
         item = checked.GetSequenceElementType(checked.CastTypeInfoToSequenceTypeInfo(info))
         return SequenceType(nested(item, "element"), denotation=denotation)
-    elif kind == ONNXType.ONNX_TYPE_MAP:
+    elif kind == constant("ONNX_TYPE_MAP"):
         mapping = checked.CastTypeInfoToMapTypeInfo(info)
         key = elements.numbered(checked.GetMapKeyType(mapping)).dtype
         value = nested(checked.GetMapValueType(mapping), "value")
         return MapType(key, value, denotation=denotation)
-    elif kind == ONNXType.ONNX_TYPE_OPTIONAL and hasattr(api, "GetOptionalContainedTypeInfo"):
+    elif kind == constant("ONNX_TYPE_OPTIONAL") and hasattr(api, "GetOptionalContainedTypeInfo"):
         item = checked.GetOptionalContainedTypeInfo(checked.CastTypeInfoToOptionalTypeInfo(info))
         return OptionalType(nested(item, "element"), denotation=denotation)
     return in_file or OpaqueType(denotation=denotation)
