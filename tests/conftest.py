@@ -22,6 +22,7 @@ SWIFTSHADER = "/usr/lib/chromium/vk_swiftshader_icd.json"
 if os.path.exists(SWIFTSHADER):
     os.environ.setdefault("VK_ICD_FILENAMES", SWIFTSHADER)
     os.environ.setdefault("ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER", "1")
+    os.environ.setdefault("NODEVICE_SELECT", "1")  # Mesa's layer complains where no desktop runs
 
 settings.register_profile(
     "seeded",

@@ -113,3 +113,11 @@ def test_raw_api_example_runs_squeezenet(tmp_path):
     assert "name='data_0'" in lines[0] and "dimensions=[1, 3, 224, 224]" in lines[0]
     # Its weights are all one constant, so the thousand classes are equally likely.
     np.testing.assert_allclose(scores_in(lines), [1 / 1000] * 5, rtol=1e-4)
+
+
+def test_the_architecture_page_names_files_that_exist():
+    page = (ROOT / "docs" / "architecture.md").read_text("utf-8")
+    table = page[page.index("| To change") : page.index("## Layers")]
+    paths = re.findall(r"`([\w/]+(?:\.py|\.c|/))`", table)
+    assert len(paths) > 30
+    assert [path for path in paths if not (ROOT / "src" / "ortkit" / path).exists()] == []

@@ -139,7 +139,21 @@ def _after_fork_in_parent() -> None:
     _process.forking.release()
 
 
+def _forget_lost_imports() -> None:
+    """Let the child import what another thread was importing: Python would wait for that thread.
+
+    ortkit imports much on first use, so a program that forks as its threads start meets this.
+    """
+    locks = getattr(sys.modules.get("_frozen_importlib"), "_module_locks", {})
+    for name, lock in list(locks.items()):
+        if getattr(lock(), "owner", None) != threading.get_ident():
+            locks.pop(name, None)
+            if getattr(getattr(sys.modules.get(name), "__spec__", None), "_initializing", False):
+                del sys.modules[name]
+
+
 def _after_fork_in_child() -> None:
+    _forget_lost_imports()
     fork = Fork(frozenset(s for _, s in _foreign_flights()), _process.workers_were_parked)
     _process.generation += 1
     _process.exiting_thread = None

@@ -213,3 +213,29 @@ def test_a_map_that_the_parent_began():
         in_child(work)
         assert len(list(results)) == len(X) - 1
     """)
+
+
+@pytest.mark.parametrize("event", ["open", "exec"])
+def test_a_fork_while_another_thread_imports_a_part_of_ortkit(event):
+    code = """
+        session, inside, forked = ortkit.Session(MODEL), threading.Event(), threading.Event()
+
+        def hold(event, arguments):
+            mine = event == sys.argv[1] and threading.current_thread() is first
+            if mine and "function" in str(getattr(arguments[0], "co_filename", arguments[0])):
+                inside.set()
+                forked.wait()
+
+        def use():
+            assert (session.function()(X) == Y).all()
+
+        first = threading.Thread(target=use)
+        sys.addaudithook(hold)
+        first.start()
+        assert inside.wait(60)
+        try:
+            in_child(use)
+        finally:
+            forked.set()
+    """
+    run(code, event)

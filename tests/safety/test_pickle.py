@@ -108,3 +108,20 @@ def test_a_subclass_keeps_its_attributes():
     session = pickle.loads(pickle.dumps(Tagged(models.matmul(W), "mine")))
     assert (type(session), session.tag, session.slot) == (Tagged, "mine", "mine")
     assert (session.run({"x": X})["y"] == X @ W).all()
+
+
+class Scaler:
+    factor = 3
+
+    @ortkit.op("test", name="Other", inputs=["float32"], outputs=["float32"])
+    @ortkit.op("test", name="Scale", inputs=["float32"], outputs=["float32"])
+    def scale(self, x):
+        return x * self.factor
+
+
+@pytest.mark.parametrize("name", ["Scale", "Other"])
+def test_an_op_that_is_a_method_is_declared_once(name):
+    nodes = [models.node(name, ["x"], ["y"], domain="test")]
+    model = models.build(nodes, [models.tensor("x")], [models.tensor("y")], domains={"test": 1})
+    session = pickle.loads(pickle.dumps(ortkit.Session(model, ops=Scaler().scale)))
+    assert product(session) == (X * 3).tolist()

@@ -29,7 +29,7 @@ def check_destinations(
     for target, is_folder in targets:
         try:
             reason = _objection(_real(target), is_folder, sources, taken)
-        except (OSError, ValueError) as error:  # too long, a loop of links, or a NUL
+        except (OSError, ValueError) as error:  # too long, or a NUL
             reason = getattr(error, "strerror", None) or str(error)
         if reason:
             raise OptionError(f"Cannot write {os.fsdecode(target)!r}: {reason}.")
@@ -43,6 +43,8 @@ def _real(path: PathLike) -> Path:
 def _objection(path: Path, is_folder: bool, sources: list[Path], taken: list[Path]) -> str | None:
     if not path.parent.is_dir():
         return f"there is no folder {str(path.parent)!r}"
+    if path.is_symlink():
+        return "its links go round in a circle"
     if path.exists() and is_folder and not path.is_dir():
         return "it is not a folder"
     if path.exists() and not is_folder and not path.is_file():

@@ -133,7 +133,12 @@ def op(
 
 @public
 def _declared(kernel: Any, domain: str, settings: dict[str, Any]) -> Op:
-    """Pickles name this function."""
+    """An op from its pickle. A method comes back from one with its declarations already on it."""
+    found = kernel
+    while isinstance(found, Op):
+        if (found._domain, found._settings) == (domain, settings):
+            return found
+        found = found._inner
     return op(domain, **settings)(kernel)
 
 

@@ -1,0 +1,114 @@
+"""An integer, a link and an unknown name get the same treatment in every layer."""
+
+import os
+
+import numpy as np
+import pytest
+from support import models, need
+
+import ortkit
+from ortkit import analysis
+
+X = np.ones((2, 4), "float32")
+
+
+@pytest.fixture
+def model(tmp_path):
+    (tmp_path / "relu.onnx").write_bytes(models.relu())
+    return tmp_path / "relu.onnx"
+
+
+def score_table(model, **keywords):
+    table = need("pyarrow").table({"x": X.tolist()})
+    return ortkit.scoring.score_table(ortkit.Session(model), table, **keywords)
+
+
+def score_files(model, path):
+    model.with_name("rows.jsonl").write_text('{"x": [1, 2, 3, 4]}')
+    ortkit.scoring.score_files(model, model.with_name("rows.jsonl"), path)
+
+
+COUNTS = {
+    "SessionOptions": lambda model, n: ortkit.SessionOptions(threads=n),
+    "ThreadPool": lambda model, n: ortkit.ThreadPool(threads=n, inter_op_threads=n),
+    "Arena": lambda model, n: ortkit.Arena(limit=n),
+    "MemoryInfo": lambda model, n: ortkit.MemoryInfo("Cuda", n),
+    "Cache": lambda model, n: ortkit.Cache(limit=n),
+    "allocate": lambda model, n: len(ortkit.load_runtime().allocator.allocate(n)),
+    "map": lambda model, n: len(list(ortkit.Session(model).map(X, n))),
+    "score_table": lambda model, n: ortkit.scoring.score_table(
+        ortkit.Session(model), table(), batch_size=n
+    ),
+}
+
+
+@pytest.mark.parametrize("make", COUNTS.values(), ids=COUNTS)
+def test_a_count_is_any_integer_and_nothing_else(model, make):
+    assert repr(make(model, np.int64(2))) == repr(make(model, 2))
+    for wrong in (True, 2.0, "2", -1, np.int64([2, 2])):
+        with pytest.raises(ortkit.OptionError, match="must be an integer"):
+            make(model, wrong)
+
+
+def test_numpys_numbers_serve_as_settings_of_the_engine():
+    plain = {"a": 1, "b": True, "c": 0.5}
+    numpys = {"a": np.int64(1), "b": np.True_, "c": np.float32(0.5)}
+    assert ortkit.Provider("cuda", **numpys) == ortkit.Provider("cuda", **plain)
+    assert ortkit.SessionOptions(config=numpys).config == {"a": "1", "b": "1", "c": "0.5"}
+
+
+def test_spin_is_a_word_or_a_bool():
+    assert ortkit.SessionOptions(spin=True).spin == "always"
+    assert ortkit.ThreadPool(spin="never") == ortkit.ThreadPool(spin=False)
+
+
+def tuning(model):
+    return ortkit.Tuning.of({"threads": 1}, "latency", model, ortkit.load_runtime())
+
+
+WRITERS = {
+    "optimized.onnx": lambda model, path: ortkit.Session(model, save_optimized=path),
+    "compiled.onnx": lambda model, path: ortkit.compile_model(model, path),
+    "tuning.json": lambda model, path: tuning(model).save(path),
+    "values.npz": lambda model, path: analysis.save_values(path, {"x": X}),
+    "scores.csv": score_files,
+        model, model.with_name("rows.csv"), path
+    ),
+}
+
+
+@pytest.mark.parametrize("name", WRITERS)
+def test_a_link_is_written_through(model, tmp_path, name):
+    (tmp_path / "elsewhere").mkdir()
+    link, blob = tmp_path / name, tmp_path / "elsewhere" / "blob"
+    link.symlink_to(blob)
+    for _ in ("absent", "present"):
+        WRITERS[name](model, link)
+        assert link.is_symlink() and blob.stat().st_size and os.listdir(blob.parent) == ["blob"]
+
+
+@pytest.mark.parametrize("name", WRITERS)
+def test_a_destination_that_cannot_be_written(model, tmp_path, name):
+    (tmp_path / name).symlink_to(tmp_path / name)
+    os.mkfifo(tmp_path / f"pipe-{name}")
+    for path in (f"absent/{name}", name, f"pipe-{name}", "n" * 300 + name):
+        with pytest.raises(ortkit.OptionError, match="Cannot write"):
+            WRITERS[name](model, tmp_path / path)
+
+
+UNKNOWN = {
+    "run": lambda model: ortkit.Session(model).run({"x": X}, ["Y"]),
+    "function": lambda model: ortkit.Session(model).function(outputs=["Y"]),
+    "map": lambda model: ortkit.Session(model).map(X, outputs=["Y"]),
+    "score_table": lambda model: ortkit.scoring.score_table(
+        ortkit.Session(model), table(), outputs=["Y"]
+    ),
+}
+
+
+@pytest.mark.parametrize("call", UNKNOWN.values(), ids=UNKNOWN)
+def test_an_unknown_output(model, call):
+    with pytest.raises(
+        ortkit.InputError, match="no output 'Y'. Did you mean 'y'. Its outputs: 'y'"
+    ):
+        call(model)
