@@ -34,10 +34,9 @@ _EXPORTS = {
     "options.tuning": "Tuning",
     "providers.provider": "Provider",
     "runtime": "Runtime RuntimeLike load_runtime",
-    "runtime.allocator": "Allocator",
     "runtime.devices": "Device",
     "runtime.logs": "LogLevel",
-    "runtime.memory": "Arena MemoryInfo",
+    "runtime.memory": "Allocator Arena MemoryInfo",
     "runtime.threads": "ThreadHooks ThreadPool",
     "session.binding": "Binding",
     "session.cancellation": "CancelToken",
@@ -119,10 +118,13 @@ if TYPE_CHECKING:  # the exports again, for type checkers and editors
         RuntimeLike as RuntimeLike,
         load_runtime as load_runtime,
     )
-    from ortkit.runtime.allocator import Allocator as Allocator
     from ortkit.runtime.devices import Device as Device
     from ortkit.runtime.logs import LogLevel as LogLevel
-    from ortkit.runtime.memory import Arena as Arena, MemoryInfo as MemoryInfo
+    from ortkit.runtime.memory import (
+        Allocator as Allocator,
+        Arena as Arena,
+        MemoryInfo as MemoryInfo,
+    )
     from ortkit.runtime.threads import ThreadHooks as ThreadHooks, ThreadPool as ThreadPool
     from ortkit.session.binding import Binding as Binding
     from ortkit.session.cancellation import CancelToken as CancelToken

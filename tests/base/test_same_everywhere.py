@@ -36,9 +36,7 @@ COUNTS = {
     "Cache": lambda model, n: ortkit.Cache(limit=n),
     "allocate": lambda model, n: len(ortkit.load_runtime().allocator.allocate(n)),
     "map": lambda model, n: len(list(ortkit.Session(model).map(X, n))),
-    "score_table": lambda model, n: ortkit.scoring.score_table(
-        ortkit.Session(model), table(), batch_size=n
-    ),
+    "score_table": lambda model, n: score_table(model, batch_size=n),
 }
 
 
@@ -72,8 +70,6 @@ WRITERS = {
     "tuning.json": lambda model, path: tuning(model).save(path),
     "values.npz": lambda model, path: analysis.save_values(path, {"x": X}),
     "scores.csv": score_files,
-        model, model.with_name("rows.csv"), path
-    ),
 }
 
 
@@ -100,9 +96,7 @@ UNKNOWN = {
     "run": lambda model: ortkit.Session(model).run({"x": X}, ["Y"]),
     "function": lambda model: ortkit.Session(model).function(outputs=["Y"]),
     "map": lambda model: ortkit.Session(model).map(X, outputs=["Y"]),
-    "score_table": lambda model: ortkit.scoring.score_table(
-        ortkit.Session(model), table(), outputs=["Y"]
-    ),
+    "score_table": lambda model: score_table(model, outputs=["Y"]),
 }
 
 

@@ -13,7 +13,7 @@ from ortkit._base.pickles import check_format, public
 from ortkit.capi.cdata import NULL, encode
 from ortkit.errors import NoSuchFileError, OptionError
 from ortkit.handle import Handle, Resource
-from ortkit.options.base import FORMAT, Options, option
+from ortkit.options import FORMAT, Options, option
 from ortkit.runtime import Environment, RuntimeLike, environment_of, logs
 from ortkit.runtime.logs import LogLevel
 

@@ -14,7 +14,7 @@ from ortkit._base.files import PathLike
 from ortkit._base.frozen import FrozenMap
 from ortkit._base.pickles import public
 from ortkit.handle import Handle
-from ortkit.options.base import Options, option
+from ortkit.options import Options, option
 from ortkit.providers.catalogue import CPU
 from ortkit.runtime import Environment
 from ortkit.runtime.cpus import thread_count

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from ortkit import lifecycle
 from ortkit._native import native
@@ -18,7 +18,6 @@ from ortkit.types.elements import Element
 from ortkit.types.from_engine import read_layout
 
 if TYPE_CHECKING:
-    from ortkit.runtime.memory import Arena
     from ortkit.runtime.threads import ThreadPool
 
 
@@ -32,7 +31,7 @@ class HostMemory:
         self._api, self._env, self._default = api, env, default
         self._recycler = native.new_recycler(address(default)) if api.version >= 16 else 0
         self._owners: dict[int, object] = {}  # kept for good: sessions outlast the sharing
-        self.choice: Arena | CData | None = None
+        self.choice: Any = None
         self.shared = False
         """Whether new sessions take the caller's choice. A forked child may have to leave it."""
         self._register(None)
@@ -46,7 +45,7 @@ class HostMemory:
         if self._recycler:
             native.empty_recycler(self._recycler)
 
-    def share(self, choice: Arena | CData | None, owners: tuple[object, ...] = ()) -> None:
+    def share(self, choice: Any, owners: tuple[object, ...] = ()) -> None:
         """Put the caller's choice in place; with None, the recycler again."""
         if isinstance(choice, ffi.CData):
             self._owners.update((id(owner), owner) for owner in owners)
@@ -59,7 +58,7 @@ class HostMemory:
             raise
         self.choice, self.shared = choice, choice is not None
 
-    def _register(self, choice: Arena | CData | None) -> None:
+    def _register(self, choice: Any) -> None:
         allocator = choice or ffi.cast("OrtAllocator*", self._recycler)
         if not isinstance(allocator, ffi.CData):
             allocator._register(self._api, self._env)

@@ -23,9 +23,8 @@ from ortkit.runtime.env import Environment
 from ortkit.runtime.logs import LogLevel
 
 if TYPE_CHECKING:
-    from ortkit.runtime.allocator import Allocator
     from ortkit.runtime.devices import Device
-    from ortkit.runtime.memory import Arena
+    from ortkit.runtime.memory import Allocator, Arena
     from ortkit.runtime.threads import ThreadPool
 
 
@@ -135,7 +134,7 @@ class Runtime:
     @property
     def allocator(self) -> Allocator:
         """The library's plain allocator of host memory."""
-        from ortkit.runtime.allocator import default_allocator
+        from ortkit.runtime.memory import default_allocator
 
         return default_allocator(self._environment)
 

@@ -23,8 +23,7 @@ from ortkit.types import ValueType
 
 if TYPE_CHECKING:
     from ortkit.options.run_options import RunOptions
-    from ortkit.runtime.allocator import Allocator
-    from ortkit.runtime.memory import MemoryInfo
+    from ortkit.runtime.memory import Allocator, MemoryInfo
     from ortkit.session.binding import Binding
     from ortkit.session.function import Function
     from ortkit.session.stateful import Stateful
@@ -239,7 +238,7 @@ class Session:
 
     def allocator(self, info: MemoryInfo | None = None) -> Allocator:
         """The allocator that this session uses for a kind of memory; by default, the host's."""
-        from ortkit.runtime.allocator import session_allocator
+        from ortkit.runtime.memory import session_allocator
 
         return session_allocator(self._loaded.env, self._loaded.current(), info)
 

@@ -20,7 +20,7 @@ from ortkit.types import (
     ValueType,
     elements,
 )
-from ortkit.values import Value, containers, dense, policy, sparse_transfer
+from ortkit.values import Value, containers, dense, policy, sparse
 
 
 def to_feed(
@@ -44,7 +44,7 @@ def to_feed(
     if isinstance(declared, MapType):
         return containers.map_from(env, value, declared)
     if isinstance(declared, SparseTensorType):
-        return sparse_transfer.to_engine(env, value, declared, strict)
+        return sparse.to_engine(env, value, declared, strict)
     raise InputError(f"expected an OpaqueValue for {declared}, got {type(value).__name__}.")
 
 
@@ -65,7 +65,7 @@ def to_python(env: Environment, value: CData) -> Any:
     if checked.IsTensor(value):
         return dense.array_from_tensor(env, value)
     if checked.IsSparseTensor(value):
-        return sparse_transfer.from_engine(env, value)
+        return sparse.from_engine(env, value)
     kind = checked.GetValueType(value)
     if kind == ONNXType.ONNX_TYPE_SEQUENCE:
         return _from_sequence(env, value)

@@ -14,7 +14,7 @@ from ortkit.capi.cdata import CData, address, data_pointer, ffi
 from ortkit.errors import Error, InputError, UnsupportedError
 from ortkit.handle import Handle
 from ortkit.runtime import Environment
-from ortkit.runtime.allocator import Allocator
+from ortkit.runtime.memory import Allocator
 from ortkit.types import Array, Element, elements
 from ortkit.types.descriptions import format_shape
 from ortkit.types.from_engine import read_layout

@@ -18,9 +18,8 @@ from ortkit.formats import dlpack
 from ortkit.handle import Handle
 from ortkit.providers.device_memory import HOST, DeviceMemory, device_memory
 from ortkit.runtime import Environment, Runtime, RuntimeLike, environment_of, runtime_of
-from ortkit.runtime.allocator import Allocator, default_allocator
 from ortkit.runtime.devices import Device
-from ortkit.runtime.memory import MemoryInfo, read_memory_info
+from ortkit.runtime.memory import Allocator, MemoryInfo, default_allocator, read_memory_info
 from ortkit.types import Array, Element, TensorType, ValueType, elements
 from ortkit.types.descriptions import format_shape
 from ortkit.values import Value, array_like, dense, foreign, items, policy
