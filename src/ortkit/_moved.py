@@ -33,6 +33,7 @@ _MOVED = {
         basic bert_decoder bpe_decoder wordpiece
     """,
     "ortkit.scoring": """
+        reading.options tables
     """,
 }
 _HOMES = {f"{home}.{old}": home for home, modules in _MOVED.items() for old in modules.split()}

@@ -26,10 +26,6 @@ from released.releases import (
 import ortkit
 
 OWNERS = ("ortkit.capi", "ortkit.compat", "ortkit.contrib", "ortkit.analysis", "ortkit.scoring")
-# New pickles still name private modules under these. "ortkit" stands for the rest of the package.
-STILL_PRIVATE = {
-    "ortkit.scoring",
-}
 PICKLES = {
     release: pickle.loads((STORED / release / "pickles.pickle").read_bytes())
     for release in RELEASES
@@ -131,9 +127,7 @@ def under(module, package):
 
 
 @pytest.mark.parametrize("package", ["ortkit", *OWNERS])
-def test_new_pickles_name_only_public_modules(package, named, request):
-    if package in STILL_PRIVATE:
-        request.applymarker(pytest.mark.xfail(strict=True, raises=AssertionError))
+def test_new_pickles_name_only_public_modules(package, named):
     private = {
         module: names
         for module, names in named.items()

@@ -12,7 +12,7 @@ from support import run_python
 
 from ortkit import InputError
 from ortkit._base.text import read_text
-from ortkit.scoring.reading.text import utf8_pieces
+from ortkit.scoring.reading.records import utf8_pieces
 
 pytestmark = pytest.mark.filterwarnings("error::UnicodeWarning")
 

@@ -10,7 +10,7 @@ import pytest
 from support import ASSETS, missing, models, run_python
 
 from ortkit.analysis import ModelSpec
-from ortkit.scoring.shipping import Parcel
+from ortkit.scoring.ray import Parcel
 
 pytestmark = pytest.mark.slow
 
@@ -18,11 +18,10 @@ PRELUDE = """
 import os, pathlib, sys
 import pyarrow as pa, pytest
 from ortkit.analysis import ModelSpec
-from ortkit.scoring import ray_engine
-from ortkit.scoring.columns import wanted_kinds
-from ortkit.scoring.engine import Scorer
-from ortkit.scoring.ray_cluster import connected
-from ortkit.scoring.reading import table_chunks
+from ortkit.scoring.inputs import wanted_kinds
+from ortkit.scoring.ray import connected, score_on_ray
+from ortkit.scoring.reading.tables import table_chunks
+from ortkit.scoring.scorer import Task
 
 def job(spec, table, size):
     with spec.open() as session:
@@ -30,7 +29,7 @@ def job(spec, table, size):
         wanted = wanted_kinds(session, columns)
     parts = (table.slice(start, size) for start in range(0, len(table), size))
     chunks = [next(table_chunks(part, wanted, ["id"], set_aside=False)) for part in parts]
-    return Scorer(spec, columns), list(enumerate(chunks, 5))
+    return (spec, Task(columns, ("id",), (), "", None, False)), list(enumerate(chunks, 5))
 
 def joined(results):
     return pa.concat_tables(scored.table for _, scored in results)
@@ -54,8 +53,9 @@ pathlib.Path("model.onnx").write_bytes(to_onnx(pipeline, frame[:1]).SerializeToS
 table = pa.Table.from_pandas(frame.assign(id=range(4000)))
 scorer, chunks = job(ModelSpec("model.onnx", threads=os.cpu_count()), table, 100)
 
+sys.stdout = sys.stderr  # as the command does, which must catch all that Ray prints
 source, results = iter(chunks), []
-for result in ray_engine.run(scorer, source, address=None):
+for result in score_on_ray(*scorer, source, address=None):
     results.append(result)
     if len(results) == 3:
         assert source.__length_hint__() >= 30, "too much was read ahead"
@@ -90,7 +90,7 @@ def Twice(x):
 
 CLUSTER = """
 import sys
-from ortkit.scoring.ray_cluster import connected
+from ortkit.scoring.ray import connected
 
 with connected(None) as ray:
     print(ray.get_runtime_context().gcs_address, flush=True)
@@ -99,7 +99,8 @@ with connected(None) as ray:
 
 CLIENT = """
 from pyarrow import parquet
-from ortkit.scoring.job import score_files
+from ortkit._base.wording import speaking_of_flags
+from ortkit.scoring import score_files
 
 address = sys.argv[1]
 spec = ModelSpec("model.onnx", ops=("ops.py:Twice",), threads=os.cpu_count())
@@ -111,7 +112,7 @@ def hidden_from_workers(chunks):
     os.rename("ops.py", "ops.hidden"), os.rename("model.onnx", "model.hidden")
     yield from chunks
 
-results = ray_engine.run(scorer, hidden_from_workers(chunks), address=address)
+results = score_on_ray(*scorer, hidden_from_workers(chunks), address=address)
 assert joined(results)["y"].to_pylist() == (x * 2).tolist()
 os.rename("ops.hidden", "ops.py"), os.rename("model.hidden", "model.onnx")
 
@@ -121,13 +122,22 @@ with connected(address) as ray:
     score_files(spec, "in.csv", "out.parquet", **options)
     assert parquet.read_table("out.parquet").to_pydict() == {"id": ["007", "008"], "y": [3, 8]}
 
-    results = ray_engine.run(scorer, failing, address=None)
+    # The session's options reach the workers: there too, the weight is replaced.
+    with ortkit.Session("add.onnx", initializers={"w": np.array([10], "f")}) as session:
+        score_files(session, "in.csv", "out.parquet", **options)
+        assert parquet.read_table("out.parquet")["y"].to_pylist() == [11.5, 14]
+        assert not session.closed
+    with speaking_of_flags({"columns": "--column"}):
+        with pytest.raises(ortkit.OptionError, match="--column x=a,b,c"):
+            score_files("add.onnx", "in.csv", "out.csv", columns={"x": ["x", "id"]}, **options)
+
+    results = score_on_ray(*scorer, failing, address=None)
     assert [next(results)[0], next(results)[0]] == [5, 6]
     with pytest.raises(ortkit.InputError, match="negative"):
         next(results)
     assert ray.is_initialized()
     with pytest.raises(ortkit.OptionError, match="already uses Ray"):
-        next(ray_engine.run(scorer, chunks, address="127.0.0.1:1"))
+        next(score_on_ray(*scorer, chunks, address="127.0.0.1:1"))
 """
 
 
@@ -150,6 +160,8 @@ def test_a_python_op_on_a_cluster(on_ray, tmp_path):
     x, y = models.tensor("x", shape=["n"]), models.tensor("y", shape=["n"])
     twice = models.node("Twice", ["x"], ["y"], domain="test")
     (tmp_path / "model.onnx").write_bytes(models.build([twice], [x], [y], domains={"test": 1}))
+    add = models.node("Add", ["x", "w"], ["y"])
+    (tmp_path / "add.onnx").write_bytes(models.build([add], [x], [y], {"w": np.ones(1, "f")}))
     (tmp_path / "ops.py").write_text(OPS)
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with subprocess.Popen([sys.executable, "-c", CLUSTER], **pipes) as cluster:

@@ -12,14 +12,10 @@ import pyarrow.parquet as pq
 import pytest
 
 from ortkit import InputError, OptionError
-from ortkit.scoring.reading import (
-    ReadOptions,
-    open_dataset,
-    records,
-    resolve_column,
-    table_chunks,
-    text,
-)
+from ortkit.scoring.reading import records
+from ortkit.scoring.reading.dataset import open_dataset
+from ortkit.scoring.reading.request import ReadOptions, resolve_column
+from ortkit.scoring.reading.tables import table_chunks
 
 CLEAN = "id,x,n,city\n007,1.5,3,Köln\n008,-1234.25,9007199254740993,Paris\n"
 WANTED = {"x": "float", "n": "integer", "city": "string"}
@@ -33,7 +29,7 @@ class Result:
         self.values = pa.concat_tables(chunk.values for chunk in chunks).to_pydict()
         self.kept = pa.concat_tables(chunk.kept for chunk in chunks).to_pydict()
         self.bad = [(row.line, row.column) for chunk in chunks for row in chunk.bad]
-        self.lines = [chunk.where(at)[1] for chunk in chunks for at in range(len(chunk.values))]
+        self.lines = [line for chunk in chunks for line in chunk.lines]
 
 
 @pytest.fixture
@@ -49,7 +45,7 @@ def read(tmp_path):
 
 @pytest.fixture(params=[7, 1 << 20])
 def any_pieces(request, monkeypatch):
-    monkeypatch.setattr(text, "PIECE_BYTES", request.param)
+    monkeypatch.setattr(records, "PIECE_BYTES", request.param)
 
 
 SAVED = {
@@ -85,7 +81,7 @@ def test_saved_forms_give_the_clean_values(read, any_pieces, form):
 @pytest.mark.parametrize("ending", ["\n", "\r\n"])
 @pytest.mark.parametrize("piece", [31, 1 << 20])
 def test_random_text_and_its_lines_agree_with_the_csv_module(read, monkeypatch, piece, ending):
-    monkeypatch.setattr(text, "PIECE_BYTES", piece)
+    monkeypatch.setattr(records, "PIECE_BYTES", piece)
     rng, out = random.Random(0), io.StringIO()
     out.write("x,s\n")
     for row in range(150):
@@ -114,30 +110,30 @@ def test_every_row_is_read_or_set_aside(read, any_pieces):
     ("content", "kind", "message"),
     [
         ("x,s\n1,a\n\nabc,b\n", "float", "data.csv, line 4, column 'x': 'abc' is not a number"),
-        ("x,s\nNA,a\n", "float", "--missing 'NA'"),
-        ('x,s\n"1,234",a\n', "float", "line 2.*1.234 or 1234.*--decimal"),
-        ("x;s\n1.234;a\n", "float", "line 2.*--decimal"),
-        ("x;s\n1,5;a\n2,5;a\n3.5;a\n", "float", "line 4.*--decimal"),
+        ("x,s\nNA,a\n", "float", "'NA'.*missing="),
+        ('x,s\n"1,234",a\n', "float", "line 2.*1.234 or 1234.*decimal="),
+        ("x;s\n1.234;a\n", "float", "line 2.*decimal="),
+        ("x;s\n1,5;a\n2,5;a\n3.5;a\n", "float", "line 4.*decimal="),
         ("x,s\n9223372036854775808,a\n", "integer", "64-bit"),
         ("x,s\n0xFFFFFFFFFFFFFFFF,a\n", "integer", "not a whole number"),
         ("x,s\n1.23457E+15,a\n", "integer", "not a whole number"),
         ("x,s\n,a\n", "integer", "empty"),
         ("x,s\n2,a\n", "bool", "neither true nor false"),
-        ("x\n1\n\n2\n", "float", "line 3.*--blank-rows"),
-        ("1.5,2\n3,4\n", "float", "--header-row 0"),
-        ("a,b\nc,d\nx,e\nf,g\n", "string", "line 1 or line 3.*--header-row"),
+        ("x\n1\n\n2\n", "float", "line 3.*blank_rows='keep'"),
+        ("1.5,2\n3,4\n", "float", "header_row=0"),
+        ("a,b\nc,d\nx,e\nf,g\n", "string", "line 1 or line 3.*header_row="),
         ("x,x\n1,2\n", "float", "ambiguous"),
         ("", "float", "is empty"),
         ("x\né\n".encode() + b"\xe9\n", "string", "line 3.*encoding="),
         (gzip.compress(b"x\n" + b"1\n" * 99, mtime=0)[:-6], "float", "cut short"),
     ],
 )
-def test_errors_name_the_place_and_the_flag(read, content, kind, message):
+def test_errors_name_the_place_and_the_option(read, content, kind, message):
     with pytest.raises(InputError, match=message):
         read(content, {"x": kind})
 
 
-def test_flags_settle_ambiguities(read):
+def test_options_settle_ambiguities(read):
     assert read("x;s\n1,234;a\n", X, decimal=",").values == {"x": [1.234]}
     assert read("x;s\n1,234;a\n", X, decimal=".").values == {"x": [1234]}
     assert read("x\n1\n\n2\n", X, blank_rows="skip").values == {"x": [1, 2]}
@@ -150,7 +146,7 @@ def test_flags_settle_ambiguities(read):
     assert read("x\nда\n".encode("cp1251"), {"x": "string"}, encoding="cp1251").values == {
         "x": ["да"]
     }
-    with pytest.raises(OptionError, match="--encoding"):
+    with pytest.raises(OptionError, match="encoding must be"):
         ReadOptions(encoding="zip")
 
 

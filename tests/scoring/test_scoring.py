@@ -2,7 +2,9 @@ import csv
 import gzip
 import json
 import os
+import pickle
 import signal
+import typing
 
 import numpy as np
 import onnx
@@ -14,8 +16,9 @@ from support import need, run_python
 from typer.testing import CliRunner
 
 import ortkit
+from ortkit.analysis import ModelSpec
 from ortkit.cli.app import app
-from ortkit.scoring import ReadOptions, score_files, score_table
+from ortkit.scoring import BadRow, ReadOptions, ScoreSummary, score_files, score_table
 
 NEGATE = "(float[n] x) => (float[n] y) { y = Neg(x) }"
 LOOK_UP = "(int32[{0}] x) => (float[{0}] y) <float[3] t = {{5, 6, 7}}> {{ y = Gather(t, x) }}"
@@ -111,7 +114,7 @@ def test_a_table_comes_back_as_its_own_kind(trained, kind):
         "table": lambda: pa.table(rows),
         "batch": lambda: pa.RecordBatch.from_pandas(rows),
     }[kind]()
-    for given in (path, ortkit.Session(path)):
+    for given in (path, str(path), ModelSpec(str(path)), ortkit.Session(path)):
         result = score_table(given, table, keep="id")
         assert type(result) is type(table)
         assert list(result["id"]) == list(table["id"])
@@ -126,7 +129,7 @@ def test_maps_that_cannot_become_a_tensor_still_make_columns(trained):
     rows.to_csv("in.csv", index=False)
     score_files("external.onnx", "in.csv", "out.csv")
     check(pd.read_csv("out.csv"))
-    with pytest.raises(ortkit.OptionError, match="the job reads it"):
+    with pytest.raises(ortkit.OptionError, match="a file that the job reads"):
         score_files("external.onnx", "in.csv", "weights", output_format="csv")
 
 
@@ -333,3 +336,128 @@ def test_a_file_without_rows_gets_the_same_header():
             command(path, saved(text), "-o", f"{name}.{suffix}", "--column", "x=a,b,c,d")
     assert cells("none.csv") == cells("some.csv")[:1] == [["y_0_0", "y_0_1", "y_1_0", "y_1_1"]]
     assert pq.read_schema("none.parquet") == pq.read_schema("some.parquet")
+
+
+def test_a_session_scores_files_with_its_options_and_stays_open():
+    model(LOOK_UP.format("n"))
+    session = ortkit.Session("model.onnx", dims={"n": 2})
+    assert score_files(session, saved("x\n2\n0\n1\n"), "out.csv").rows == 3
+    assert cells("out.csv") == [["y"], ["7"], ["5"], ["6"]]
+    with pytest.raises(ortkit.OptionError, match="fixes its batch size at 2"):
+        score_files(session, "in.csv", "out.csv", batch_size=3)
+    with pytest.raises(ortkit.OptionError, match="a file that the job reads"):
+        score_files(session, "in.csv", "model.onnx", output_format="csv")
+    with pytest.raises(ortkit.OptionError, match="folder of parts.*path or a ModelSpec"):
+        score_files(session, "in.csv", "out/")
+    assert sorted(os.listdir()) == ["in.csv", "model.onnx", "out.csv"]
+    assert not session.closed
+
+
+def test_numbers_of_any_type_suit_the_options():
+    source, read = saved("title\nx\n1\n"), ReadOptions(header_row=np.int64(2))
+    assert repr(read) == repr(ReadOptions(header_row=2))
+    assert ReadOptions(header_row=False).header_row == 0
+    score_files(model(NEGATE), source, "out/", read=read, batch_size=np.int64(2), part_rows=1e6)
+    assert pq.read_table("out").to_pydict() == {"y": [-1]}
+    frame = pd.DataFrame([[3.0]])
+    assert score_table("model.onnx", frame, columns={"x": 0}, batch_size=np.int64(2)).y[0] == -3
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        *[("model", 5), ("inputs", 5), ("output", None), ("columns", ["x"]), ("prefix", 1)],
+        *[("batch_size", 0), ("bad_rows", True), ("read", {"format": "csv"}), ("part_rows", "1")],
+        *[("output_format", "xlsx"), ("engine", "spark"), ("address", 1), ("progress", True)],
+    ],
+)
+def test_a_bad_argument_is_named(name, value):
+    arguments = {"model": model(NEGATE), "inputs": saved("x\n1\n"), "output": "out.csv"}
+    with pytest.raises(ortkit.OptionError, match=f"{name} must be"):
+        score_files(**arguments | {name: value})
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [("format", "xls"), ("encoding", 8), ("delimiter", "é"), ("header_row", "1"), ("missing", [1])],
+)
+def test_a_bad_read_option_is_named(name, value):
+    with pytest.raises(ortkit.OptionError, match=f"{name} must be"):
+        ReadOptions(**{name: value})
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"outputs": "Y"}, "has no output 'Y'. Did you mean 'y'"),
+        ({"columns": {"z": "x"}}, "has no input 'z'. Its inputs: 'x'"),
+        ({"keep": "id"}, "has no column 'id'. Its columns: 'x'"),
+    ],
+)
+def test_an_unknown_name_is_a_fault_of_input_and_of_option(options, message):
+    with pytest.raises(ortkit.InputError, match=message):
+        score_files(model(NEGATE), saved("x\n1\n"), "out.csv", **options)
+    with pytest.raises(ortkit.OptionError, match=message) as caught:
+        score_table("model.onnx", pa.table({"x": [1.0]}), **options)
+    assert type(caught.value).__module__ == "ortkit.scoring"
+    assert type(pickle.loads(pickle.dumps(caught.value))) is type(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "keyword", "flag"),
+    [
+        ("x\n1\n\n2\n", {}, "blank_rows='keep'", "--blank-rows keep"),
+        ("a\n1\n", {}, "columns={'x': .'a', 'b', 'c'.}", "--column x=a,b,c"),
+        ("x,y\n1,2\n", {"keep": "y"}, "keep= or outputs=", "--keep or --select"),
+        ("x\n1\n", {"decimal": ";"}, "^decimal must be", "--decimal must be"),
+        ("x\n1\n", {"address": "127.0.0.1:1"}, "needs engine='ray'", "needs --engine ray"),
+    ],
+)
+def test_python_is_told_the_keyword_and_a_shell_the_flag(text, options, keyword, flag):
+    flags = [f"--{name}={value}" for name, value in options.items()]
+    assert flag in command(model(NEGATE), saved(text), "-o", "out.csv", *flags, status=1).stderr
+    rest = {name: value for name, value in options.items() if name != "decimal"}
+    with pytest.raises(ortkit.Error, match=keyword):
+        score_files(
+            "model.onnx",
+            "in.csv",
+            "out.csv",
+            read=ReadOptions(decimal=options.get("decimal")),
+            **rest,
+        )
+
+
+def test_the_command_warns_once_of_a_code_page():
+    with open("in.csv", "w", encoding="cp1252") as file:
+        file.write("x,city\n1,Köln\n")
+    arguments = model(NEGATE), "in.csv", "-o", "out.csv", "--keep", "city"
+    (warning,) = command(*arguments).stderr.splitlines()
+    assert "read as cp1252" in warning and "--encoding" in warning
+    assert cells("out.csv")[1] == ["Köln", "-1"]
+    assert not command(*arguments, "--encoding", "cp1252").stderr
+
+
+def test_a_failure_in_parquet_names_the_row_whatever_the_file_is_called():
+    pq.write_table(pa.table({"x": [0, 9]}), "rows")
+    with pytest.raises(ortkit.InputError, match="rows, row 2, column 'x'"):
+        score_files(model(LOOK_UP.format("n")), "rows", "out.csv")
+
+
+def test_scoring_needs_no_onnx(trained):
+    path, rows, check = trained
+    rows.to_csv("in.csv", index=False)
+    program = """
+import sys
+
+sys.modules["onnx"] = None
+from ortkit.scoring import score_files
+
+score_files(sys.argv[1], "in.csv", "out/")
+"""
+    run_python(program, str(path), cwd=os.getcwd())
+    check(pd.read_parquet("out"))
+
+
+@pytest.mark.parametrize("kind", [BadRow, ReadOptions, ScoreSummary])
+def test_the_annotations_of_exported_classes_resolve(kind):
+    assert list(typing.get_type_hints(kind)) == list(kind.__dataclass_fields__)

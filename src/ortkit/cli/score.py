@@ -1,5 +1,7 @@
 """``ortkit score``."""
 
+import sys
+from contextlib import redirect_stdout
 from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated
 
@@ -75,7 +77,8 @@ def score(
     from ortkit.scoring import score_files
 
     sources = options.assignments(columns, "--column", "INPUT=A,B,C")
-    with progress_bar() as draw:
+    # Ray tells of a lost worker on stdout, where only the summary belongs.
+    with progress_bar() as draw, redirect_stdout(sys.stderr if engine == "ray" else sys.stdout):
         summary = score_files(
             model,
             inputs,
@@ -108,7 +111,7 @@ def _names(items: Repeated) -> list[str]:
 
 def _rows(summary: "ScoreSummary", bad_rows: str | None) -> list[tuple[str, str]]:
     earlier = f", {summary.resumed_rows:,} of them earlier" if summary.resumed_rows else ""
-    files = f"{summary.input_files:,} file{'s' * (summary.input_files != 1)}"
+    files = "1 file" if summary.input_files == 1 else f"{summary.input_files:,} files"
     return [
         ("input", f"{files}, {summary.input_bytes:,} bytes"),
         ("output", summary.output),

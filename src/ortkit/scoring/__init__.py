@@ -1,11 +1,17 @@
 """Scoring whole data sets: files, or tables in memory."""
 
+# ruff: noqa: E402
+
+from ortkit._base.pickles import publish
 from ortkit._base.wording import import_extra
 
 import_extra("pyarrow", extra="score", purpose="Scoring a data set")
 
-from ortkit.scoring.job import ScoreSummary, score_files  # noqa: E402
-from ortkit.scoring.reading import BadRow, ReadOptions  # noqa: E402
-from ortkit.scoring.tables import score_table  # noqa: E402
+from ortkit.scoring.frames import score_table
+from ortkit.scoring.job import ScoreSummary, score_files
+from ortkit.scoring.reading.chunk import BadRow
+from ortkit.scoring.reading.request import ReadOptions, _UnknownNameError
 
 __all__ = ["BadRow", "ReadOptions", "ScoreSummary", "score_files", "score_table"]
+
+publish(__name__, [*__all__, _UnknownNameError.__name__])

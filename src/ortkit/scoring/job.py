@@ -1,32 +1,36 @@
 """Scoring files."""
 
-from __future__ import annotations
-
 import os
 import time
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal
 
 import pyarrow as pa
 
+import ortkit
+from ortkit._base import checks
+from ortkit._base.destinations import check_destinations
 from ortkit._base.files import PathLike
-from ortkit.analysis import ModelSpec
-from ortkit.analysis.model_spec import model_files
+from ortkit._base.wording import option, option_name
+from ortkit.analysis.model_spec import Model, ModelSpec, checked_model, file_of, model_files
 from ortkit.errors import OptionError
-from ortkit.scoring import destinations
-from ortkit.scoring.columns import Columns, expected_names, match_columns, names, wanted_kinds
-from ortkit.scoring.destinations import SingleFile
-from ortkit.scoring.engine import Scored, Scorer, open_session, run_with
-from ortkit.scoring.identity import fingerprint
-from ortkit.scoring.parts import Parts
-from ortkit.scoring.reading import Chunk, ReadOptions, open_dataset
+from ortkit.scoring.inputs import Columns, expected_names, wanted_kinds
+from ortkit.scoring.parts import Parts, fingerprint
+from ortkit.scoring.reading.chunk import Chunk
+from ortkit.scoring.reading.dataset import Dataset, open_dataset
+from ortkit.scoring.reading.request import ReadOptions
+from ortkit.scoring.scorer import Scored, Scorer, Task, opened
+from ortkit.scoring.writers import SingleFile, Target, bad_rows_target, output_target
 
 
 @dataclass(frozen=True)
 class ScoreSummary:
+    """What `score_files` read and wrote."""
+
     output: str
     rows: int
     bad_rows: int
@@ -40,7 +44,7 @@ class ScoreSummary:
 
 
 def score_files(
-    model: ModelSpec | PathLike,
+    model: Model,
     inputs: PathLike | Sequence[PathLike],
     output: PathLike,
     *,
@@ -62,57 +66,42 @@ def score_files(
     `columns` gives an input other columns than the one of its name. `keep` carries columns over,
     `outputs` chooses among the model's, and `prefix` goes before their names. Rows that cannot be
     scored stop the job, or go to the file `bad_rows`. `progress` is told the rows done so far, and
-    the fraction of the input.
+    the fraction of the input. A `Session` is left open, and cannot write a folder of parts.
     """
     started = time.perf_counter()
     _check_engine(engine, address)
-    spec = model if isinstance(model, ModelSpec) else ModelSpec(os.fspath(model))
-    sources = [
-        os.fspath(p) for p in ([inputs] if isinstance(inputs, str | os.PathLike) else inputs)
-    ]
-    target = destinations.output_target(output, output_format)
-    bad = None if bad_rows is None else destinations.bad_rows_target(bad_rows)
-    read, columns = read or ReadOptions(), columns or {}
+    checks.optional(checks.instance_of(Callable))("progress", progress)  # type: ignore[arg-type]
+    task = Task.of(columns, keep, outputs, prefix, batch_size, bad_rows is not None)
+    read = checks.instance_of(ReadOptions)("read", read or ReadOptions())
+    sources = checks.tuple_of(checks.path_text)("inputs", inputs)
+    destination = _Destination(
+        output_target(output, output_format),
+        None if bad_rows is None else bad_rows_target(bad_rows),
+        checks.number(0)("part_rows", part_rows),
+    )
+    model = checked_model(model)
     with ExitStack() as stack:
-        session = stack.enter_context(open_session(spec))
-        dataset = open_dataset(sources, read, [*expected_names(session, columns), *names(keep)])
-        destinations.refuse_overwriting(
-            [target, bad] if bad else [target], [*sources, *dataset.files, *model_files(spec)]
-        )
-        matched = match_columns(session, columns, dataset.resolve)
-        kept = [dataset.resolve(name) for name in names(keep)]
-        scorer = Scorer(spec, matched, batch_size, names(outputs), bad is not None, prefix)
-        runner = scorer.using(session)
-        empty = runner.empty(pa.table([pa.nulls(0, pa.string())] * len(kept), kept))
-        chunks = dataset.chunks(wanted_kinds(session, matched), kept, set_aside=scorer.set_aside)
-
-        sink: SingleFile | Parts
-        if target.folder:
-            job = fingerprint(
-                spec,
-                session,
-                dataset.files,
-                columns=matched,
-                kept_columns=kept,
-                outputs=(scorer.outputs, prefix, target.format),
-                read_options=read,
-                bad_rows=scorer.set_aside,
-            )
-            sink = Parts(stack, target, bad, len(kept), job, part_rows)
-        else:
-            sink = SingleFile(stack, target, bad, len(kept))
+        session = stack.enter_context(opened(model))
+        dataset = open_dataset(sources, read, [*expected_names(session, task.columns), *task.keep])
+        destination.check([*sources, *dataset.files, *_files_of(model)])
+        task = task.matched(session, dataset.resolve)
+        scorer = Scorer(session, task)
+        empty = scorer.empty(pa.table([pa.nulls(0, pa.string())] * len(task.keep), list(task.keep)))
+        wanted = wanted_kinds(session, task.columns)
+        sink = destination.open(stack, model, session.runtime.version, dataset, task)
         resumed = sink.tally.rows
-
+        chunks = dataset.chunks(wanted, task.keep, set_aside=task.set_aside)
         feed = _Feed(chunks, sink.tally.chunks, dataset.total_bytes)
         if engine == "ray" and not sink.whole:
-            from ortkit.scoring import ray_engine
+            from ortkit.scoring.ray import score_on_ray
 
-            session.close()
-            results = ray_engine.run(scorer, iter(feed), address=address)
+            if session is not model:
+                session.close()
+            results = score_on_ray(model, task, feed, address)
         else:
-            results = run_with(runner, feed)
-        with closing(feed.matching(results)) as checked:
-            last = _write_behind(checked, sink, progress)
+            results = _score_here(scorer, iter(feed))
+        with closing(results):
+            last = _write_behind(feed.matching(results), sink, progress)
         sink.finish(last.table if last else empty)
     return ScoreSummary(
         output=os.fspath(output),
@@ -127,10 +116,43 @@ def score_files(
 
 
 def _check_engine(engine: str, address: str | None) -> None:
-    if engine not in ("local", "ray"):
-        raise OptionError(f"The engine must be 'local' or 'ray', got {engine!r}.")
-    if address is not None and engine != "ray":
-        raise OptionError("--address names a Ray cluster, so it needs --engine ray.")
+    checks.one_of(("local", "ray"))("engine", engine)
+    if checks.optional(checks.text)("address", address) is not None and engine != "ray":
+        raise OptionError(
+            f"{option_name('address')} names a Ray cluster, so it needs {option('engine', 'ray')}."
+        )
+
+
+def _files_of(model: ModelSpec | ortkit.Session) -> list[Path]:
+    if isinstance(model, ModelSpec):
+        return model_files(model)
+    path = file_of(model)
+    return [*(model_files(ModelSpec(str(path))) if path else ()), *model.options.op_libraries]
+
+
+@dataclass(frozen=True)
+class _Destination:
+    output: Target
+    bad: Target | None
+    part_rows: float
+
+    def check(self, reading: list[PathLike]) -> None:
+        files = [each.path for each in (self.output, self.bad) if each and not each.folder]
+        folders = [self.output.path, self.output.unfinished] if self.output.folder else []
+        check_destinations(*files, folders=folders, reading=reading)
+
+    def open(
+        self, stack: ExitStack, model: Model, runtime: str, dataset: Dataset, task: Task
+    ) -> SingleFile | Parts:
+        if not self.output.folder:
+            return SingleFile(stack, self.output, self.bad, len(task.keep))
+        if not isinstance(model, ModelSpec):  # its weights and operators may exist only in memory
+            raise OptionError(
+                "A folder of parts resumes only with the same model, which cannot be told of a "
+                "Session. Pass the model's path or a ModelSpec, or write a single file."
+            )
+        job = fingerprint(model, runtime, dataset, task, self.output.format)
+        return Parts(stack, self.output, self.bad, len(task.keep), job, self.part_rows)
 
 
 class _Feed:
@@ -150,20 +172,25 @@ class _Feed:
             self._out[number] = chunk.values.num_rows + len(chunk.bad), fraction
             yield number, chunk
 
-    def matching(
-        self, results: Iterator[tuple[int, Scored]]
-    ) -> Generator[tuple[Scored, float], None, None]:
-        try:
-            for due, (number, scored) in enumerate(results, self._first):
-                rows, fraction = self._out.pop(due, (None, 0))
-                if number != due or rows != scored.table.num_rows + len(scored.bad):
-                    raise RuntimeError(f"the engine lost or doubled rows of chunk {due}")
-                yield scored, fraction
-        finally:
-            if isinstance(results, Generator):
-                results.close()
+    def matching(self, results: Iterator[tuple[int, Scored]]) -> Iterator[tuple[Scored, float]]:
+        for due, (number, scored) in enumerate(results, self._first):
+            rows, fraction = self._out.pop(due, (None, 0))
+            if number != due or rows != scored.table.num_rows + len(scored.bad):
+                raise RuntimeError(f"the engine lost or doubled rows of chunk {due}")
+            yield scored, fraction
         if self._out:
             raise RuntimeError(f"the engine lost chunk {min(self._out)}")
+
+
+def _score_here(
+    scorer: Scorer, chunks: Iterator[tuple[int, Chunk]]
+) -> Generator[tuple[int, Scored], None, None]:
+    """Read one chunk ahead. The model runs in the caller's thread, where Ctrl-C reaches it."""
+    with ThreadPoolExecutor(1, "ortkit-read") as reader:
+        coming = reader.submit(lambda: next(chunks, None))
+        while (item := coming.result()) is not None:
+            coming = reader.submit(lambda: next(chunks, None))
+            yield item[0], scorer(item[1])
 
 
 def _write_behind(

@@ -4,25 +4,28 @@ The state file is the only record of progress. It is replaced after a part and t
 are on the disk, so whatever it does not name is left over, and is written again.
 """
 
-from __future__ import annotations
-
+import hashlib
 import json
 import os
 import re
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 
+import ortkit
+from ortkit._base.files import PathLike, sha256_of
+from ortkit._base.text import parse_json
 from ortkit._base.wording import listing
+from ortkit.analysis.model_spec import ModelSpec, model_files
 from ortkit.errors import OptionError
-from ortkit.scoring.destinations import Tally, Target
-from ortkit.scoring.running import Scored
-from ortkit.scoring.writing import TableWriter, bad_row_table, durable
+from ortkit.scoring.reading.dataset import Dataset
+from ortkit.scoring.scorer import Scored, Task
+from ortkit.scoring.writers import TableWriter, Tally, Target, bad_row_table, durable
 
 STATE = "_job"  # readers of Parquet folders pass over names that start with an underscore
 VERSION = 1
@@ -43,7 +46,7 @@ class Parts:
         bad: Target | None,
         kept: int,
         job: Mapping[str, Any],
-        part_rows: int,
+        part_rows: float,
     ) -> None:
         self._output, self._bad, self._kept, self._part_rows = output, bad, kept, part_rows
         self._job = json.loads(json.dumps(job))
@@ -130,7 +133,7 @@ class Parts:
 
     def _load(self) -> None:
         try:
-            state = json.loads((self._folder / STATE).read_bytes())
+            state = parse_json((self._folder / STATE).read_bytes())
             if (version := state["version"]) == VERSION:
                 job, self._files = dict(state["job"]), dict(state["files"])
                 self.tally, self._layout = Tally(**state["done"]), state["layout"]
@@ -171,3 +174,32 @@ def _lock(stack: ExitStack, folder: Path) -> None:
             raise OptionError(f"Another job is writing to {str(folder)!r}.") from None
         except OSError:  # some network file systems have no locks
             pass
+
+
+def fingerprint(
+    model: ModelSpec, runtime: str, dataset: Dataset, task: Task, format: str
+) -> dict[str, Any]:
+    """What identifies a job. Contents count, not dates. Threads and the engine may change."""
+    return {
+        "input": _digest(dataset.files),
+        "model": _digest(model_files(model)),
+        "model options": repr(replace(model, model="", threads=None, tuning=None, cache=None)),
+        # Another release might cut the input into other chunks, or compute other results.
+        "versions": [ortkit.__version__, pa.__version__, runtime],
+        "columns": repr(task.columns),
+        "kept columns": repr(list(task.keep)),
+        "outputs": repr((task.outputs, task.prefix, format)),
+        "read options": repr(dataset.options),
+        "bad rows": repr(task.set_aside),
+    }
+
+
+def _digest(files: Iterable[PathLike]) -> str:
+    whole = hashlib.sha256()
+    for path in files:
+        if not os.path.isfile(path):
+            raise OptionError(
+                f"A folder of parts needs inputs that can be read again, unlike {str(path)!r}."
+            )
+        whole.update(bytes.fromhex(sha256_of(path)))
+    return whole.hexdigest()

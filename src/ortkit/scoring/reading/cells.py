@@ -1,19 +1,27 @@
-"""Cells of text as numbers and truth values.
+"""Cells, of text or of any Arrow type, as the kind of value that the model takes.
 
 A clean column costs one cast. Only if that fails are cells tidied, and then told apart.
 """
 
+import json
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from ortkit.scoring.reading.arrow import Array, pa, pc
-from ortkit.scoring.reading.chunk import Faults, Kind, shown
+from ortkit._base.wording import option
+from ortkit.errors import InputError
+from ortkit.scoring.reading.chunk import BadRow, Faults, Lines, shown
 from ortkit.scoring.reading.records import joined
+from ortkit.scoring.reading.request import Kind
 
 TYPES = {"float": pa.float64(), "integer": pa.int64(), "bool": pa.bool_(), "string": pa.string()}
+SAMPLE_ROWS = 1000
+_EMPTY = {"float": float("nan"), "integer": 0, "bool": False, "string": ""}
 
 _TRUE = ["true", "t", "yes", "y", "1", "1.0", "1,0"]
 _FALSE = ["false", "f", "no", "n", "0", "0.0", "0,0"]
@@ -31,7 +39,7 @@ _EVIDENT = (
 
 
 class AmbiguousCell(Exception):
-    """Stops the job even where bad rows are set aside: the cell is sound, and a flag reads it."""
+    """Stops a job that sets bad rows aside too: the cell is sound, but needs an option."""
 
     def __init__(self, row: int, reason: str) -> None:
         self.row, self.reason = row, reason
@@ -45,16 +53,16 @@ class Notation:
     missing: tuple[str, ...] = ()
 
 
-def rows_where(mask: Array) -> list[int]:
+def rows_where(mask: pa.Array) -> list[int]:
     return list(pc.indices_nonzero(mask).to_pylist())
 
 
-def _holds(cells: Array, characters: str) -> bool:
+def _holds(cells: pa.Array, characters: str) -> bool:
     data = joined(cells).to_pybytes()
     return any(character.encode() in data for character in characters)
 
 
-def _decimal_mark(columns: Iterable[Array]) -> str | None:
+def _decimal_mark(columns: Iterable[pa.Array]) -> str | None:
     """The mark that most numbers show beyond doubt."""
     votes = {".": 0, ",": 0}
     for cells in columns:
@@ -66,12 +74,12 @@ def _decimal_mark(columns: Iterable[Array]) -> str | None:
     return max(votes, key=votes.__getitem__) if any(votes.values()) else None
 
 
-def settled(notation: Notation, columns: Iterable[Array]) -> Notation:
+def settled(notation: Notation, columns: Iterable[pa.Array]) -> Notation:
     mark = notation.decimal or _decimal_mark(columns)
     return Notation(mark, notation.doubtful, notation.missing)
 
 
-def read_cells(cells: Array, kind: Kind, notation: Notation) -> tuple[Array, Faults]:
+def read_cells(cells: pa.Array, kind: Kind, notation: Notation) -> tuple[pa.Array, Faults]:
     """Empty cells, and those with a fault, come out as null."""
     if kind == "string":
         return cells, {}
@@ -94,31 +102,31 @@ def read_cells(cells: Array, kind: Kind, notation: Notation) -> tuple[Array, Fau
     return numbers, {row: _reason(cells[row].as_py(), kind, notation) for row in wrong}
 
 
-def _nulled(cells: Array, mask: Array) -> Array:
+def _nulled(cells: pa.Array, mask: pa.Array) -> pa.Array:
     return pc.if_else(mask, pa.scalar(None, cells.type), cells) if mask.true_count else cells
 
 
-def _without_empty(cells: Array) -> Array:
+def _without_empty(cells: pa.Array) -> pa.Array:
     return _nulled(cells, pc.equal(pc.binary_length(cells), pa.scalar(0, pa.int32())))
 
 
-def _swap_marks(cells: Array) -> Array:
+def _swap_marks(cells: pa.Array) -> pa.Array:
     validity, offsets, data = pa.concat_arrays([cells]).buffers()
     swapped = pa.py_buffer(data.to_pybytes().translate(_SWAP_MARKS))
     return pa.StringArray.from_buffers(len(cells), offsets, swapped, validity)
 
 
-def _refuse_doubtful(cells: Array, marks: str) -> None:
+def _refuse_doubtful(cells: pa.Array, marks: str) -> None:
     for row in rows_where(pc.match_substring_regex(cells, _EITHER % marks)):
         cell = cells[row].as_py().strip()
         raise AmbiguousCell(
             row,
             f"{cell!r} may be {cell.replace(',', '.')} or {re.sub('[.,]', '', cell)}. "
-            "Name the decimal mark with --decimal ',' or --decimal '.'",
+            f"Name the decimal mark (',' or '.') with {option('decimal')}",
         )
 
 
-def _read_untidy(cells: Array, kind: Kind) -> tuple[Array, list[int]]:
+def _read_untidy(cells: pa.Array, kind: Kind) -> tuple[pa.Array, list[int]]:
     cells = _without_empty(pc.utf8_trim_whitespace(cells))
     if _holds(cells, "+−"):
         cells = pc.replace_substring_regex(
@@ -148,15 +156,177 @@ def _reason(cell: str, kind: Kind, notation: Notation) -> str:
         return f"{shown(cell)} does not fit a 64-bit integer"
     reason = f"{shown(cell)} is not {'a' if kind == 'float' else 'a whole'} number"
     if re.match(_EVIDENT.format(other, mark), cell):
-        return f"{reason} with the decimal mark {mark!r}, which --decimal sets"
+        return f"{reason} with the decimal mark {mark!r}, which {option('decimal')} sets"
     if cell.strip().casefold() in ("na", "n/a", "#n/a", "null", "none", "-", "?", "\\n"):
-        return f"{reason}. If it means an empty cell, pass --missing {cell.strip()!r}"
+        return f"{reason}. If it means an empty cell, name it with {option('missing')}"
     return reason
 
 
-def _read_truths(cells: Array) -> tuple[Array, Faults]:
+def _read_truths(cells: pa.Array) -> tuple[pa.Array, Faults]:
     words = _without_empty(pc.ascii_lower(pc.utf8_trim_whitespace(cells)))
     index = pc.index_in(words, pa.array(_TRUE + _FALSE))
     wrong = rows_where(pc.and_(index.is_null(), words.is_valid()))
     faults = {row: f"{shown(cells[row].as_py())} is neither true nor false" for row in wrong}
     return pc.less(index, len(_TRUE)), faults
+
+
+class Numeral(str):
+    """A number of JSON, as it was written."""
+
+
+_DECODER = json.JSONDecoder(parse_float=Numeral, parse_int=Numeral, parse_constant=Numeral)
+
+
+def is_list(type_: pa.DataType) -> bool:
+    return isinstance(type_, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
+
+
+def depth_of(value: object) -> int:
+    """How many lists deep the first element lies."""
+    depth = 0
+    while isinstance(value, list):
+        depth, value = depth + 1, value[0] if value else None
+    return depth
+
+
+def usual(depths: list[int]) -> int:
+    return max(sorted(set(depths)), key=depths.count, default=0)
+
+
+def nested(type_: pa.DataType, depth: int) -> pa.DataType:
+    for _ in range(depth):
+        type_ = pa.list_(type_)
+    return type_
+
+
+def _parsed(cell: str | None) -> Any:
+    try:
+        return _DECODER.decode(cell) if cell and cell.lstrip().startswith("[") else cell or None
+    except (ValueError, RecursionError):
+        return cell
+
+
+def depth_in_text(cells: pa.Array, kind: Kind) -> int:
+    """How deep the JSON lists in a column's cells are; 0 if it holds plain values."""
+    values = [_parsed(cell) for cell in cells[:32].to_pylist() if cell]
+    if kind == "string":  # `[1]` in a column of sentences is a sentence
+        depths = [depth_of(value) for value in values]
+        quoted = any('"' in cell for cell in cells[:32].to_pylist() if cell)
+        return usual(depths) if all(depths) and quoted else 0
+    return usual([depth_of(value) for value in values])
+
+
+def _as_text(value: Any, depth: int) -> Any:
+    if value is None:
+        return None
+    if isinstance(value, dict) or isinstance(value, list) != (depth > 0):
+        raise ValueError
+    if depth:
+        return [_as_text(item, depth - 1) for item in value]
+    if isinstance(value, bool):
+        return "true" if value else "false"
+    value.encode()  # JSON can spell half a surrogate pair
+    return value
+
+
+def text_column(values: list[Any], depth: int) -> tuple[pa.Array, Faults]:
+    """Values of JSON as text, in lists `depth` deep."""
+    texts: list[Any] = []
+    faults = {}
+    shape = "a list" + " of lists" * (depth - 1) if depth else "a single value"
+    for row, value in enumerate(values):
+        try:
+            texts.append(_as_text(value, depth))
+        except ValueError:
+            texts.append(None)
+            faults[row] = f"{shown(value)} cannot be read as {shape}"
+    return pa.array(texts, nested(pa.string(), depth)), faults
+
+
+def convert(
+    column: pa.Array, kind: Kind, notation: Notation, depth: int = 0
+) -> tuple[pa.Array, Faults]:
+    """`depth` is that of the JSON lists in a column of text. The result has no nulls."""
+    if depth:
+        lists, faults = text_column([_parsed(cell) for cell in column.to_pylist()], depth)
+        values, more = convert(lists, kind, replace(notation, decimal="."))
+        return values, more | faults
+    if is_list(column.type):
+        return _convert_lists(column, kind, notation)
+    values, faults = _convert_scalars(column, kind, notation)
+    if values.null_count:
+        if kind in ("integer", "bool"):
+            reason = f"the cell is empty, and the model takes {kind} values"
+            faults = dict.fromkeys(rows_where(values.is_null()), reason) | faults
+        values = values.fill_null(_EMPTY[kind])
+    return values, faults
+
+
+def _convert_lists(column: pa.Array, kind: Kind, notation: Notation) -> tuple[pa.Array, Faults]:
+    lengths = pc.list_value_length(column).fill_null(0).to_numpy()
+    offsets = np.concatenate([[0], np.cumsum(lengths)])
+    try:
+        items, item_faults = convert(column.flatten(), kind, notation)
+    except AmbiguousCell as cell:
+        raise AmbiguousCell(int(offsets.searchsorted(cell.row, "right")) - 1, cell.reason) from None
+    rows = offsets.searchsorted(list(item_faults), "right") - 1
+    faults = dict.fromkeys(rows_where(column.is_null()), "the cell is empty, and not a list")
+    faults.update(zip(rows.tolist(), item_faults.values(), strict=True))
+    return pa.ListArray.from_arrays(pa.array(offsets, pa.int32()), items), faults
+
+
+def _convert_scalars(column: pa.Array, kind: Kind, notation: Notation) -> tuple[pa.Array, Faults]:
+    type_ = column.type
+    if type_ == TYPES[kind] and kind != "string":
+        return column, {}
+    if pa.types.is_floating(type_):
+        column = column.cast(pa.float64())
+        if kind == "integer":
+            whole = pc.and_(
+                pc.equal(pc.floor(column), column), pc.less_equal(pc.abs(column), 2.0**53)
+            )
+            wrong = rows_where(pc.invert(whole))
+            faults = {row: f"{column[row].as_py()} is not exactly a whole number" for row in wrong}
+            return pc.if_else(whole, column, 0.0).cast(pa.int64()), faults
+    if pa.types.is_integer(type_) or pa.types.is_floating(type_) or pa.types.is_boolean(type_):
+        if kind == "float" or (kind == "integer" and type_ != pa.uint64()):
+            return column.cast(TYPES[kind], safe=False), {}
+        notation = Notation(".")
+    elif pa.types.is_decimal(type_):
+        notation = Notation(".")
+    elif pa.types.is_temporal(type_) and kind != "string":
+        raise pa.ArrowNotImplementedError
+    return read_cells(column.cast(pa.string()), kind, notation)
+
+
+def plain(column: pa.Array) -> pa.Array:
+    """One array, without dictionary encoding or an extension type."""
+    if isinstance(column, pa.ChunkedArray):
+        column = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+    if isinstance(column, pa.ExtensionArray):
+        column = column.storage
+    if isinstance(column, pa.DictionaryArray):
+        words = column.dictionary
+        words = words.cast(pa.string()) if words.type == pa.string_view() else words
+        column = words.take(column.indices)
+    return column
+
+
+def convert_at(
+    file: str,
+    lines: Lines,
+    name: str,
+    column: pa.Array,
+    kind: Kind,
+    notation: Notation,
+    depth: int = 0,
+) -> tuple[pa.Array, Faults]:
+    """`convert`, with errors that say where."""
+    try:
+        return convert(column, kind, notation, depth)
+    except AmbiguousCell as cell:
+        raise BadRow(file, int(lines[cell.row]), name, cell.reason, "").error() from None
+    except (pa.ArrowNotImplementedError, pa.ArrowInvalid):
+        raise InputError(
+            f"{file}: the column {name!r} holds {column.type}, which cannot be read as {kind}."
+        ) from None

@@ -1,31 +1,17 @@
 """A run of rows as the readers hand it on."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Literal
+from dataclasses import dataclass
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from ortkit.errors import InputError
-from ortkit.scoring.reading.arrow import Array, Table, pa
-from ortkit.scoring.reading.options import ReadOptions
 
-Kind = Literal["float", "integer", "bool", "string"]
 Lines = NDArray[np.int64]
 Faults = dict[int, str]
 """Why cells cannot be read, by their index."""
-
-
-@dataclass(frozen=True)
-class Request:
-    wanted: Mapping[str, Kind]
-    keep: Sequence[str]
-    options: ReadOptions = field(default_factory=ReadOptions)
-
-    @property
-    def columns(self) -> list[str]:
-        return list(dict.fromkeys([*self.wanted, *self.keep]))
 
 
 @dataclass(frozen=True)
@@ -49,8 +35,8 @@ class BadRow:
 
 @dataclass(frozen=True, eq=False)
 class Chunk:
-    values: Table
-    kept: Table
+    values: pa.Table
+    kept: pa.Table
     bad: list[BadRow]
     file: str
     lines: Lines
@@ -58,9 +44,8 @@ class Chunk:
     """How much of the data set's `total_bytes` has been read, this chunk included."""
     blank: int = 0
     """How many blank rows were skipped."""
-
-    def where(self, row_index: int) -> tuple[str, int]:
-        return self.file, int(self.lines[row_index])
+    unit: str = "line"
+    """What `lines` counts: a line of text, or a row."""
 
 
 def shown(cell: object) -> str:
@@ -69,7 +54,7 @@ def shown(cell: object) -> str:
     return text if len(text) <= 60 else text[:57] + "..."
 
 
-def table_of(columns: Mapping[str, Array], rows: int) -> Table:
+def table_of(columns: Mapping[str, pa.Array], rows: int) -> pa.Table:
     """A table that knows its length even with no columns."""
     return pa.table(dict(columns)) if columns else pa.table({"": pa.nulls(rows)}).select([])
 
@@ -77,8 +62,8 @@ def table_of(columns: Mapping[str, Array], rows: int) -> Table:
 def assemble(
     file: str,
     lines: Lines,
-    values: Mapping[str, Array],
-    kept: Mapping[str, Array],
+    values: Mapping[str, pa.Array],
+    kept: Mapping[str, pa.Array],
     bad: Sequence[BadRow],
 ) -> Chunk:
     """Take the bad rows out. A row with several faults is reported once, for its first."""

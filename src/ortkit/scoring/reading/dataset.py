@@ -1,25 +1,37 @@
-"""Several files as one stream of chunks."""
+"""From paths, folders and globs to one stream of chunks."""
 
+import glob
 import os
+import re
 from collections import deque
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import pyarrow as pa
+
+from ortkit._base.files import PathLike
+from ortkit._base.wording import option
 from ortkit.errors import InputError
-from ortkit.scoring.reading.arrow import DataType, pa
-from ortkit.scoring.reading.chunk import Chunk, Kind, Request, table_of
-from ortkit.scoring.reading.delimited import DelimitedFile
-from ortkit.scoring.reading.files import find_files, format_of
-from ortkit.scoring.reading.json_lines import JsonLinesFile
-from ortkit.scoring.reading.layout import find_layout
-from ortkit.scoring.reading.names import position_in, resolve_column
-from ortkit.scoring.reading.options import ReadOptions
+from ortkit.scoring.reading.chunk import Chunk, table_of
+from ortkit.scoring.reading.csv import DelimitedFile, find_layout
+from ortkit.scoring.reading.jsonl import JsonLinesFile
+from ortkit.scoring.reading.records import utf8_pieces
+from ortkit.scoring.reading.request import Kind, ReadOptions, Request, position_in, resolve_column
 from ortkit.scoring.reading.tables import ParquetFile
 
 _Source = DelimitedFile | JsonLinesFile | ParquetFile
 _THREADS = min(4, os.cpu_count() or 1)
+_FORMATS = {
+    ".csv": "csv",
+    ".tsv": "tsv",
+    ".tab": "tsv",
+    ".jsonl": "jsonl",
+    ".ndjson": "jsonl",
+    ".parquet": "parquet",
+    ".pq": "parquet",
+}
 
 
 @dataclass(frozen=True)
@@ -33,13 +45,9 @@ class Dataset:
     def total_bytes(self) -> int:
         return sum(self._sizes)
 
-    @property
-    def columns(self) -> tuple[str, ...]:
-        """The first file's names, as written."""
-        return self._sources[0].names
-
     def resolve(self, name: str) -> str:
-        return resolve_column(name, self.columns)
+        """A column's name as the first file spells it."""
+        return resolve_column(name, self._sources[0].names)
 
     def chunks(
         self, wanted: Mapping[str, Kind], keep: Sequence[str], *, set_aside: bool
@@ -57,7 +65,7 @@ class Dataset:
             for source, size in zip(self._sources, self._sizes, strict=True):
                 for chunk in _in_order(pool, source.tasks(request)):
                     if chunk.bad and not set_aside:
-                        raise chunk.bad[0].error(source.unit)
+                        raise chunk.bad[0].error(chunk.unit)
                     yield replace(_with_types(chunk, types), bytes_read=done + chunk.bytes_read)
                 done += size
 
@@ -79,7 +87,7 @@ def _in_order(pool: ThreadPoolExecutor, tasks: Iterator[Callable[[], Chunk]]) ->
     yield from (future.result() for future in running)
 
 
-def _common_type(types: list[DataType]) -> DataType:
+def _common_type(types: list[pa.DataType]) -> pa.DataType:
     try:
         schemas = [pa.schema({"column": type_}) for type_ in types]
         return pa.unify_schemas(schemas, promote_options="permissive").types[0]
@@ -87,7 +95,7 @@ def _common_type(types: list[DataType]) -> DataType:
         return pa.string()
 
 
-def _with_types(chunk: Chunk, types: dict[str, DataType]) -> Chunk:
+def _with_types(chunk: Chunk, types: dict[str, pa.DataType]) -> Chunk:
     columns = {}
     for name, type_ in types.items():
         column = chunk.kept[name]
@@ -102,7 +110,7 @@ def _with_types(chunk: Chunk, types: dict[str, DataType]) -> Chunk:
 
 
 def _open(path: Path, options: ReadOptions, expected: Collection[str]) -> _Source:
-    format_ = format_of(path, options)
+    format_ = _format_of(path, options)
     if format_ == "parquet":
         return ParquetFile.open(path)
     if format_ == "jsonl":
@@ -111,15 +119,71 @@ def _open(path: Path, options: ReadOptions, expected: Collection[str]) -> _Sourc
 
 
 def open_dataset(
-    inputs: Sequence[str | os.PathLike[str]],
-    options: ReadOptions | None = None,
-    expected: Collection[str] = (),
+    inputs: Sequence[PathLike], options: ReadOptions, expected: Collection[str]
 ) -> Dataset:
     """Read the head of each file. `expected` names help to find a header under a title."""
-    options = options or ReadOptions()
-    files = find_files(inputs, options)
+    files = _find_files(inputs, options)
     sources = [_open(files[0], options, expected)]
     sources += [_open(path, options, {*expected, *sources[0].names}) for path in files[1:]]
     return Dataset(
         tuple(files), options, tuple(sources), tuple(path.stat().st_size for path in files)
     )
+
+
+def _named_format(path: Path) -> str | None:
+    return _FORMATS.get(Path(path.name.lower().removesuffix(".gz")).suffix)
+
+
+def _format_of(path: Path, options: ReadOptions) -> str:
+    if known := options.format or _named_format(path):
+        return known
+    with path.open("rb") as file:
+        magic = file.read(4)
+    if magic == b"PAR1":
+        return "parquet"
+    if magic in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
+        raise InputError(f"{path} is a workbook or an archive. Save the data as CSV.")
+    start, _ = next(utf8_pieces(path, options.encoding, 1 << 12))
+    return "jsonl" if start.lstrip()[:1] in (b"{", b"[") else "csv"
+
+
+def _natural(path: Path) -> tuple[list[str | int], str]:
+    """Puts part-2 before part-10."""
+    pieces = re.split(r"([0-9]+)", str(path))
+    return [int(piece) if at % 2 else piece for at, piece in enumerate(pieces)], str(path)
+
+
+def _in_folder(folder: Path, options: ReadOptions) -> list[Path]:
+    """Names that start with . or _ are the bookkeeping of other tools, such as _SUCCESS."""
+    files = [
+        path
+        for path in folder.rglob("*")
+        if not any(part.startswith((".", "_")) for part in path.relative_to(folder).parts)
+        and not path.is_dir()
+    ]
+    found = [path for path in files if _named_format(path)] or (files if options.format else [])
+    if not found:
+        raise InputError(
+            f"The folder {folder} has no CSV, TSV, JSON Lines or Parquet file. "
+            f"For files with other endings, pass {option('format')}."
+        )
+    return sorted(found, key=_natural)
+
+
+def _find_files(inputs: Sequence[PathLike], options: ReadOptions) -> list[Path]:
+    """A file that is named twice is read once."""
+    files: dict[Path, Path] = {}
+    for given in [os.fspath(each) for each in inputs]:
+        matches = [given] if os.path.exists(given) else glob.glob(given, recursive=True)
+        if not matches:
+            raise InputError(f"No file matches {given!r}.")
+        for match in sorted(map(Path, matches), key=_natural):
+            for path in _in_folder(match, options) if match.is_dir() else [match]:
+                if not path.is_file():
+                    raise InputError(f"{path} is not a regular file. Save the data in one first.")
+                if not os.access(path, os.R_OK):
+                    raise InputError(f"{path} cannot be read: permission denied.")
+                files.setdefault(path.resolve(), path)
+    if not files:
+        raise InputError("No input file was given.")
+    return list(files.values())

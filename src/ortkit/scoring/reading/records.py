@@ -4,19 +4,25 @@ pyarrow's streaming readers read far ahead, count rows rather than lines, and le
 quote swallow the rows after it. So the text is cut here, and pyarrow parses one block at a time.
 """
 
+import codecs
+import gzip
 import re
+import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from ortkit._base.text import START_BYTES, Decoder
+from ortkit._base.wording import option
 from ortkit.errors import InputError
-from ortkit.scoring.reading import text
-from ortkit.scoring.reading.arrow import Array, pa, pc
 from ortkit.scoring.reading.chunk import Lines
 
+PIECE_BYTES = 2 << 20
 MAX_RECORD_BYTES = 32 << 20
 _LF, _CR, _QUOTE = b'\n\r"'
 
@@ -25,9 +31,55 @@ _Bytes = NDArray[np.uint8]
 _Offsets = NDArray[np.int64]
 
 
+def _raw_pieces(path: Path, size: int) -> Iterator[tuple[bytes, int]]:
+    try:
+        with path.open("rb") as file:
+            stream = gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file
+            while data := stream.read(size):
+                yield data, file.tell()
+            yield b"", file.tell()
+    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+        raise InputError(f"{path}: the gzip file is cut short or damaged ({error}).") from None
+    except OSError as error:
+        raise InputError(f"{path} cannot be read: {error.strerror}.") from None
+
+
+def utf8_pieces(path: Path, encoding: str | None, sample: int = 0) -> Iterator[tuple[bytes, int]]:
+    """Each piece comes with the position in the file on disk.
+
+    `sample` is the size of the pieces for a look at the file's start, which warns of nothing.
+    """
+    decoder = Decoder(next(_raw_pieces(path, START_BYTES))[0], encoding)
+    size, quiet, started = sample or PIECE_BYTES, bool(sample), False
+    for index, (data, position) in enumerate(_raw_pieces(path, size)):
+        try:
+            piece = decoder.to_utf8(data, last=not data)
+        except UnicodeError as error:
+            line = _line_of(error, path, decoder.encoding, size, index)
+            raise InputError(
+                f"{path}, line {line}: the text is not all {decoder.encoding}. "
+                f"Name the file's encoding with {option('encoding')}."
+            ) from None
+        if decoder.guessed and not quiet:
+            decoder.warn(path, f"name the file's encoding with {option('encoding')}")
+            quiet = True
+        yield piece if started else piece.removeprefix(codecs.BOM_UTF8), position
+        started = started or bool(piece)
+
+
+def _line_of(error: UnicodeError, path: Path, encoding: str, size: int, piece: int) -> int:
+    """Reads the file again, so that sound files do not pay for the counting."""
+    decoder = codecs.getincrementaldecoder(encoding)("replace")
+    if not isinstance(error, UnicodeDecodeError):
+        return 1
+    earlier = zip(range(piece), _raw_pieces(path, size), strict=False)
+    lines = sum(decoder.decode(data).count("\n") for _, (data, _) in earlier)
+    return 1 + lines + error.object[: error.start].decode(encoding, "replace").count("\n")
+
+
 @dataclass(frozen=True)
 class Block:
-    records: Array
+    records: pa.Array
     """Strings with their line endings, so that their buffer is the text itself."""
     lines: Lines
     misquoted: Mask
@@ -56,11 +108,11 @@ class Block:
         return found
 
 
-def _offsets(strings: Array) -> NDArray[np.int32]:
+def _offsets(strings: pa.Array) -> NDArray[np.int32]:
     return np.frombuffer(strings.buffers()[1], np.int32, len(strings) + 1, 4 * strings.offset)
 
 
-def joined(strings: Array) -> Array:
+def joined(strings: pa.Array) -> pa.Array:
     """The buffer of all the strings, end to end, without a copy."""
     offsets = _offsets(strings)
     data = strings.buffers()[2] or pa.py_buffer(b"")
@@ -128,7 +180,7 @@ def blocks(
 ) -> Iterator[Block]:
     """The file's records. With a `delimiter`, a quoted cell may hold line breaks."""
     rest, line, position = b"", 1, 0
-    for piece, position in text.utf8_pieces(path, encoding, sample):
+    for piece, position in utf8_pieces(path, encoding, sample):
         if not piece:
             continue
         data = rest + piece

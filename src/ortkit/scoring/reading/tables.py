@@ -8,23 +8,24 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
+import pyarrow as pa
 
 from ortkit.errors import InputError
-from ortkit.scoring.reading.arrow import DataType, Table, load, pa
-from ortkit.scoring.reading.cells import Notation
-from ortkit.scoring.reading.chunk import BadRow, Chunk, Kind, Request, assemble
-from ortkit.scoring.reading.columns import convert_at, depth_in_text, plain
-from ortkit.scoring.reading.names import position_in
+from ortkit.scoring.reading.cells import Notation, convert_at, depth_in_text, plain
+from ortkit.scoring.reading.chunk import BadRow, Chunk, assemble
+from ortkit.scoring.reading.request import Kind, Request, position_in
 
 _MAX_ROWS = 1 << 16
 _CHUNK_BYTES = 8 << 20
+# Arrow cannot filter the views that Polars makes.
+_VIEWS = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
 
 
 def _rows_per_chunk(rows: int, size: int) -> int:
     return max(1, min(_MAX_ROWS, rows * _CHUNK_BYTES // max(size, 1)))
 
 
-def _read(file: str, table: Table, start: int, request: Request, position: int) -> Chunk:
+def _read(file: str, table: pa.Table, start: int, request: Request, position: int) -> Chunk:
     lines = np.arange(start + 1, start + 1 + len(table), dtype=np.int64)
     columns = {
         name: table.column(position_in(file, name, table.schema.names)) for name in request.columns
@@ -42,26 +43,19 @@ def _read(file: str, table: Table, start: int, request: Request, position: int) 
                 BadRow(file, start + 1 + row, name, reason, "" if cell is None else str(cell))
             )
     kept = {name: _filterable(columns[name]) for name in request.keep}
-    return replace(assemble(file, lines, values, kept, bad), bytes_read=position)
+    return replace(assemble(file, lines, values, kept, bad), bytes_read=position, unit="row")
 
 
-def _kept_type(type_: DataType) -> DataType:
-    """Arrow cannot filter the string views that Polars makes."""
-    return {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}.get(
-        type_, type_
-    )
+def _filterable(column: pa.Array) -> pa.Array:
+    return column.cast(_kept_type(column.type)) if column.type in tuple(_VIEWS) else column
 
 
-def _filterable(column: Any) -> Any:
-    return (
-        column.cast(_kept_type(column.type))
-        if column.type in (pa.string_view(), pa.binary_view())
-        else column
-    )
+def _kept_type(type_: pa.DataType) -> pa.DataType:
+    return _VIEWS.get(type_, type_)
 
 
 def table_chunks(
-    table: Table, wanted: Mapping[str, Kind], keep: Sequence[str], *, set_aside: bool
+    table: pa.Table, wanted: Mapping[str, Kind], keep: Sequence[str], *, set_aside: bool
 ) -> Iterator[Chunk]:
     """As `Dataset.chunks`. A table with no rows gives one chunk with none."""
     step = _rows_per_chunk(len(table), table.nbytes)
@@ -69,17 +63,17 @@ def table_chunks(
         position = table.nbytes * min(start + step, len(table)) // max(len(table), 1)
         chunk = _read("the table", table.slice(start, step), start, Request(wanted, keep), position)
         if chunk.bad and not set_aside:
-            raise chunk.bad[0].error("row")
+            raise chunk.bad[0].error(chunk.unit)
         yield chunk
 
 
 @contextmanager
 def _opened(path: Path) -> Iterator[Any]:
+    from pyarrow import parquet
+
     try:
         # Unbuffered, a whole row group is read at once, however large.
-        with load("pyarrow.parquet").ParquetFile(
-            path, buffer_size=1 << 16, pre_buffer=False
-        ) as file:
+        with parquet.ParquetFile(path, buffer_size=1 << 16, pre_buffer=False) as file:
             yield file
     except (pa.ArrowException, OSError) as error:
         raise InputError(f"{path} cannot be read as Parquet: {error}") from None
@@ -89,15 +83,14 @@ def _opened(path: Path) -> Iterator[Any]:
 class ParquetFile:
     path: Path
     names: tuple[str, ...]
-    types: tuple[DataType, ...]
-    unit = "row"
+    types: tuple[pa.DataType, ...]
 
     @classmethod
     def open(cls, path: Path) -> Self:
         with _opened(path) as file:
             return cls(path, tuple(file.schema_arrow.names), tuple(file.schema_arrow.types))
 
-    def type_of(self, name: str) -> DataType:
+    def type_of(self, name: str) -> pa.DataType:
         return _kept_type(self.types[position_in(str(self.path), name, self.names)])
 
     def tasks(self, request: Request) -> Iterator[Callable[[], Chunk]]:

@@ -9,13 +9,16 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import json as arrow_json
 
+from ortkit._base.text import without_repeats
 from ortkit.errors import InputError
-from ortkit.scoring.reading.arrow import Array, DataType, load, pa, pc
-from ortkit.scoring.reading.cells import TYPES, Notation
-from ortkit.scoring.reading.chunk import BadRow, Chunk, Faults, Request, assemble, shown
-from ortkit.scoring.reading.columns import (
+from ortkit.scoring.reading.cells import (
     SAMPLE_ROWS,
+    TYPES,
+    Notation,
     Numeral,
     convert_at,
     depth_of,
@@ -25,25 +28,16 @@ from ortkit.scoring.reading.columns import (
     text_column,
     usual,
 )
-from ortkit.scoring.reading.names import folded, position_in
-from ortkit.scoring.reading.options import ReadOptions
+from ortkit.scoring.reading.chunk import BadRow, Chunk, Faults, assemble, shown
 from ortkit.scoring.reading.records import Block, blocks, joined
+from ortkit.scoring.reading.request import ReadOptions, Request, folded, position_in
 
-arrow_json = load("pyarrow.json")
 _MAX_DEPTH = 32
-
-
-def _without_doubles(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    if len(row := dict(pairs)) < len(pairs):
-        raise ValueError("a key appears twice")
-    return row
-
-
 _DECODER = json.JSONDecoder(
     parse_float=Numeral,
     parse_int=Numeral,
     parse_constant=Numeral,
-    object_pairs_hook=_without_doubles,
+    object_pairs_hook=without_repeats,
 )
 
 
@@ -67,7 +61,7 @@ def _spelt(value: Any) -> str:
     return value if isinstance(value, Numeral) else json.dumps(value, ensure_ascii=False)
 
 
-def _exactly(value: Any, type_: DataType) -> Any:
+def _exactly(value: Any, type_: pa.DataType) -> Any:
     """The value for a column of this type. Raises ValueError rather than change it."""
     if value is None:
         return None
@@ -87,7 +81,7 @@ def _exactly(value: Any, type_: DataType) -> Any:
     raise ValueError
 
 
-def _kept_column(values: list[Any], type_: DataType) -> tuple[Array, Faults]:
+def _kept_column(values: list[Any], type_: pa.DataType) -> tuple[pa.Array, Faults]:
     exact: list[Any] = []
     faults = {}
     for row, value in enumerate(values):
@@ -99,7 +93,7 @@ def _kept_column(values: list[Any], type_: DataType) -> tuple[Array, Faults]:
     return pa.array(exact, type_), faults
 
 
-def _kept_type(values: list[Any], depth: int) -> DataType:
+def _kept_type(values: list[Any], depth: int) -> pa.DataType:
     """The narrowest type that holds all the values. Text holds anything."""
     for kind in ("bool", "integer", "float", "string") if values else ():
         type_ = nested(TYPES[kind], depth)
@@ -112,7 +106,7 @@ def _kept_type(values: list[Any], depth: int) -> DataType:
     return pa.string()
 
 
-def _past_exact_floats(column: Array) -> bool:
+def _past_exact_floats(column: pa.Array) -> bool:
     while is_list(column.type):
         column = column.flatten()
     return column.type == pa.float64() and (pc.max(pc.abs(column)).as_py() or 0) >= 2**53
@@ -123,8 +117,7 @@ class JsonLinesFile:
     path: Path
     names: tuple[str, ...]
     depths: tuple[int, ...]
-    types: tuple[DataType, ...]
-    unit = "line"
+    types: tuple[pa.DataType, ...]
 
     @classmethod
     def open(cls, path: Path, options: ReadOptions) -> Self:
@@ -154,7 +147,7 @@ class JsonLinesFile:
     def _position(self, name: str) -> int:
         return position_in(str(self.path), name, self.names)
 
-    def type_of(self, name: str) -> DataType:
+    def type_of(self, name: str) -> pa.DataType:
         return self.types[self._position(name)]
 
     def tasks(self, request: Request) -> Iterator[Callable[[], Chunk]]:
@@ -185,7 +178,7 @@ class JsonLinesFile:
 
     def _read_regular(
         self, block: Block, request: Request, positions: dict[str, int]
-    ) -> dict[str, Array] | None:
+    ) -> dict[str, pa.Array] | None:
         types = {name: self.types[at] for name, at in positions.items()}
         for name, kind in request.wanted.items():
             own, asked = types[name], nested(TYPES[kind], self.depths[positions[name]])
@@ -224,7 +217,7 @@ class JsonLinesFile:
         request: Request,
         positions: dict[str, int],
         faults: list[tuple[str | None, Faults]],
-    ) -> tuple[dict[str, Array], dict[str, Array]]:
+    ) -> tuple[dict[str, pa.Array], dict[str, pa.Array]]:
         parsed = [_object(line) for line in block.records.to_pylist()]
         faults.append((None, {at: row for at, row in enumerate(parsed) if isinstance(row, str)}))
         rows = [row if isinstance(row, dict) else {} for row in parsed]

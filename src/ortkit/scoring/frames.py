@@ -1,22 +1,18 @@
 """Scoring a table in memory."""
 
-from __future__ import annotations
-
-import os
-from collections.abc import Iterable, Sequence
-from contextlib import ExitStack
+from collections.abc import Iterable, MutableSequence, Sequence
 from typing import Any, TypeVar, cast
 
 import pyarrow as pa
 
-import ortkit
-from ortkit._base.files import PathLike
-from ortkit.analysis import ModelSpec
+from ortkit._base import checks
+from ortkit.analysis.model_spec import Model, checked_model
 from ortkit.errors import InputError
-from ortkit.scoring.columns import Columns, match_columns, names, refuse_clashes, wanted_kinds
-from ortkit.scoring.engine import open_session
-from ortkit.scoring.reading import BadRow, resolve_column, table_chunks
-from ortkit.scoring.running import Runner
+from ortkit.scoring.inputs import Columns, wanted_kinds
+from ortkit.scoring.reading.chunk import BadRow
+from ortkit.scoring.reading.request import resolve_column
+from ortkit.scoring.reading.tables import table_chunks
+from ortkit.scoring.scorer import Scorer, Task, opened, refuse_clashes
 
 Table = TypeVar("Table")
 
@@ -24,7 +20,7 @@ _POSITION = "\0position"
 
 
 def score_table(
-    model: ortkit.Session | ModelSpec | PathLike,
+    model: Model,
     table: Table,
     *,
     columns: Columns | None = None,
@@ -40,19 +36,16 @@ def score_table(
     scored are appended to it, and left out of the result.
     """
     frame = _frame_of(table)
-    with ExitStack() as stack:
-        if not isinstance(model, ortkit.Session):
-            spec = model if isinstance(model, ModelSpec) else ModelSpec(os.fspath(model))
-            model = stack.enter_context(open_session(spec))
-        matched = match_columns(model, columns or {}, frame.resolve)
-        wanted = wanted_kinds(model, matched)
-        set_aside = bad_rows is not None
-        score = Runner(model, matched, batch_size, names(outputs), set_aside, prefix)
-        kept = [frame.resolve(name) for name in names(keep)]
+    checks.optional(checks.instance_of(MutableSequence))("bad_rows", bad_rows)  # type: ignore[type-abstract]
+    task = Task.of(columns, keep, outputs, prefix, batch_size, bad_rows is not None)
+    with opened(checked_model(model)) as session:
+        task = task.matched(session, frame.resolve)
+        wanted, kept = wanted_kinds(session, task.columns), list(task.keep)
+        score = Scorer(session, task)
         # Kept columns never pass through Arrow, so they keep their types. Positions stand in.
         source = frame.to_arrow(wanted)
         source = source.append_column(_POSITION, pa.array(range(source.num_rows), pa.int64()))
-        chunks = table_chunks(source, wanted, [_POSITION], set_aside=set_aside)
+        chunks = table_chunks(source, wanted, [_POSITION], set_aside=task.set_aside)
         scored = [score(chunk) for chunk in chunks]
         tables = [each.table for each in scored if each.table.num_rows]
         result = pa.concat_tables(tables or [score.empty(source.select([_POSITION]))])
@@ -68,10 +61,7 @@ class _Arrow:
         self.table, self.names = table, [str(title) for title in titles]
 
     def resolve(self, name: str) -> str:
-        found = resolve_column(str(name), self.names)
-        if self.names.count(found) > 1:
-            raise InputError(f"The table has more than one column named {found!r}.")
-        return found
+        return resolve_column(name, self.names, "The table")
 
     def to_arrow(self, columns: Iterable[str]) -> pa.Table:
         return pa.table(self.table.select(list(columns)))

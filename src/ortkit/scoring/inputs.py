@@ -1,10 +1,8 @@
-"""Arrow columns as the tensors of an input."""
-
-from __future__ import annotations
+"""Which columns feed which input, and those columns as the input's tensor."""
 
 import math
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import pyarrow as pa
@@ -12,18 +10,77 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 import ortkit
+from ortkit._base.wording import option
+from ortkit.errors import InputError, OptionError
+from ortkit.scoring.reading.cells import is_list
+from ortkit.scoring.reading.request import Kind, unknown
+from ortkit.types import elements
 
+Columns = Mapping[str, str | Sequence[str]]
+Matched = Mapping[str, tuple[str, ...]]
 Rows = NDArray[np.intp]
+
+
+def match_columns(
+    session: ortkit.Session, given: Matched, resolve: Callable[[str], str]
+) -> dict[str, tuple[str, ...]]:
+    """Each input's columns, as the data spells them."""
+    for name, columns in given.items():
+        if name not in session.inputs:
+            raise unknown("input", name, session.inputs)
+        if not columns:
+            raise OptionError(f"No columns are given for the input {name!r}.")
+    if not session.inputs:
+        raise InputError("The model has no input for the rows to go to.")
+    matched = {}
+    for name in session.inputs:
+        row_type(session, name)
+        try:
+            matched[name] = tuple(map(resolve, given.get(name, (name,))))
+        except InputError as error:
+            if name not in given:
+                error.add_note(naming_columns(name))
+            raise
+    return matched
+
+
+def naming_columns(name: str) -> str:
+    """Advice for a message."""
+    return f"Name all the input's columns, as in {option('columns', {name: ['a', 'b', 'c']})}."
+
+
+def expected_names(session: ortkit.Session, given: Matched) -> list[str]:
+    return [column for name in session.inputs for column in given.get(name, (name,))]
+
+
+def wanted_kinds(session: ortkit.Session, columns: Matched) -> dict[str, Kind]:
+    wanted: dict[str, Kind] = {}
+    for name, sources in columns.items():
+        element = elements.matching(row_type(session, name).dtype)
+        elements.refuse_unusable(element)
+        kind = cast(Kind, element.kind)
+        for column in sources:
+            if wanted.setdefault(column, kind) != kind:
+                raise OptionError(
+                    f"The column {column!r} cannot feed both a {wanted[column]} and a {kind} input."
+                )
+    return wanted
+
+
+def row_type(session: ortkit.Session, name: str) -> ortkit.TensorType:
+    declared = session.inputs[name]
+    if not isinstance(declared, ortkit.TensorType) or declared.shape == ():
+        raise InputError(
+            f"The input {name!r} is {declared}. Rows can only feed a tensor whose first axis is "
+            "the batch."
+        )
+    return declared
 
 
 class Misfit(NamedTuple):
     rows: Rows
     column: str | None
     reason: str
-
-
-def is_list(kind: pa.DataType) -> bool:
-    return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
 
 
 class Cells:
@@ -69,7 +126,7 @@ class Cells:
             return values
         with np.errstate(all="ignore"):
             converted = values.astype(dtype)
-        if "int" in dtype.name:
+        if elements.matching(dtype).kind == "integer":
             beyond = converted.astype(values.dtype) != values
             if dtype.kind == "u":  # a negative number survives the trip through uint64
                 beyond |= values < 0

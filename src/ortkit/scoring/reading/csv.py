@@ -1,37 +1,167 @@
-"""CSV and TSV."""
+"""CSV and TSV: finding a file's delimiter and header, and reading its rows."""
 
 import re
+from collections import Counter
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import csv
 
+from ortkit._base.wording import option, option_name
 from ortkit.errors import InputError
-from ortkit.scoring.reading.arrow import Array, DataType, load, pa, pc
-from ortkit.scoring.reading.cells import Notation, rows_where, settled
-from ortkit.scoring.reading.chunk import BadRow, Chunk, Request, assemble
-from ortkit.scoring.reading.columns import SAMPLE_ROWS, convert_at, depth_in_text, plain
-from ortkit.scoring.reading.layout import Layout
-from ortkit.scoring.reading.names import position_in
+from ortkit.scoring.reading.cells import (
+    SAMPLE_ROWS,
+    Notation,
+    convert_at,
+    depth_in_text,
+    plain,
+    rows_where,
+    settled,
+)
+from ortkit.scoring.reading.chunk import BadRow, Chunk, assemble
 from ortkit.scoring.reading.records import Block, blocks, joined
+from ortkit.scoring.reading.request import ReadOptions, Request, folded, position_in
 
-csv = load("pyarrow.csv")
+_SAMPLE_BYTES = 1 << 15
+_SAMPLE_ROWS = 50
+_NUMBER = re.compile(r"\s*[-+]?[\d.,]*\d([eE][-+]?\d+)?\s*")
+
+
+@dataclass(frozen=True)
+class Layout:
+    delimiter: str
+    header_line: int
+    names: tuple[str, ...]
+    width: int
+    """More than the number of names if the rows end in a delimiter and the header does not."""
+
+
+@dataclass(frozen=True)
+class _Row:
+    line: int
+    cells: list[str]
+
+    @property
+    def filled(self) -> int:
+        return sum(bool(cell.strip()) for cell in self.cells)
+
+    def matches(self, expected: set[str]) -> int:
+        return len(expected.intersection(folded(cell) for cell in self.cells if len(cell) < 256))
+
+
+def _split(record: str, delimiter: str) -> list[str]:
+    """The csv module would do, but for its process-wide limit on a cell's size."""
+    if '"' not in record:
+        return record.split(delimiter)
+    mark = re.escape(delimiter)
+    cell = rf'{mark}(?: *"((?:[^"]++|"")*+)" *(?={mark}|\Z)|([^{mark}]*))'
+    return [
+        quoted.replace('""', '"') or bare for quoted, bare in re.findall(cell, delimiter + record)
+    ]
+
+
+def _sample(path: Path, options: ReadOptions, delimiter: str) -> list[_Row]:
+    rows = (
+        _Row(int(line), _split(block.text_of(index), delimiter))
+        for block in blocks(path, options.encoding, delimiter, _SAMPLE_BYTES)
+        for index, line in enumerate(block.lines)
+        if line >= (options.header_row or 0)
+    )
+    return list(islice((row for row in rows if row.filled), _SAMPLE_ROWS))
+
+
+def _header_index(rows: list[_Row], expected: set[str]) -> int:
+    width = Counter(len(row.cells) for row in reversed(rows)).most_common(1)[0][0]
+    ranks = [(row.matches(expected), len(row.cells) == width) for row in rows]
+    if max(ranks)[0]:
+        return ranks.index(max(ranks))
+    # With no name to go by, only a lone cell above a wider table is taken for a title.
+    return next((index for index, row in enumerate(rows) if row.filled > 1), 0) if width > 1 else 0
+
+
+def _fitness(rows: list[_Row], index: int, expected: set[str]) -> tuple[int, bool, float, int]:
+    header, body = rows[index], rows[index:]
+    alike = sum(len(row.cells) == len(header.cells) for row in body) / len(body)
+    named = len(header.cells) > 1 and not _all_numbers(header) and (len(body) > 1 or index == 0)
+    return header.matches(expected), named, round(alike, 1), len(header.cells)
+
+
+def _all_numbers(row: _Row) -> bool:
+    counted = [str(index) for index in range(len(row.cells))]  # how pandas names columns
+    numbers = all(_NUMBER.fullmatch(cell) for cell in row.cells if cell.strip())
+    return numbers and row.cells not in (counted, ["", *counted[:-1]])
+
+
+def _check_header(path: Path, rows: list[_Row], index: int, expected: set[str]) -> None:
+    header = rows[index]
+    matches = header.matches(expected)
+    if not matches and _all_numbers(header):
+        raise InputError(
+            f"{path}, line {header.line} holds numbers where the column names should be. "
+            f"Give the header's line with {option('header_row')}, or {option('header_row', 0)} "
+            "if there is none."
+        )
+    alike = [row for row in rows[:index] if row.filled >= header.filled]
+    if matches < 2 and len(alike) > (2 if header.filled == 1 else 0):
+        raise InputError(
+            f"{path}: the header may be line {alike[0].line} or line {header.line}. "
+            f"Give its line with {option('header_row')}."
+        )
+
+
+def find_layout(path: Path, options: ReadOptions, expected: Collection[str], tabs: bool) -> Layout:
+    hoped = {folded(name) for name in expected} - {""}
+    readings = []
+    for delimiter in options.delimiter or ("\t,;|" if tabs else ",;\t|"):
+        if rows := _sample(path, options, delimiter):
+            index = _header_index(rows, hoped) if options.header_row is None else 0
+            readings.append((_fitness(rows, index, hoped), delimiter, rows, index))
+    if not readings and not options.header_row:
+        raise InputError(f"{path} is empty.")
+    if options.header_row and not any(
+        rows[0].line == options.header_row for _, _, rows, _ in readings
+    ):
+        raise InputError(f"{path} has no header at {option('header_row', options.header_row)}.")
+    _, delimiter, rows, index = max(readings, key=lambda reading: reading[0])
+    names = rows[index].cells
+    if any("\0" in name for name in names):
+        raise InputError(f"{path} is not text. Give {option('format')} or {option('encoding')}.")
+    if options.header_row == 0:
+        return Layout(delimiter, 0, tuple(str(n + 1) for n in range(len(names))), len(names))
+    if options.header_row is None:
+        _check_header(path, rows, index, hoped)
+    width = _width(names, rows[index + 1 :])
+    return Layout(delimiter, rows[index].line, tuple(names[:width]), width)
+
+
+def _width(names: list[str], body: list[_Row]) -> int:
+    """Some programs end the header with a delimiter and not the rows, or the other way round."""
+    widths = {len(row.cells) for row in body}
+    if len(widths) == 1:
+        width = widths.pop()
+        spare = names[width:] + [cell for row in body for cell in row.cells[len(names) :]]
+        if not "".join(spare).strip():
+            return width
+    return len(names)
 
 
 @dataclass(frozen=True)
 class DelimitedFile:
     path: Path
     layout: Layout
-    unit = "line"
 
     @property
     def names(self) -> tuple[str, ...]:
         return self.layout.names
 
-    def type_of(self, name: str) -> DataType:
+    def type_of(self, name: str) -> pa.DataType:
         return pa.string()
 
     def tasks(self, request: Request) -> Iterator[Callable[[], Chunk]]:
@@ -70,13 +200,14 @@ class _Reader:
                 self._refuse_gaps(block.lines[blank], block.lines[~blank])
         return block.select(~blank), int(blank.sum())
 
-    def _refuse_gaps(self, empty: Array, filled: Array) -> None:
+    def _refuse_gaps(self, empty: pa.Array, filled: pa.Array) -> None:
         if self.first_empty_line is None and len(empty):
             self.first_empty_line = int(empty[0])
         if self.first_empty_line and len(filled) and filled[-1] > self.first_empty_line:
             raise InputError(
                 f"{self.file}, line {self.first_empty_line}: in a file of one column, an empty "
-                "line may be an empty cell or no row. Pass --blank-rows keep or --blank-rows skip."
+                f"line may be an empty cell or no row. Pass {option('blank_rows', 'keep')} or "
+                f"{option('blank_rows', 'skip')}."
             )
 
     def learn(self, block: Block) -> None:
@@ -123,7 +254,7 @@ class _Reader:
 
     def _parse(
         self, block: Block, floats: Collection[int] = (), decimal: str | None = None
-    ) -> tuple[Block, dict[str, Array], list[BadRow]]:
+    ) -> tuple[Block, dict[str, pa.Array], list[BadRow]]:
         """The rows that have the right number of cells, their cells, and the other rows."""
         reason = "a quote is not closed, or text follows the closing quote"
         bad = [
@@ -147,14 +278,14 @@ class _Reader:
     def _misfit(self, width: int) -> str:
         return (
             f"expected {self.layout.width} cells and found {width}, with "
-            f"{self.layout.delimiter!r} as the --delimiter"
+            f"{self.layout.delimiter!r} as the {option_name('delimiter')}"
             if width != self.layout.width
             else "the row has a cell past the header's last column"
         )
 
     def _read_csv(
         self, block: Block, floats: Collection[int], decimal: str
-    ) -> tuple[Array, dict[int, int]]:
+    ) -> tuple[pa.Array, dict[int, int]]:
         layout, data = self.layout, joined(block.records)
         if self.spaced:  # `a, b, c`: the space is part of the delimiter
             mark = re.escape(layout.delimiter).encode()
