@@ -4,8 +4,6 @@ Importing one gives a stand-in, which looks each name up in the public package a
 pickles name that package themselves, so this list grows only as the modules of 0.1.0 go.
 """
 
-from __future__ import annotations
-
 import importlib
 import sys
 from importlib.machinery import ModuleSpec

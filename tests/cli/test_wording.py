@@ -14,7 +14,7 @@ from ortkit.cli.app import app
 NEVER_RUNS = "(float[n, w] x) => (float[7] y) <int64[1] seven = {7}> { y = Reshape(x, seven) }"
 
 
-@pytest.mark.parametrize("package", ["analysis"])
+@pytest.mark.parametrize("package", ["analysis", "scoring"])
 def test_no_message_holds_a_flag(package):
     commands = typer.main.get_command(app).commands.values()
     flags = {flag for c in commands for p in c.params for flag in (*p.opts, *p.secondary_opts)}

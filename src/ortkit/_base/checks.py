@@ -1,7 +1,5 @@
 """Checks on the values of options. The engine accepts most mistakes in silence."""
 
-from __future__ import annotations
-
 import math
 import numbers
 import operator

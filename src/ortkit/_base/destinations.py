@@ -3,8 +3,6 @@
 A link is always written through, as `open` would: it stays, and what it points to is replaced.
 """
 
-from __future__ import annotations
-
 import os
 import shutil
 import tempfile

@@ -1,7 +1,5 @@
 """Paths, the folder where ortkit keeps things, and ways to tell that a file has changed."""
 
-from __future__ import annotations
-
 import mmap
 import os
 import sys

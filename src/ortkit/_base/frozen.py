@@ -1,7 +1,5 @@
 """A read-only mapping that, unlike `MappingProxyType`, hashes and pickles."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator, Mapping
 from typing import TypeVar
 

@@ -1,7 +1,5 @@
 """What keeps a pickle opening in later releases: public names, and format versions."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Iterable
 from typing import Any, ForwardRef, TypeVar

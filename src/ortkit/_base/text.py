@@ -1,7 +1,5 @@
 """Text from a user's file: its encoding, and strict JSON."""
 
-from __future__ import annotations
-
 import codecs
 import json
 import re

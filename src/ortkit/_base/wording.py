@@ -1,7 +1,5 @@
 """The parts of messages that every layer shares."""
 
-from __future__ import annotations
-
 import importlib
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager

@@ -4,8 +4,6 @@
 exit wait for a run that nobody wants any more.
 """
 
-from __future__ import annotations
-
 import functools
 import queue
 import sys

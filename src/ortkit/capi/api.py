@@ -1,7 +1,5 @@
 """One library's function tables, gated by version."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path

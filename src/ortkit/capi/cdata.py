@@ -1,7 +1,5 @@
 """The FFI for this platform, and conversions between Python and C data."""
 
-from __future__ import annotations
-
 import ctypes
 import os
 import sys

@@ -1,7 +1,5 @@
 """Open a library and agree on an API version with it."""
 
-from __future__ import annotations
-
 import os
 import re
 import struct

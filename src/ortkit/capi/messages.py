@@ -1,7 +1,5 @@
 """The engine's English: the phrases that ortkit acts on, and how to take the C++ out of it."""
 
-from __future__ import annotations
-
 import re
 
 from ortkit._base.wording import printable

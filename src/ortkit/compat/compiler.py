@@ -1,7 +1,5 @@
 """`ModelCompiler`."""
 
-from __future__ import annotations
-
 import copy
 import os
 from collections.abc import Callable

@@ -1,7 +1,5 @@
 """How compat fails: the official class for each of ortkit's errors, and what is left out."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NoReturn

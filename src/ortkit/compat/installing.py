@@ -1,7 +1,5 @@
 """Have `import onnxruntime` give `ortkit.compat`. Nothing is written to disk."""
 
-from __future__ import annotations
-
 import functools
 import importlib
 import sys

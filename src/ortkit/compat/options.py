@@ -1,7 +1,5 @@
 """`SessionOptions` and `RunOptions`: mutable bags that become ortkit's keywords when used."""
 
-from __future__ import annotations
-
 import operator
 import os
 from collections.abc import Callable, Mapping, Sequence

@@ -1,7 +1,5 @@
 """The official way with providers: warn about one that cannot be had, and go on without it."""
 
-from __future__ import annotations
-
 import warnings
 from collections.abc import Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """What holds for the whole process: the version, the log, and the providers and their devices."""
 
-from __future__ import annotations
-
 import logging
 import os
 import platform

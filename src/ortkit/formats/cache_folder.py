@@ -13,8 +13,6 @@ absent. Format 1 holds `model.onnx`, `weights.bin` and `entry.json`:
     check     a CRC-32 of the rest of this file
 """
 
-from __future__ import annotations
-
 import functools
 import json
 import os

@@ -6,8 +6,6 @@ the same width, and only the label in the capsule is changed. So does device mem
 as the host's: numpy holds its address, and is never asked to read it.
 """
 
-from __future__ import annotations
-
 import ctypes
 from typing import Any
 

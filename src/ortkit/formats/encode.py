@@ -1,7 +1,5 @@
 """ONNX's messages as bytes, for the tiny models that ortkit runs and the edits that it makes."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping, Sequence
 
 from ortkit.formats.onnx import (

@@ -1,7 +1,5 @@
 """The declared types in a `.ort` file, which is a FlatBuffer."""
 
-from __future__ import annotations
-
 from ortkit.formats.flatbuffer import Table
 from ortkit.formats.protobuf import Data
 from ortkit.types import Dimension, MapType, SequenceType, TensorType, ValueType, elements

@@ -3,8 +3,6 @@
 Each of its functions takes ownership of what it is given, but only when it succeeds.
 """
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext

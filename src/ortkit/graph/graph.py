@@ -1,7 +1,5 @@
 """`Graph`: a small model written in Python, checked as it is made."""
 
-from __future__ import annotations
-
 import graphlib
 from collections import Counter
 from collections.abc import Iterable, Mapping

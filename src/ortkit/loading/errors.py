@@ -1,7 +1,5 @@
 """Refuse a load that would go wrong, and say in the user's terms why one did."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Collection
 from contextlib import suppress

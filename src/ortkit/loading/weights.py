@@ -1,7 +1,5 @@
 """Weights that do not come from the model's own bytes: from its other files, or from the caller."""
 
-from __future__ import annotations
-
 import mmap
 import os
 from collections.abc import Iterable, Mapping

@@ -3,8 +3,6 @@
 scikit-learn classifiers end in one. The C API copies each row of its result three times.
 """
 
-from __future__ import annotations
-
 from collections import Counter
 from contextlib import suppress
 from typing import Any

@@ -3,8 +3,6 @@
 The engine cannot list a node's attributes, so each is asked for by name and type.
 """
 
-from __future__ import annotations
-
 import collections.abc
 import inspect
 import sys

@@ -1,7 +1,5 @@
 """`OpContext`: what a kernel may ask of the engine."""
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Iterable
 from functools import cached_property

@@ -1,7 +1,5 @@
 """Call an op's `shapes` function as the engine resolves the graph."""
 
-from __future__ import annotations
-
 import itertools
 from typing import Any, NamedTuple
 

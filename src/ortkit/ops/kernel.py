@@ -1,7 +1,5 @@
 """One node of a Python op: the half that the C code calls on for all but an exact fit."""
 
-from __future__ import annotations
-
 import functools
 import itertools
 import re

@@ -1,7 +1,5 @@
 """Give a session its custom ops."""
 
-from __future__ import annotations
-
 import collections
 import os
 import sys

@@ -1,7 +1,5 @@
 """What a session and a run are configured with: frozen values, checked as they are made."""
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import Mapping
 from typing import Any, ClassVar, Self

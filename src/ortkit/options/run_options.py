@@ -1,7 +1,5 @@
 """`RunOptions` and `LoraAdapter`."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass

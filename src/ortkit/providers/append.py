@@ -1,7 +1,5 @@
 """Add one provider to an `OrtSessionOptions`, by the route that its documentation prescribes."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """The memory of one device: allocating in it, and copying to and from it."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections.abc import Iterator

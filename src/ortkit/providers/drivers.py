@@ -3,8 +3,6 @@
 A child that calls an inherited driver waits on threads that it lacks.
 """
 
-from __future__ import annotations
-
 import threading
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, nullcontext

@@ -1,7 +1,5 @@
 """Find CUDA's libraries in NVIDIA's pip packages, where the system loader does not look."""
 
-from __future__ import annotations
-
 import ctypes
 import functools
 import os

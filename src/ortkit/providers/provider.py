@@ -1,7 +1,5 @@
 """`Provider`."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Mapping
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Decide which providers a session gets. One that was asked for is used, or the load raises."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Literal
 

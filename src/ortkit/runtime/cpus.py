@@ -4,8 +4,6 @@ Left to itself the engine counts the whole machine's cores, whatever the contain
 pins its workers to them, whatever the affinity mask. An explicit count turns both off.
 """
 
-from __future__ import annotations
-
 import functools
 import math
 import os

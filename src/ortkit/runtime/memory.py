@@ -1,7 +1,5 @@
 """Where memory lies, and who hands it out."""
 
-from __future__ import annotations
-
 import functools
 from contextlib import AbstractContextManager
 from dataclasses import KW_ONLY, dataclass

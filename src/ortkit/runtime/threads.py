@@ -1,7 +1,5 @@
 """The engine's worker threads: a pool that sessions share, and hooks that start them."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
 

@@ -4,8 +4,6 @@ The engine's `RunAsync` needs two threads or more, blocks its caller once its qu
 crashes if the session is released or the interpreter exits with callbacks pending.
 """
 
-from __future__ import annotations
-
 import asyncio
 import importlib
 import math

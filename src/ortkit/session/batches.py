@@ -1,7 +1,5 @@
 """Single examples into padded batches, and a batch's outputs back into single examples."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache

@@ -1,7 +1,5 @@
 """`Binding`: inputs and outputs that stay where they are between runs."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import Any, NamedTuple, NoReturn, Self

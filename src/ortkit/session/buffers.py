@@ -1,7 +1,5 @@
 """The caller's memory as a session uses it: inputs, wherever they lie, and buffers for outputs."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from typing import Any
 

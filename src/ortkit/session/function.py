@@ -1,7 +1,5 @@
 """`Function`: a model as a positional call."""
 
-from __future__ import annotations
-
 import copyreg
 from contextlib import nullcontext
 from typing import Any

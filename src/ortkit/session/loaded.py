@@ -1,7 +1,5 @@
 """What a session and its functions share: the engine's session, and the means to make it again."""
 
-from __future__ import annotations
-
 import threading
 from pathlib import Path
 from typing import Any

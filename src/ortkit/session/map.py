@@ -3,8 +3,6 @@
 The caller's thread reads, converts and stacks rows while a second thread runs the batch before.
 """
 
-from __future__ import annotations
-
 import collections
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence

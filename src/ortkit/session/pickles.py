@@ -13,8 +13,6 @@ Format 1 is a dictionary:
     attributes  those that a subclass or the user added; may be absent
 """
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import Any
 

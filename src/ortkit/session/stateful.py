@@ -1,7 +1,5 @@
 """`Stateful`: a session whose outputs feed its inputs on the next step."""
 
-from __future__ import annotations
-
 import copy
 from collections.abc import Mapping, Sequence
 from typing import Any, NoReturn, Self

@@ -1,7 +1,5 @@
 """Copy type information out of the engine."""
 
-from __future__ import annotations
-
 from ortkit.capi import Api
 from ortkit.capi.cdata import CData, constant, decode, ffi
 from ortkit.types import elements

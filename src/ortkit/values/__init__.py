@@ -1,7 +1,5 @@
 """Values on their way into the engine and out of it."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 
 from ortkit.handle import Handle, Resource

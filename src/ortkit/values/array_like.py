@@ -1,7 +1,5 @@
 """See any array-like object as a numpy array, without a copy if it allows, and losing nothing."""
 
-from __future__ import annotations
-
 import importlib
 import reprlib
 import sys

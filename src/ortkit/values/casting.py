@@ -1,7 +1,5 @@
 """Conversions between element types that refuse to change a value beyond rounding it."""
 
-from __future__ import annotations
-
 import math
 import numbers
 from decimal import Decimal

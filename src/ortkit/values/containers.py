@@ -1,7 +1,5 @@
 """Values that hold others or hide their content: sequences, maps and opaque values."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager

@@ -1,7 +1,5 @@
 """Any declared type, from Python to the engine and back."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Dense tensors in host memory: to and from numpy arrays, new ones, and views of them."""
 
-from __future__ import annotations
-
 import math
 import operator
 from collections.abc import Callable, Iterable

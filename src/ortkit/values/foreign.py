@@ -1,7 +1,5 @@
 """Device memory that someone else owns, and ortkit's as others see it."""
 
-from __future__ import annotations
-
 import math
 import operator
 from collections.abc import Callable

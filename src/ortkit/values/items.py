@@ -1,7 +1,5 @@
 """Single elements of a tensor in host memory."""
 
-from __future__ import annotations
-
 import operator
 from typing import Any
 

@@ -3,8 +3,6 @@
 Messages here say what is wrong with the value; `naming` adds whose value it is.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NoReturn

@@ -1,7 +1,5 @@
 """The twin of counter.c."""
 
-from __future__ import annotations
-
 import os
 import threading
 from typing import NoReturn

@@ -1,7 +1,5 @@
 """The twin of engine.c, tensors.c and strings.c."""
 
-from __future__ import annotations
-
 import itertools
 import math
 from typing import Any, NamedTuple, TypeAlias

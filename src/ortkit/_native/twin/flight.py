@@ -1,7 +1,5 @@
 """The twin of flight.c and log_queue.c."""
 
-from __future__ import annotations
-
 import threading
 from collections import deque
 from collections.abc import Callable

@@ -1,7 +1,5 @@
 """The twin of plan.c and marshal.c. It keeps nothing between calls, and copies every output."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from typing import Any, NoReturn

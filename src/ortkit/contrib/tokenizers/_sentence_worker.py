@@ -4,8 +4,6 @@ Its argument is the library's path. The first message on standard input is the m
 are texts. It imports only the standard library, so that it starts at once.
 """
 
-from __future__ import annotations
-
 import ctypes
 import faulthandler
 import sys

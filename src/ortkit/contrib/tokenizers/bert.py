@@ -1,7 +1,5 @@
 """BERT's ops: text into words, words into pieces, both at once into a model's inputs, and back."""
 
-from __future__ import annotations
-
 import functools
 import json
 import re

@@ -1,7 +1,5 @@
 """The longest match from the left, and the RWKV models' tokenizer, which is only that."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable
 from typing import Any
