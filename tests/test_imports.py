@@ -19,6 +19,8 @@ def test_type_checkers_see_the_names_that_programs_get():
         for alias in node.names
         if alias.asname
     }
+    errors = {name for name, each in vars(ortkit.errors).items() if isinstance(each, type)}
+    static |= {name: "ortkit.errors" for name in errors if not name.startswith("_")}
     assert static == {name: ortkit._HOMES[name] for name in ortkit.__all__}
 
 

@@ -70,33 +70,7 @@ _HOMES = {
 
 if TYPE_CHECKING:  # the exports again, for type checkers and editors
     from ortkit.capi.search import Library as Library, find_libraries as find_libraries
-    from ortkit.errors import (
-        ClosedError as ClosedError,
-        EngineError as EngineError,
-        Error as Error,
-        FailError as FailError,
-        InputError as InputError,
-        InvalidArgumentError as InvalidArgumentError,
-        InvalidGraphError as InvalidGraphError,
-        InvalidProtobufError as InvalidProtobufError,
-        LibraryError as LibraryError,
-        LoadCancelledError as LoadCancelledError,
-        MissingExtraError as MissingExtraError,
-        ModelLoadedError as ModelLoadedError,
-        NoModelError as NoModelError,
-        NoSuchFileError as NoSuchFileError,
-        NotFoundError as NotFoundError,
-        OpError as OpError,
-        OptionError as OptionError,
-        ProviderError as ProviderError,
-        ProviderFailError as ProviderFailError,
-        RequiresCompilationError as RequiresCompilationError,
-        RunCancelled as RunCancelled,
-        RuntimeExceptionError as RuntimeExceptionError,
-        RunTimeout as RunTimeout,
-        UnimplementedError as UnimplementedError,
-        UnsupportedError as UnsupportedError,
-    )
+    from ortkit.errors import *  # noqa: F403
     from ortkit.formats.cache_folder import Cache as Cache, CacheEntry as CacheEntry
     from ortkit.graph.graph import Graph as Graph
     from ortkit.graph.parts import Node as Node

@@ -57,7 +57,7 @@ def test_inspect_a_model_that_does_not_load(command, command_json, custom):
 def test_inspect_without_the_onnx_extra(command, command_json, adder, monkeypatch):
     monkeypatch.setitem(sys.modules, "onnx", None)
     report = command_json("inspect", adder)
-    assert report["contents"] is None and len(report["inputs"]) == 2
+    assert report["contents"]["operators"] == {"Add": 1} and len(report["inputs"]) == 2
 
 
 def test_provider_options_and_pickling():

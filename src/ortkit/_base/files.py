@@ -27,6 +27,12 @@ def user_folder(name: str) -> Path:
     return absolute(os.path.expanduser(base)) / "ortkit" / name
 
 
+def mapped(path: PathLike) -> mmap.mmap:
+    """A file's bytes, read only as they are used. An empty file is a ValueError."""
+    with open(path, "rb") as file:
+        return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+
+
 def stamp(status: os.stat_result) -> tuple[int, int]:
     """A file's size and time of modification, as pickles store them."""
     return status.st_size, status.st_mtime_ns

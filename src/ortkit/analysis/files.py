@@ -59,10 +59,7 @@ def load_array(path: PathLike) -> NDArray[Any]:
 
 
 def load_values(
-    path: PathLike,
-    types: Mapping[str, ortkit.ValueType] | None = None,
-    *,
-    role: str = "input",
+    path: PathLike, types: Mapping[str, ortkit.ValueType] | None = None, *, role: str = "input"
 ) -> dict[str, Any]:
     """Values by name, from npz, safetensors, JSON or an ONNX test-data folder.
 

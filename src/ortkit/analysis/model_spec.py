@@ -3,7 +3,6 @@
 import functools
 import importlib
 import importlib.util
-import mmap
 import os
 import posixpath
 import sys
@@ -17,7 +16,7 @@ from typing import Any
 import ortkit
 import ortkit.contrib
 from ortkit._base import checks
-from ortkit._base.files import PathLike
+from ortkit._base.files import PathLike, mapped
 from ortkit._base.wording import import_extra, no_such
 
 # Those of `ortkit.contrib.OPS`, which is too slow to import for a model that does not need it.
@@ -178,7 +177,7 @@ def _mentions_contrib(path: Path) -> bool:
     if not os.path.isfile(path):  # a pipe can be read only once
         return False
     try:
-        with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        with mapped(path) as data:
             return any(data.find(domain.encode()) >= 0 for domain in _CONTRIB_DOMAINS)
     except (OSError, ValueError):
         return False

@@ -5,7 +5,6 @@ in a node's name would defeat a JSON parser. The events are found by their fixed
 """
 
 import json
-import mmap
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
@@ -14,6 +13,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import ortkit
+from ortkit._base.files import mapped
 
 Event = dict[str, Any]
 
@@ -32,7 +32,7 @@ def read_events(path: Path) -> Iterator[Event]:
     """The events in Chrome's format, in the order in which they ended."""
     if not path.is_file() or not path.stat().st_size:
         raise ortkit.Error(f"The engine could not write its trace to {str(path)!r}.")
-    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+    with mapped(path) as data:
         position = 0
         while match := _EVENT.search(data, position):
             position = match.end()

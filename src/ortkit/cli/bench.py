@@ -23,8 +23,7 @@ if TYPE_CHECKING:
 _SWEEP_FORM = "NAME=N,N,..."
 
 Seconds = Annotated[
-    float | None,
-    typer.Option(metavar="S", help="Stop after this long. 3, unless --runs is given."),
+    float | None, typer.Option(metavar="S", help="Stop after this long. 3, unless --runs is given.")
 ]
 Runs = Annotated[int | None, typer.Option(min=1, metavar="N", help="Stop after this many runs.")]
 Warmup = Annotated[

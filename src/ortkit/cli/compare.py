@@ -9,12 +9,7 @@ import typer
 
 from ortkit._base.wording import duration, short_provider
 from ortkit.cli import options
-from ortkit.cli.terminal import (
-    FAILED,
-    Section,
-    ending_on_interrupt,
-    print_result,
-)
+from ortkit.cli.terminal import FAILED, Section, ending_on_interrupt, print_result
 
 if TYPE_CHECKING:
     from ortkit.analysis import Comparison, Difference, ModelSpec, Side

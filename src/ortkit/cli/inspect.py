@@ -5,11 +5,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from ortkit.cli import options
-from ortkit.cli.terminal import (
-    Section,
-    ending_on_interrupt,
-    print_result,
-)
+from ortkit.cli.terminal import Section, ending_on_interrupt, print_result
 
 if TYPE_CHECKING:
     from ortkit.analysis import Contents, Inspection

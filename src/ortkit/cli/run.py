@@ -9,11 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from ortkit.cli import options
-from ortkit.cli.terminal import (
-    Section,
-    ending_on_interrupt,
-    print_result,
-)
+from ortkit.cli.terminal import Section, ending_on_interrupt, print_result
 
 if TYPE_CHECKING:
     from ortkit.analysis import Summary, Trial

@@ -11,12 +11,7 @@ import typer
 import ortkit
 from ortkit._base.wording import duration, figure
 from ortkit.cli import options
-from ortkit.cli.terminal import (
-    Section,
-    print_result,
-    progress_bar,
-    setting_label,
-)
+from ortkit.cli.terminal import Section, print_result, progress_bar, setting_label
 
 if TYPE_CHECKING:
     from ortkit.analysis import Candidate, Search

@@ -3,8 +3,13 @@
 
 class ModelProto:
     ir_version = 1
+    producer_name = 2
+    domain = 4
+    model_version = 5
+    doc_string = 6
     graph = 7
     opset_import = 8
+    metadata_props = 14
     functions = 25
 
 
@@ -58,6 +63,7 @@ class AttributeProto:
 class TensorProto:
     dims = 1
     data_type = 2
+    string_data = 6
     name = 8
     raw_data = 9
     external_data = 13
@@ -91,11 +97,11 @@ class TypeProto:
     sparse_tensor_type = 8
     optional_type = 9
 
-    class Tensor:
+    class Tensor:  # and SparseTensor
         elem_type = 1
         shape = 2
 
-    class Sequence:
+    class Sequence:  # and Optional
         elem_type = 1
 
     class Map:
@@ -105,8 +111,6 @@ class TypeProto:
     class Opaque:
         domain = 1
         name = 2
-
-    SparseTensor, Optional = Tensor, Sequence  # numbered alike
 
 
 class TensorShapeProto:

@@ -204,9 +204,14 @@ def external_data(tensor: Message) -> dict[str, str] | None:
     """Where a tensor's data lies, as "location", "offset" and so on; None if it is inside."""
     if tensor.integer(TensorProto.data_location) != TensorProto.EXTERNAL:
         return None
+    return pairs(tensor, TensorProto.external_data)
+
+
+def pairs(message: Message, number: int) -> dict[str, str]:
+    """A repeated field of keys and values."""
     return {
         entry.text(StringStringEntryProto.key): entry.text(StringStringEntryProto.value)
-        for entry in tensor.children(TensorProto.external_data)
+        for entry in message.children(number)
     }
 
 

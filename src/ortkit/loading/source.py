@@ -2,17 +2,16 @@
 
 import errno
 import io
-import mmap
 import os
 import stat
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from ortkit._base.files import absolute, sha256, stamp, strict_stamp
+from ortkit._base.files import absolute, mapped, sha256, stamp, strict_stamp
 from ortkit._base.frozen import FrozenMap
 from ortkit._base.pickles import public
 from ortkit._base.wording import listing
@@ -110,13 +109,8 @@ class FileSource(Stored):
     def label(self) -> str:
         return repr(str(self.path))
 
-    @contextmanager
-    def view(self) -> Iterator[Data]:
-        with (
-            self.path.open("rb") as file,
-            mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as mapped,
-        ):
-            yield mapped
+    def view(self) -> AbstractContextManager[Data]:
+        return mapped(self.path)
 
     def create(self, request: Request) -> CData:
         env, options, prepacked, _ = request

@@ -1,13 +1,12 @@
 """Weights that do not come from the model's own bytes: from its other files, or from the caller."""
 
-import mmap
 import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path, PurePath
 
 import numpy as np
 
-from ortkit._base.files import stamp
+from ortkit._base.files import mapped, stamp
 from ortkit._base.wording import listing
 from ortkit.capi.cdata import CData, c_path, c_strings, data_pointer, encode, ffi
 from ortkit.errors import NoSuchFileError, OptionError
@@ -90,8 +89,7 @@ def _content(where: Path | Mapping[str, Array], name: str) -> Array:
         raise NoSuchFileError(
             f"The model's external data {str(where / name)!r} is missing or empty."
         )
-    with (where / name).open("rb") as file:
-        return np.frombuffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), np.uint8)
+    return np.frombuffer(mapped(where / name), np.uint8)
 
 
 def replace(job: Job) -> Job:

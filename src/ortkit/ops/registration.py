@@ -12,10 +12,9 @@ from ortkit.errors import Error, NoSuchFileError, OpError, UnsupportedError
 from ortkit.formats.outline import Use
 from ortkit.handle import Handle
 from ortkit.ops.declaration import NativeOp, Op
-from ortkit.ops.inference import Inferring
 from ortkit.ops.kernel import Failures
 from ortkit.ops.signature import Signature
-from ortkit.ops.structs import OpStruct
+from ortkit.ops.structs import Inferring, OpStruct
 from ortkit.runtime import Environment
 from ortkit.types import Element, elements
 

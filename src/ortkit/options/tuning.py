@@ -22,7 +22,7 @@ from typing import Any, ClassVar
 
 from ortkit._base import checks
 from ortkit._base.destinations import check_destinations, replacing
-from ortkit._base.files import PathLike, sha256
+from ortkit._base.files import PathLike, mapped, sha256
 from ortkit._base.pickles import check_format, public
 from ortkit._base.text import parse_json
 from ortkit._base.wording import listing
@@ -71,13 +71,8 @@ class Tuning:
     @classmethod
     def of(cls, options: Mapping[str, Any], goal: str, model: PathLike, runtime: Runtime) -> Tuning:
         """For this model file, on this machine."""
-        with open(model, "rb") as file:
-            size = os.fstat(file.fileno()).st_size
-            samples = []
-            for start in _sample_starts(size):
-                file.seek(start)
-                samples.append(file.read(_SAMPLE_SIZE))
-        described = {"name": Path(model).name, "fingerprint": _fingerprint(size, samples)}
+        with mapped(model) as data:
+            described = {"name": Path(model).name, "fingerprint": _fingerprint(data)}
         return cls(dict(options), goal, described, _machine(runtime))
 
     @classmethod
@@ -119,13 +114,12 @@ def with_tuning(
 ) -> SessionOptions:
     """The file's options, under those that were set by name."""
     tuning = Tuning.load(path)
-    samples = [bytes(model[start : start + _SAMPLE_SIZE]) for start in _sample_starts(len(model))]
     differences = [
         f"{name} {repr(tuning.machine.get(name))[:80]}, not {here!r}"
         for name, here in _machine(on).items()
         if tuning.machine.get(name) != here
     ]
-    if tuning.model.get("fingerprint") != _fingerprint(len(model), samples):
+    if tuning.model.get("fingerprint") != _fingerprint(model):
         differences.insert(0, f"another model, {repr(tuning.model.get('name'))[:80]}")
     if differences:
         message = "The tuning file %r may not suit: it was made for %s."
@@ -152,13 +146,11 @@ def _read_object(path: Path, label: str) -> dict[str, Any]:
     return stored if isinstance(stored, dict) else {}
 
 
-def _sample_starts(size: int) -> range:
-    """Hashing a whole model would cost more than a cached load does."""
-    return range(0, size, max(_SAMPLE_SIZE, size // _SAMPLES))
-
-
-def _fingerprint(size: int, samples: list[bytes]) -> str:
-    return f"{size}-{sha256(b''.join(samples))[:16]}"
+def _fingerprint(model: Data) -> str:
+    """Of samples: hashing a whole model would cost more than a cached load does."""
+    starts = range(0, len(model), max(_SAMPLE_SIZE, len(model) // _SAMPLES))
+    samples = b"".join(model[start : start + _SAMPLE_SIZE] for start in starts)
+    return f"{len(model)}-{sha256(samples)[:16]}"
 
 
 def _machine(runtime: Runtime) -> dict[str, Any]:

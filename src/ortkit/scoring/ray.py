@@ -12,11 +12,7 @@ import os
 import pickle
 import sys
 import tempfile
-from collections.abc import (
-    Generator,
-    Iterable,
-    Iterator,
-)
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePath
@@ -30,12 +26,7 @@ from ortkit._base.wording import flags, import_extra, speaking_of_flags
 from ortkit.analysis.model_spec import ModelSpec
 from ortkit.errors import FailError, OptionError
 from ortkit.scoring.reading.chunk import Chunk
-from ortkit.scoring.scorer import (
-    Scored,
-    Scorer,
-    Task,
-    open_for_scoring,
-)
+from ortkit.scoring.scorer import Scored, Scorer, Task, open_for_scoring
 
 _CHUNKS_FOR_A_WORKER = 4
 # Ray's default is no limit, so a chunk that kills every worker would hold the job for ever.

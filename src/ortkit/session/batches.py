@@ -191,11 +191,7 @@ class Batcher:
         ]
 
     def _lengths(
-        self,
-        name: str,
-        result: Any,
-        padded: Sequence[PaddedAxis],
-        alone: Callable[[int], Results],
+        self, name: str, result: Any, padded: Sequence[PaddedAxis], alone: Callable[[int], Results]
     ) -> list[Lengths | None]:
         if not isinstance(result, np.ndarray):
             return []

@@ -134,10 +134,7 @@ def timed_out(timeout: float | None) -> RunTimeout:
 
 @contextmanager
 def controlled(
-    loaded: Loaded,
-    options: RunOptions | None,
-    timeout: float | None,
-    *cancels: CancelToken | None,
+    loaded: Loaded, options: RunOptions | None, timeout: float | None, *cancels: CancelToken | None
 ) -> Iterator[int]:
     """Yield the address of `OrtRunOptions` for one run, and raise if that run was to stop."""
     deadline = time.monotonic() + check_timeout(timeout)

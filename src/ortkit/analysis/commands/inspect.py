@@ -4,18 +4,18 @@ import dataclasses
 import math
 import os
 from collections import Counter
-from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import starmap
 from typing import Any
 
-import numpy as np
-
 import ortkit
-from ortkit._base.files import PathLike
-from ortkit._base.wording import import_extra
+from ortkit._base.files import mapped
 from ortkit.analysis.model_spec import Model, ModelSpec, checked_model, file_of, opened
 from ortkit.analysis.summary import element_name
+from ortkit.formats import outline
+from ortkit.formats.onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto
+from ortkit.formats.protobuf import Data, Message
 from ortkit.types.elements import UNKNOWN, onnx_numbered
 
 _NOT_THE_MODELS_FAULT = (ortkit.OptionError, ortkit.LibraryError, ortkit.ProviderError)
@@ -56,7 +56,7 @@ class Contents:
 @dataclass(frozen=True)
 class Inspection(ModelInterface):
     contents: Contents | None
-    """None without the ``onnx`` extra, for an ``.ort`` file, and for a session without a file."""
+    """None for an ``.ort`` file, and for a session without a file."""
     load_error: str | None
     """Why the runtime could not load the model. The interface is then that in the file."""
 
@@ -74,15 +74,18 @@ def inspect_model(model: Model) -> Inspection:
             raise
         failure = error
     path = model.path() if isinstance(model, ModelSpec) else file_of(model)
-    proto = _read_proto(path) if path else None
-    if failure:
-        if proto is None:
-            raise failure
-        interface = _interface_in(proto)
+    contents = None
+    if path and os.path.isfile(path):  # a pipe can be read only once
+        with suppress(OSError, ValueError, RecursionError), mapped(path) as data:
+            if not outline.is_ort_format(data) and (
+                graph := Message.of(data).child(ModelProto.graph)
+            ):
+                interface = _interface_in(data, graph) if failure else interface
+                contents = _contents_of(data)
+    if failure and not contents:
+        raise failure
     return Inspection(
-        **vars(interface),
-        contents=None if proto is None else _contents_of(proto),
-        load_error=str(failure) if failure else None,
+        **vars(interface), contents=contents, load_error=str(failure) if failure else None
     )
 
 
@@ -102,120 +105,57 @@ def _declared(name: str, declared: ortkit.ValueType) -> Declaration:
     return Declaration(name, str(declared))
 
 
-def _read_proto(path: PathLike) -> Any:
-    """The ModelProto without its external data; None without ``onnx``, or for an ``.ort``."""
-    try:
-        onnx = import_extra("onnx", extra="onnx")
-        protobuf = import_extra("google.protobuf.message", extra="onnx")
-    except ortkit.MissingExtraError:
-        return None
-    try:
-        model = onnx.load(path, format="protobuf", load_external_data=False)
-    except (protobuf.DecodeError, OSError):
-        return None
-    return model if model.HasField("graph") else None
-
-
-def _contents_of(model: Any) -> Contents:
+def _contents_of(data: Data) -> Contents:
+    nodes = outline.every(NodeProto, data)
+    kinds = ((node.text(NodeProto.domain), node.text(NodeProto.op_type)) for node in nodes)
     operators = Counter(
-        f"{node.op_type}" if node.domain in ("", "ai.onnx") else f"{node.domain}.{node.op_type}"
-        for body in _bodies(model)
-        for node in body.node
+        op if domain in ("", "ai.onnx") else f"{domain}.{op}" for domain, op in kinds
     )
-    weights = list(_weights(model))
-    locations = {
-        str(entry.value)
-        for tensor in weights
-        if tensor.data_location == tensor.EXTERNAL
-        for entry in tensor.external_data
-        if entry.key == "location"
-    }
+    weights, (ir_version, opsets) = list(outline.every(TensorProto, data)), outline.versions(data)
+    places = (outline.external_data(tensor) or {} for tensor in weights)
     return Contents(
-        ir_version=model.ir_version,
-        opsets={str(each.domain) or "ai.onnx": each.version for each in model.opset_import},
+        ir_version=ir_version or 0,
+        opsets=opsets,
         operators=dict(sorted(operators.items(), key=lambda item: (-item[1], item[0]))),
-        weight_count=sum(math.prod(tensor.dims) for tensor in weights),
+        weight_count=sum(math.prod(tensor.integers(TensorProto.dims)) for tensor in weights),
         weight_bytes=sum(map(_size, weights)),
-        external_files=tuple(sorted(locations)),
+        external_files=tuple(sorted({each["location"] for each in places if "location" in each})),
     )
 
 
-def _bodies(model: Any) -> Iterator[Any]:
-    """The graph, the functions, and every subgraph of theirs."""
-    waiting = [model.graph, *model.functions]
-    while waiting:
-        body = waiting.pop()
-        yield body
-        for attribute in (each for node in body.node for each in node.attribute):
-            waiting += [attribute.g] if attribute.HasField("g") else attribute.graphs
-
-
-def _weights(model: Any) -> Iterator[Any]:
-    for body in _bodies(model):
-        yield from getattr(body, "initializer", ())
-        for sparse in getattr(body, "sparse_initializer", ()):
-            yield from (sparse.values, sparse.indices)
-        for attribute in (each for node in body.node for each in node.attribute):
-            yield from [attribute.t] if attribute.HasField("t") else attribute.tensors
-
-
-def _size(tensor: Any) -> int:
+def _size(tensor: Message) -> int:
     """From the shape, since the data may be in a file that is absent."""
-    if tensor.data_type == tensor.STRING:
-        return sum(map(len, tensor.string_data))
-    element = onnx_numbered(tensor.data_type)
-    return len(tensor.raw_data) if element is UNKNOWN else element.bytes_for(math.prod(tensor.dims))
+    element = onnx_numbered(tensor.integer(TensorProto.data_type) or 0)
+    if element.bits:
+        return element.bytes_for(math.prod(tensor.integers(TensorProto.dims)))
+    parts = tensor.children(TensorProto.string_data, TensorProto.raw_data)
+    return sum(part.end - part.start for part in parts)
 
 
-def _interface_in(model: Any) -> ModelInterface:
-    graph = model.graph
-    weights = {each.name for each in graph.initializer}
-    overridable = weights if model.ir_version >= 4 else set()
+def _interface_in(data: Data, graph: Message) -> ModelInterface:
+    model, weights = Message.of(data), outline.weight_types(data) or {}
+    inputs = list(map(_declaration, graph.children(GraphProto.input)))
+    may_override = (model.integer(ModelProto.ir_version) or 0) >= 4
     return ModelInterface(
-        inputs=tuple(_declaration(each) for each in graph.input if each.name not in weights),
-        outputs=tuple(map(_declaration, graph.output)),
-        initializers=tuple(_declaration(each) for each in graph.input if each.name in overridable),
+        inputs=tuple(each for each in inputs if each.name not in weights),
+        outputs=tuple(map(_declaration, graph.children(GraphProto.output))),
+        initializers=tuple(each for each in inputs if each.name in weights and may_override),
         metadata={
-            "producer": model.producer_name,
-            "graph_name": graph.name,
-            "domain": model.domain,
-            "description": model.doc_string,
-            "version": model.model_version,
-            "custom": {str(each.key): str(each.value) for each in model.metadata_props},
+            "producer": model.text(ModelProto.producer_name),
+            "graph_name": graph.text(GraphProto.name),
+            "domain": model.text(ModelProto.domain),
+            "description": model.text(ModelProto.doc_string),
+            "version": model.integer(ModelProto.model_version) or 0,
+            "custom": outline.pairs(model, ModelProto.metadata_props),
         },
     )
 
 
-def _declaration(port: Any) -> Declaration:
-    try:
-        return _declared(str(port.name), _type_of(port.type))
-    except (KeyError, ortkit.Error):  # absent, or newer than ortkit
-        return Declaration(str(port.name), "unknown")
-
-
-def _type_of(proto: Any) -> ortkit.ValueType:
-    kind = proto.WhichOneof("value")
-    if kind is None:
-        raise KeyError(kind)
-    inner = getattr(proto, kind)
-    if kind == "sequence_type":
-        return ortkit.SequenceType(_type_of(inner.elem_type))
-    if kind == "optional_type":
-        return ortkit.OptionalType(_type_of(inner.elem_type))
-    if kind == "map_type":
-        return ortkit.MapType(_dtype_of(inner.key_type), _type_of(inner.value_type))
-    if kind == "opaque_type":
-        return ortkit.OpaqueType(inner.domain, inner.name)
-    sizes = [
-        each.dim_value if each.HasField("dim_value") and each.dim_value >= 0 else None
-        for each in inner.shape.dim
-    ]
-    shape = [str(d.dim_param) or size for d, size in zip(inner.shape.dim, sizes, strict=True)]
-    tensor = ortkit.TensorType if kind == "tensor_type" else ortkit.SparseTensorType
-    return tensor(_dtype_of(inner.elem_type), shape if inner.HasField("shape") else None)
-
-
-def _dtype_of(number: int) -> np.dtype[Any]:
-    if onnx_numbered(number) is UNKNOWN:
-        raise KeyError(number)
-    return onnx_numbered(number).dtype
+def _declaration(port: Message) -> Declaration:
+    name, declared = (
+        port.text(ValueInfoProto.name),
+        outline.parse_type(port.child(ValueInfoProto.type)),
+    )
+    if declared is None or getattr(declared, "dtype", None) == UNKNOWN.dtype:  # newer than ortkit
+        return Declaration(name, "unknown")
+    return _declared(name, declared)
