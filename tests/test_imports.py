@@ -1,6 +1,7 @@
 """What `ortkit` exports, and what it imports to do so."""
 
 import ast
+import inspect
 import typing
 from pathlib import Path
 
@@ -39,7 +40,23 @@ def test_a_first_result_imports_only_what_it_needs(tmp_path):
 
 
 @pytest.mark.parametrize("name", ortkit.__all__)
-def test_the_fields_of_a_public_class_have_types_that_can_be_read(name):
-    if isinstance(public := getattr(ortkit, name), type) and public is not ortkit.SessionOptions:
+def test_the_types_of_a_public_name_can_be_read(name):
+    public = getattr(ortkit, name)
+    members = [
+        getattr(v, "fget", v) for k, v in getattr(public, "__dict__", {}).items() if k[0] != "_"
+    ]
+    for function in filter(inspect.isfunction, [public, *members]):
+        assert "return" in typing.get_type_hints(function)
+    if isinstance(public, type):
         fields = getattr(public, "_fields", None) or getattr(public, "__dataclass_fields__", ())
         assert set(fields) <= set(typing.get_type_hints(public))
+
+
+def test_a_finalizer_at_exit_converts_an_input_as_the_program_did():
+    code = """
+        class Flushes:
+            def __del__(self, run=ortkit.Session(models.relu()).run, print=print):
+                print(run({"x": [[1, -2, 3, 4]]})["y"].tolist())
+        Flushes(), (last := Flushes())
+    """
+    assert run_python(code).splitlines() == ["[[1.0, 0.0, 3.0, 4.0]]"] * 2

@@ -14,7 +14,8 @@ from benchmarks.harness import Effort, interleave
 from benchmarks.report import Figure, Table
 from tools import real_models
 
-MOST_ROUNDS = 9
+MOST_ROUNDS = 25
+MOST_SLOWER = 1.3
 DIGITS = Path(__file__).parents[2] / "examples" / "digits" / "digits.onnx"
 PIXELS = '{"pixels": numpy.ones((1, 64), "float32")}'
 TOKENS = """dict.fromkeys(
@@ -76,8 +77,9 @@ def first_results(cache: str, rounds: int) -> list[Table]:
             results.update(printed)
         if len(results) != 1:
             raise RuntimeError(f"{name}: the results differ")
-        for who, label in ((PLAIN, "Official / ortkit"), (CACHED, "Official / hit")):
-            row[label] = Figure(row[OFFICIAL].value / row[who].value)
+        for who, label in ((PLAIN, "ortkit / official"), (CACHED, "Hit / official")):
+            most = MOST_SLOWER if who == PLAIN else None
+            row[label] = Figure(row[who].value / row[OFFICIAL].value, at_most=most)
         times.rows[name], memory.rows[name] = row, peaks
     return [times, memory]
 

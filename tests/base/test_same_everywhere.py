@@ -106,3 +106,26 @@ def test_an_unknown_output(model, call):
         ortkit.InputError, match="no output 'Y'. Did you mean 'y'. Its outputs: 'y'"
     ):
         call(model)
+
+
+def test_a_model_saved_over_its_own_link_spares_what_other_links_share(model, tmp_path):
+    (link := tmp_path / "link.onnx").symlink_to(model)
+    ortkit.Session(link, save_optimized=link)
+    assert model.read_bytes() == models.relu() and not link.is_symlink()
+
+
+@pytest.mark.parametrize("writer", ["save_optimized", "compile_model"])
+def test_a_model_and_its_weights_stay_together(model, tmp_path, writer):
+    weights, key = np.ones((4, 512), "float32"), "session.optimized_model_external_initializers"
+    (folder := tmp_path / "elsewhere").mkdir()
+    (link := folder / "link.onnx").symlink_to(model)
+    if writer == "compile_model":
+        ortkit.compile_model(models.matmul(weights), link, weights_file="w.bin")
+    else:
+        ortkit.Session(
+            models.matmul(weights), save_optimized=link, config={f"{key}_file_name": "w.bin"}
+        )
+    assert (
+        sorted(os.listdir(folder)) == ["link.onnx", "w.bin"] and model.read_bytes() == models.relu()
+    )
+    assert (ortkit.Session(link).run({"x": X})["y"] == X @ weights).all()

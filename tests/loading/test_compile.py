@@ -87,7 +87,7 @@ def test_a_failure_loses_nothing(tmp_path):
     for model, path, keywords, message in [
         (models.relu()[:-9], out, {}, "truncated"),
         (original, original, {}, "a file that the job reads"),
-        (original, out, {"weights_file": "weights.bin"}, "original model"),
+        (original, out, {"weights_file": "weights.bin"}, "a file that the job reads"),
         (original, out, {"weights_file": "../w"}, "bare file name"),
         (original, None, {"weights_file": "w"}, "give a path"),
         (original, tmp_path / "no" / "m.onnx", {}, "folder that exists"),

@@ -1,6 +1,6 @@
 """Where a result may go, and how it gets there whole or not at all.
 
-A link is always written through, as `open` would: it stays, and what it points to is replaced.
+A link is written through, as `open` would: it stays, and what it points to is replaced.
 """
 
 import os
@@ -79,11 +79,16 @@ def replacing(path: PathLike, *, durable: bool = False) -> Iterator[Path]:
 
 
 @contextmanager
-def replacing_model(path: PathLike, *, reading: Iterable[PathLike] = ()) -> Iterator[Path]:
-    """As `replacing`, for a model that names the files beside it, such as its weights.
+def replacing_model(
+    path: PathLike, *, reading: Iterable[PathLike] = (), sparing: Iterable[PathLike] = ()
+) -> Iterator[Path]:
+    """As `replacing`, for a model that may name files beside it, such as its weights.
 
     The scratch path has the final name, in a folder of its own. All that the block leaves in that
     folder moves beside `path`, the model last, unless it would overwrite one of `reading`.
+
+    Here a link is itself replaced if the model has such files, which the engine wants in its own
+    folder, or if it leads to one of `sparing`, which other links may share.
     """
     target = absolute(path)
     with tempfile.TemporaryDirectory(prefix=".ortkit-", dir=target.parent) as folder:
@@ -91,9 +96,12 @@ def replacing_model(path: PathLike, *, reading: Iterable[PathLike] = ()) -> Iter
         yield model
         drafts = sorted(model.parent.iterdir(), key=lambda file: file == model)
         check_destinations(*(target.with_name(file.name) for file in drafts), reading=reading)
-        for file in drafts:
-            with replacing(target.with_name(file.name)) as scratch:
-                shutil.move(file, scratch)  # a link may lead to another file system
+        if drafts == [model] and _real(target) not in map(_real, sparing):
+            with replacing(target) as scratch:
+                shutil.move(model, scratch)  # a link may lead to another file system
+        else:
+            for file in drafts:
+                file.replace(target.with_name(file.name))
 
 
 def flush(path: Path) -> None:

@@ -4,6 +4,7 @@ import ctypes
 import os
 import sys
 from collections.abc import Callable, Iterable, Mapping
+from numbers import Integral
 from typing import Any, TypeAlias
 
 from ortkit._base.files import PathLike
@@ -66,14 +67,14 @@ def read_pairs(api: Any, pairs: CData) -> dict[str, str]:
 def address_of(thing: Any, name: str, error: type[Error] = OptionError) -> int:
     """Of a ctypes or cffi function or pointer, a Numba cfunc, or a plain address."""
     if isinstance(thing, ffi.CData):
-        number = address(thing)
+        number: Any = address(thing)
     elif isinstance(thing, ctypes._CFuncPtr | ctypes._Pointer | ctypes.c_void_p):  # type: ignore[attr-defined]
         number = ctypes.cast(thing, ctypes.c_void_p).value or 0
     else:
         number = getattr(thing, "address", thing)
-    if type(number) is not int or not 0 < number < 2**64:
+    if isinstance(number, bool) or not isinstance(number, Integral) or not 0 < int(number) < 2**64:
         raise error(f"{name} must be a pointer or an address; got {thing!r}.")
-    return number
+    return int(number)
 
 
 def data_pointer(array: Any) -> CData:

@@ -13,6 +13,7 @@ from ortkit.capi import search
 from ortkit.capi.api import Api
 from ortkit.capi.cdata import address, decode, ffi
 from ortkit.capi.generated.slots import API_VERSION
+from ortkit.capi.messages import logger
 from ortkit.capi.search import Library, Place
 from ortkit.errors import LibraryError, OptionError
 
@@ -99,9 +100,7 @@ def _open_first(places: Iterable[Place], failure: str, advice: str) -> tuple[Api
             try:
                 return _open(library.path), library.origin
             except LibraryError as error:
-                import logging
-
-                logging.getLogger("ortkit").warning("Skipped a library: %s", error)
+                logger().warning("Skipped a library: %s", error)
                 tried.append(f"{library.origin}: {error}")
         if not place.libraries:
             tried.append(f"{place.origin}: {place.where}")

@@ -1,8 +1,13 @@
-"""The engine's English: the phrases that ortkit acts on, and how to take the C++ out of it."""
+"""The engine's English: the phrases that ortkit acts on, its plain form, and its logger."""
 
+import functools
 import re
+from typing import TYPE_CHECKING
 
 from ortkit._base.wording import printable
+
+if TYPE_CHECKING:
+    import logging
 
 # The engine has one code for most failures, so these are known only by their wording.
 CPU_FALLBACK_FORBIDDEN = "fallback to CPU EP has been explicitly disabled"
@@ -10,6 +15,7 @@ DOMAIN_UNUSED = "not used"
 IR_TOO_NEW = r"max supported IR version: (\d+)|Unknown model file format version"
 LOAD_FAILED = r"^(Load model from .*? failed|Failed to load model with error): ?"
 NO_SUCH_ATTRIBUTE = "(?i)no attribute"
+OUTPUT_NAMED = "output '{}'"
 OP_UNKNOWN = r"(?:Fatal error: )?(\S+?)(?:\(-?\d+\))? is not a registered function/op"
 OPSET_TOO_NEW = r"support for domain (\S*) is till opset (\d+)"
 SAVING_FOR_THIS_PROCESSOR = "Serializing optimized model"
@@ -32,6 +38,20 @@ _LONGEST = 4000
 def says(speaker: object, phrase: str) -> re.Match[str] | None:
     """Find a phrase in the engine's own words: the `detail` of an error or of a log record."""
     return re.search(phrase, getattr(speaker, "detail", None) or "")
+
+
+@functools.cache
+def logger() -> "logging.Logger":
+    """The `ortkit` logger. `logging` is slow to import, and most programs get no record."""
+    import logging
+
+    found = logging.getLogger("ortkit")
+    # The engine logs most failures as well as returning them. Without a handler, logging would
+    # print those to stderr even when the program catches the exception.
+    found.addHandler(logging.NullHandler())
+    # The engine logs a stop inside a Loop, If or Scan as an error of that node.
+    found.addFilter(lambda record: not says(record, STOPPED))
+    return found
 
 
 def plain_message(detail: str) -> str:

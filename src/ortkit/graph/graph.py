@@ -6,16 +6,19 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from ortkit._base import checks
 from ortkit._base.frozen import FrozenMap
 from ortkit._base.pickles import public
 from ortkit._base.wording import listing, suggestion
-from ortkit.errors import InputError
+from ortkit.errors import InputError, OptionError
 from ortkit.graph.before import JoinedSource
 from ortkit.graph.editor import GraphSource
 from ortkit.graph.parts import Node, Parts, Weight, plain_domain, plain_name
 from ortkit.loading.source import Assembled, Source, open_source
 from ortkit.types import TensorType, elements
 from ortkit.values import policy
+
+_version = checks.integer(1, 2**31 - 1)
 
 
 @public
@@ -89,10 +92,12 @@ def _port(declared: object) -> TensorType:
 def _opsets(given: object) -> FrozenMap[str, int]:
     versions: Mapping[Any, Any]
     versions = given if isinstance(given, Mapping) else {} if given is None else {"": given}
-    for version in versions.values():
-        if type(version) is not int or not 1 <= version < 2**31:
-            raise InputError(f"an opset version must be a positive integer; got {version!r}.")
-    return FrozenMap((plain_domain(domain), version) for domain, version in versions.items())
+    try:
+        return FrozenMap(
+            (plain_domain(d), _version("an opset version", v)) for d, v in versions.items()
+        )
+    except OptionError as error:
+        raise InputError(str(error)) from None
 
 
 def _check_names(graph: Graph) -> None:

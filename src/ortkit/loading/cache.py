@@ -14,6 +14,7 @@ from typing import Any
 from ortkit._base.files import sha256, strict_stamp
 from ortkit.capi import messages
 from ortkit.capi.cdata import decode
+from ortkit.capi.messages import logger
 from ortkit.errors import Error
 from ortkit.formats import outline
 from ortkit.formats.cache_folder import FORMAT, MODEL, WEIGHTS, Cache, Slot
@@ -21,7 +22,6 @@ from ortkit.formats.onnx import TensorProto
 from ortkit.loading.job import EngineSession, Job
 from ortkit.loading.source import Stored, open_source
 from ortkit.runtime.cpus import instruction_sets
-from ortkit.runtime.logs import logger
 from ortkit.types import ValueType
 
 _SAVING = {

@@ -83,7 +83,7 @@ def compile_model(
             raise InputError(
                 f"{source.label} is in ORT format, which cannot be compiled. Give the original."
             )
-    job = survey(Job(env, source, merged))
+    job = survey(Job(env, source, source, merged))
     errors.refuse_unknown_dims(job)
     with _compilation(weights.replace(job)) as settings:
         env.api.checked.ModelCompilationOptions_SetEpContextEmbedMode(settings, embed)
@@ -148,11 +148,8 @@ def _to_bytes(env: Environment, settings: CData) -> bytes:
 
 
 def _to_file(job: Job, settings: CData, target: Path, weights_file: str | None) -> Path:
-    checked, source = job.env.api.checked, job.source
-    original = [
-        source.folder / name for name in read_header(source).external_files if source.folder
-    ]
-    with replacing_model(target, reading=[*original, *filter(None, [source.path])]) as draft:
+    checked = job.env.api.checked
+    with replacing_model(target, reading=weights.files_read(job)) as draft:
         checked.ModelCompilationOptions_SetOutputModelPath(settings, c_path(draft))
         if weights_file is not None:
             checked.ModelCompilationOptions_SetOutputModelExternalInitializersFile(

@@ -202,9 +202,8 @@ class EngineOptions:
         if options.profile is None:
             checked.DisableProfiling(self.pointer)
         else:
-            from ortkit._base.destinations import check_destinations
-
-            check_destinations(f"{options.profile}_.json")  # the engine puts the time in the name
+            if not (folder := options.profile.parent).is_dir():
+                raise OptionError(f"Cannot write the profile: there is no folder {str(folder)!r}.")
             checked.EnableProfiling(self.pointer, c_path(options.profile))
         checked.SetSessionLogId(self.pointer, encode(options.log_id))
         checked.SetSessionLogVerbosityLevel(self.pointer, options.log_verbosity)

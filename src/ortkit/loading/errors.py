@@ -68,7 +68,7 @@ def _makes_absent_tensor(node: Message) -> bool:
 
 def explain(error: Error, job: Job) -> Error:
     """The engine's error with a better message. Its codes drift, so the file is asked first."""
-    label = job.source.label
+    label = job.original.label
     if messages.says(error, messages.CPU_FALLBACK_FORBIDDEN):
         return ProviderError(
             f"Some nodes of {label} can run only on the CPU, which {option('cpu_fallback', False)} "

@@ -21,7 +21,9 @@ class Job(NamedTuple):
     """A load under way. A step returns a changed copy."""
 
     env: Environment
+    original: Source
     source: Source
+    """The model as the steps so far have left it."""
     options: SessionOptions
     save_to: Path | None = None
     """Where the engine is to write the optimised model."""

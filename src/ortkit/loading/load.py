@@ -3,7 +3,8 @@
 `load` lists the steps. One that edits the model takes a `Job` and returns a changed one, and is
 one more line in that list. The cache stores what the edits made, and a forked child or an opened
 pickle runs them again on the original, so none of these needs to know of a new step. Only an
-option that changes the edited model has to join the key in `cache.py`.
+option that changes the edited model has to join the key in `cache.py`. `compile_model` writes a
+model for others to load, so it takes only the edits that it names itself.
 """
 
 from __future__ import annotations
@@ -35,12 +36,13 @@ def load(
     env: Environment, source: Source, options: SessionOptions, *, again: bool = False
 ) -> tuple[EngineSession, Description]:
     """Make a session. A load that is made `again`, after a fork, does not save the model twice."""
-    job = Job(env, source, options, save_to=None if again else options.save_optimized)
+    job = Job(env, source, source, options, save_to=None if again else options.save_optimized)
     cached = _look_in_cache(job)
     job = survey(job, cached)
     errors.refuse_unknown_dims(job)
     job = zipmap.take_out(job)
     job = weights.replace(job)
+    # The cache has `create` load its stored model in place of this one, or save this one.
     session = cached.create(job, create) if cached else create(job)
     return session, describe(job, session)
 
@@ -102,10 +104,10 @@ def _saving(job: Job, engine: EngineOptions) -> Iterator[None]:
     if job.save_to is None:
         yield
         return
-    from ortkit._base.destinations import check_destinations, replacing
+    from ortkit._base.destinations import check_destinations, replacing_model
 
     check_destinations(job.save_to)
-    with replacing(job.save_to) as scratch:
+    with replacing_model(job.save_to, sparing=weights.files_read(job)) as scratch:
         engine.api.checked.SetOptimizedModelFilePath(engine.pointer, c_path(scratch))
         yield
 

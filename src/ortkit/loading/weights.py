@@ -6,7 +6,7 @@ from pathlib import Path, PurePath
 
 import numpy as np
 
-from ortkit._base.files import mapped, stamp
+from ortkit._base.files import PathLike, mapped, stamp
 from ortkit._base.wording import listing
 from ortkit.capi.cdata import CData, c_path, c_strings, data_pointer, encode, ffi
 from ortkit.errors import NoSuchFileError, OptionError
@@ -30,6 +30,11 @@ def paths(job: Job) -> list[str]:
     if not isinstance(folder, str | Path):
         return []
     return [os.path.join(folder, name) for name in _needed_files(job)]
+
+
+def files_read(job: Job) -> list[PathLike]:
+    """The original's file, and those of its external data."""
+    return [*filter(None, [job.original.path]), *job.weight_files]
 
 
 def stamps(files: Iterable[str]) -> dict[str, tuple[int, int] | None]:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ortkit._base.pickles import public
+from ortkit.capi import messages
 from ortkit.capi.cdata import NULL, CData, address, c_path, decode, ffi
 from ortkit.errors import ClosedError, OpError
 from ortkit.handle import Handle
@@ -115,7 +116,7 @@ class OpContext:
     def logger(self) -> logging.Logger:
         """Its records pass through the run's log, so they follow its level and carry its id."""
         if self._call is None or self._facts.env.api.version < 15:
-            return logs.logger()
+            return messages.logger()
         logger = logging.Logger(f"ortkit.{self.node}")
         logger.addHandler(_EngineHandler(self._facts.env, self._call))
         return logger
@@ -140,4 +141,4 @@ class _EngineHandler(logging.Handler):
                 engine_logger = self._checked.KernelContext_GetLogger(call)
                 self._checked.Logger_LogMessage(engine_logger, severity, message, *where)
         except ClosedError:  # the op has kept its logger
-            logs.logger().handle(record)
+            messages.logger().handle(record)

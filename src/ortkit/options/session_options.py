@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypedDict, Unpack, get_args
+from typing import Any, Literal, TypeAlias, TypedDict, Unpack, get_args
 
 import numpy as np
 
+import ortkit.errors  # for annotations by public name, which import nothing until they are read
 from ortkit._base import checks
 from ortkit._base.files import PathLike
 from ortkit._base.frozen import FrozenMap
@@ -20,13 +21,6 @@ from ortkit.runtime import Environment
 from ortkit.runtime.cpus import thread_count
 from ortkit.runtime.logs import LEVELS, LogLevel
 from ortkit.types import Array
-
-if TYPE_CHECKING:
-    from ortkit.formats.cache_folder import Cache
-    from ortkit.ops.declaration import NativeOp, Op
-    from ortkit.providers.provider import Provider
-    from ortkit.runtime.devices import Device
-    from ortkit.runtime.threads import ThreadHooks
 
 Optimize: TypeAlias = Literal["none", "basic", "extended", "layout", "all"]
 Policy: TypeAlias = Literal[
@@ -109,7 +103,7 @@ _sizes = checks.mapping_of(checks.integer(0, 2**63 - 1))
 # These import what they check only when it is given, since every load makes a SessionOptions.
 
 
-def _providers(name: str, value: Any) -> tuple[Provider, ...] | Literal["auto"]:
+def _providers(name: str, value: Any) -> tuple[ortkit.Provider, ...] | Literal["auto"]:
     if value is None:
         return ()
     from ortkit.providers.provider import as_provider, is_pair
@@ -120,7 +114,7 @@ def _providers(name: str, value: Any) -> tuple[Provider, ...] | Literal["auto"]:
     return tuple(as_provider(each) for each in given)
 
 
-def _ops(name: str, value: Any) -> tuple[Op | NativeOp, ...]:
+def _ops(name: str, value: Any) -> tuple[ortkit.Op | ortkit.NativeOp, ...]:
     if value is None:
         return ()
     from ortkit.ops.declaration import flattened
@@ -128,7 +122,7 @@ def _ops(name: str, value: Any) -> tuple[Op | NativeOp, ...]:
     return flattened(name, value)
 
 
-def _thread_hooks(name: str, value: Any) -> ThreadHooks:
+def _thread_hooks(name: str, value: Any) -> ortkit.ThreadHooks:
     from ortkit.runtime.threads import ThreadHooks
 
     return checks.instance_of(ThreadHooks)(name, value)
@@ -140,7 +134,7 @@ def _spin(name: str, value: Any) -> str:
     return checks.one_of(get_args(Spin))(name, word)
 
 
-def _cache(name: str, value: Any) -> Cache | bool | None:
+def _cache(name: str, value: Any) -> ortkit.Cache | bool | None:
     """True stays True, so that a pickled session uses the cache of whoever opens it."""
     if isinstance(value, bool | None):
         return value or None
@@ -158,23 +152,34 @@ def _profile_prefix(name: str, value: Any) -> Path | None:
 class SessionKeywords(TypedDict, total=False):
     """What each option accepts. `SessionOptions` says what each means."""
 
-    providers: str | Provider | Device | Sequence[str | Provider | Device] | None
+    providers: (
+        str
+        | ortkit.Provider
+        | ortkit.Device
+        | Sequence[str | ortkit.Provider | ortkit.Device]
+        | None
+    )
     device_policy: Policy | None
     cpu_fallback: bool
-    ops: Iterable[Op | NativeOp | Iterable[Op | NativeOp]] | Op | NativeOp | None
+    ops: (
+        Iterable[ortkit.Op | ortkit.NativeOp | Iterable[ortkit.Op | ortkit.NativeOp]]
+        | ortkit.Op
+        | ortkit.NativeOp
+        | None
+    )
     op_libraries: Iterable[PathLike] | PathLike | None
     built_in_extensions: bool
     threads: int | None
     inter_op_threads: int | None
     parallel: bool
     spin: Spin | bool
-    thread_hooks: ThreadHooks | None
+    thread_hooks: ortkit.ThreadHooks | None
     optimize: Optimize
     dims: Mapping[str, int] | None
     denoted_dims: Mapping[str, int] | None
     deterministic: bool
     save_optimized: PathLike | None
-    cache: bool | PathLike | Cache | None
+    cache: bool | PathLike | ortkit.Cache | None
     strict: bool
     zipmap: bool
     arena: bool
@@ -195,14 +200,14 @@ class SessionKeywords(TypedDict, total=False):
 class SessionOptions(Options):
     """Everything that a session is made with, besides its model and its runtime."""
 
-    providers: tuple[Provider, ...] | Literal["auto"] = option(None, _providers)
+    providers: tuple[ortkit.Provider, ...] | Literal["auto"] = option(None, _providers)
     """In order of preference; "auto" takes the best that works. The CPU always comes last."""
     device_policy: Policy | None = option(None, checks.optional(checks.one_of(get_args(Policy))))
     """Let the engine choose among `runtime.devices` instead."""
     cpu_fallback: bool = option(True, checks.flag)
     """Whether nodes that no other provider takes may run on the CPU."""
 
-    ops: tuple[Op | NativeOp, ...] = option(None, _ops)
+    ops: tuple[ortkit.Op | ortkit.NativeOp, ...] = option(None, _ops)
     """Custom operators, for this session only."""
     op_libraries: tuple[Path, ...] = option(None, checks.tuple_of(checks.path))
     """Shared libraries that export `RegisterCustomOps`."""
@@ -218,7 +223,7 @@ class SessionOptions(Options):
     """Run independent branches of the graph at the same time."""
     spin: Spin = option("in_runs", _spin)
     """When idle workers spin rather than sleep."""
-    thread_hooks: ThreadHooks | None = option(None, checks.optional(_thread_hooks))
+    thread_hooks: ortkit.ThreadHooks | None = option(None, checks.optional(_thread_hooks))
     """Native functions that start and join the session's own workers."""
 
     optimize: Optimize = option("all", checks.one_of(get_args(Optimize)))
@@ -229,7 +234,7 @@ class SessionOptions(Options):
     deterministic: bool = option(False, checks.flag)
     save_optimized: Path | None = option(None, checks.optional(checks.path))
     """Write the optimised model here; in ORT format if the name ends in `.ort`."""
-    cache: Cache | bool | None = option(None, _cache)
+    cache: ortkit.Cache | bool | None = option(None, _cache)
     """Keep the optimised graph, and load that next time: in the user's cache, or in a folder."""
     strict: bool = option(False, checks.flag)
     """Refuse any input that would need a conversion."""

@@ -26,12 +26,12 @@ from ortkit._base.files import PathLike, mapped, sha256
 from ortkit._base.pickles import check_format, public
 from ortkit._base.text import parse_json
 from ortkit._base.wording import listing
+from ortkit.capi.messages import logger
 from ortkit.errors import OptionError
 from ortkit.formats.protobuf import Data
 from ortkit.options.session_options import SessionOptions
 from ortkit.runtime import Runtime
 from ortkit.runtime.cpus import default_threads, processor_name
-from ortkit.runtime.logs import logger
 
 _FORMAT, _VERSION = "ortkit-tuning", 1
 _LARGEST_FILE = 1 << 20

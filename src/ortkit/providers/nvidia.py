@@ -7,8 +7,8 @@ import re
 import sys
 from pathlib import Path
 
+from ortkit.capi.messages import logger
 from ortkit.capi.search import trusted_folders
-from ortkit.runtime.logs import logger
 
 # Each after those that it needs.
 _CUDA = ("cudart", "nvJitLink", "nvrtc", "cublasLt", "cublas", "curand", "cufft", "cudnn")

@@ -6,6 +6,7 @@ from typing import Literal
 from ortkit._native import native
 from ortkit.capi.cdata import CData
 from ortkit.capi.enums import OrtExecutionProviderDevicePolicy, OrtLoggingLevel
+from ortkit.capi.messages import logger
 from ortkit.errors import Error, OptionError, ProviderError
 from ortkit.formats import encode
 from ortkit.handle import Handle
@@ -14,7 +15,6 @@ from ortkit.providers.append import Added
 from ortkit.providers.drivers import in_turn, turn_on
 from ortkit.providers.provider import Provider
 from ortkit.runtime import Environment, devices
-from ortkit.runtime.logs import logger
 from ortkit.types.elements import FLOAT32, Element
 
 

@@ -18,10 +18,10 @@ from ortkit._base.frozen import FrozenMap
 from ortkit._base.pickles import public
 from ortkit._native import native
 from ortkit.capi.cdata import CData, c_path, decode, encode, read_pairs
+from ortkit.capi.messages import logger
 from ortkit.capi.search import trusted_folders
 from ortkit.errors import Error, ProviderError
 from ortkit.runtime.env import Environment
-from ortkit.runtime.logs import logger
 
 DeviceType: TypeAlias = Literal["cpu", "gpu", "npu"]
 

@@ -1,37 +1,17 @@
 """The engine's log, delivered to the `ortkit` logger as each call returns."""
 
-from __future__ import annotations
-
-import functools
 import sys
-from typing import TYPE_CHECKING, Literal, TypeAlias
+from typing import Literal, TypeAlias
 
 from ortkit._base import checks
 from ortkit._native import native
-from ortkit.capi import messages
 from ortkit.capi.cdata import ffi
-
-if TYPE_CHECKING:
-    import logging
+from ortkit.capi.messages import logger, plain_message
 
 LogLevel: TypeAlias = Literal["verbose", "info", "warning", "error", "fatal"]
 
 # In the order of OrtLoggingLevel, with the numbers of `logging`.
 LEVELS: dict[LogLevel, int] = {"verbose": 10, "info": 20, "warning": 30, "error": 40, "fatal": 50}
-
-
-@functools.cache
-def logger() -> logging.Logger:
-    """The `ortkit` logger. `logging` is slow to import, and most programs get no record."""
-    import logging
-
-    found = logging.getLogger("ortkit")
-    # The engine logs most failures as well as returning them. Without a handler, logging would
-    # print those to stderr even when the program catches the exception.
-    found.addHandler(logging.NullHandler())
-    # The engine logs a stop inside a Loop, If or Scan as an error of that node.
-    found.addFilter(lambda record: not messages.says(record, messages.STOPPED))
-    return found
 
 
 def severity(level: LogLevel) -> int:
@@ -49,7 +29,7 @@ def _deliver(records: list[tuple[int, bytes, bytes, bytes]], dropped: int) -> No
         if logger().isEnabledFor(level):
             log_id, location, detail = (text.decode("utf-8", "replace") for text in texts)
             extra = {"log_id": log_id, "location": location, "detail": detail}
-            logger().log(level, "%s", messages.plain_message(detail), extra=extra)
+            logger().log(level, "%s", plain_message(detail), extra=extra)
     if dropped:
         logger().warning("%d more log records of one call were dropped.", dropped)
 

@@ -7,8 +7,9 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
+import ortkit.errors  # for annotations by public name, which import nothing until they are read
 from ortkit import lifecycle
 from ortkit._base import checks
 from ortkit._base.files import PathLike
@@ -21,11 +22,6 @@ from ortkit.errors import Error, OptionError, ProviderError
 from ortkit.runtime import logs
 from ortkit.runtime.env import Environment
 from ortkit.runtime.logs import LogLevel
-
-if TYPE_CHECKING:
-    from ortkit.runtime.devices import Device
-    from ortkit.runtime.memory import Allocator, Arena
-    from ortkit.runtime.threads import ThreadPool
 
 
 @public
@@ -78,7 +74,7 @@ class Runtime:
         return tuple(dict.fromkeys([*plugins, *env.built_in_providers()]))
 
     @property
-    def devices(self) -> tuple[Device, ...]:
+    def devices(self) -> tuple[ortkit.Device, ...]:
         """What a session can choose from. Every installed plug-in package is registered first."""
         from ortkit.runtime.devices import register_all_packages
 
@@ -87,7 +83,7 @@ class Runtime:
         return self.registered_devices
 
     @property
-    def registered_devices(self) -> tuple[Device, ...]:
+    def registered_devices(self) -> tuple[ortkit.Device, ...]:
         """As `devices`, without registering anything."""
         from ortkit.runtime.devices import engine_devices
 
@@ -116,7 +112,7 @@ class Runtime:
         return provider_names(register_plugin(self._environment, library, name))
 
     @property
-    def thread_pool(self) -> ThreadPool | None:
+    def thread_pool(self) -> ortkit.ThreadPool | None:
         return self._environment.pool
 
     @property
@@ -132,19 +128,19 @@ class Runtime:
             environment.log_level = level
 
     @property
-    def allocator(self) -> Allocator:
+    def allocator(self) -> ortkit.Allocator:
         """The library's plain allocator of host memory."""
         from ortkit.runtime.memory import default_allocator
 
         return default_allocator(self._environment)
 
     @property
-    def shared_arena(self) -> Arena | None:
+    def shared_arena(self) -> ortkit.Arena | None:
         """The arena that new sessions share, if `share_allocator` set one."""
         memory = self._environment.host_memory
         return memory.choice if memory.shared and not isinstance(memory.choice, ffi.CData) else None
 
-    def share_allocator(self, arena: Arena | Any = None, *, owner: object = None) -> None:
+    def share_allocator(self, arena: ortkit.Arena | Any = None, *, owner: object = None) -> None:
         """Have the sessions that load from now on share one arena of host memory.
 
         In its place, give a pointer to a native `OrtAllocator`. `owner` is then kept for good.
@@ -213,7 +209,7 @@ def load_runtime(
     library: RuntimeLike = None,
     *,
     log_level: LogLevel | None = None,
-    thread_pool: ThreadPool | None = None,
+    thread_pool: ortkit.ThreadPool | None = None,
     telemetry: bool | None = None,
 ) -> Runtime:
     """Load a library by path or by version ("1.20"), or else the first that the search finds.

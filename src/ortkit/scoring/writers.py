@@ -52,7 +52,7 @@ class Target:
 def output_target(output: PathLike, format: str | None) -> Target:
     checks.optional(checks.one_of(_FORMATS))("output_format", format)
     path = Path(os.path.realpath(checks.path("output", output)))
-    if os.fspath(output).endswith(("/", os.sep)) or path.is_dir():
+    if os.fspath(output).endswith(("/", os.sep)) or os.path.isdir(path):
         return Target(path, format or _format_of(Path(output)) or "parquet", folder=True)
     if not (format := format or _format_of(Path(output))):
         raise OptionError(

@@ -11,8 +11,9 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import TYPE_CHECKING, NoReturn
+from typing import NoReturn
 
+import ortkit.errors  # for annotations by public name, which import nothing until they are read
 from ortkit import lifecycle
 from ortkit._base import checks
 from ortkit._base.pickles import public
@@ -21,14 +22,11 @@ from ortkit.errors import ClosedError, Error, RunCancelled, RunTimeout
 from ortkit.runtime import Environment
 from ortkit.session.loaded import Loaded
 
-if TYPE_CHECKING:
-    from ortkit.options.run_options import RunOptions
-
 
 class _Run:
     """The engine's options for one run at a time."""
 
-    def __init__(self, env: Environment, options: RunOptions | None) -> None:
+    def __init__(self, env: Environment, options: ortkit.RunOptions | None) -> None:
         from ortkit.options.run_options import engine_run_options
 
         self._options = options  # held, so that its id stays a valid key of `idle_runs`
@@ -134,7 +132,10 @@ def timed_out(timeout: float | None) -> RunTimeout:
 
 @contextmanager
 def controlled(
-    loaded: Loaded, options: RunOptions | None, timeout: float | None, *cancels: CancelToken | None
+    loaded: Loaded,
+    options: ortkit.RunOptions | None,
+    timeout: float | None,
+    *cancels: CancelToken | None,
 ) -> Iterator[int]:
     """Yield the address of `OrtRunOptions` for one run, and raise if that run was to stop."""
     deadline = time.monotonic() + check_timeout(timeout)

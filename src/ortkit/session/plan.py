@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, NoReturn
 
@@ -21,6 +22,14 @@ from ortkit.types import Array, OptionalType, TensorType, ValueType, elements
 _WRITABLE, _LENDABLE = 1, 2
 MOST_PLANS = 64
 """How many lists of outputs a session or a stream keeps plans for."""
+
+
+@functools.cache
+def _buffers() -> Any:
+    """Imported on first use, and kept: a `__del__` during the exit could not import it again."""
+    from ortkit.session import buffers
+
+    return buffers
 
 
 def feedable(loaded: Loaded) -> dict[str, ValueType]:
@@ -110,15 +119,12 @@ class Plan(native.Plan):
         )
 
     def _convert(self, index: int, value: Any) -> Array | Handle | None:
-        from ortkit.session.buffers import to_feed
-
         name, declared = self._input_types[index]
-        return to_feed(self._loaded, name, declared, value)
+        fed: Array | Handle | None = _buffers().to_feed(self._loaded, name, declared, value)
+        return fed
 
     def _unpack(self, value: int) -> Any:
-        from ortkit.values.convert import to_python
-
-        return to_python(self._loaded.env, ffi.cast("OrtValue*", value))
+        return _buffers().convert.to_python(self._loaded.env, ffi.cast("OrtValue*", value))
 
     def _zip(self, name: str, scores: Array) -> list[dict[Any, float]]:
         return zipmap.zipped(scores, self._loaded.description.labels[name])
@@ -156,7 +162,9 @@ def explain_failed_run(loaded: Loaded, error: Error, outputs: Sequence[str]) -> 
     found = messages.says(error, messages.WRONG_BUFFER)
     if not found:
         return error
-    names = [name for name in outputs if f"output '{name}'" in str(error.detail)] or outputs
+    names = [
+        name for name in outputs if messages.OUTPUT_NAMED.format(name) in str(error.detail)
+    ] or outputs
     given, needed = (f"[{sizes.replace(',', ', ')}]" for sizes in found.groups())
     return InputError(
         f"The buffer for output {' or '.join(map(repr, names))} has shape {given}, "

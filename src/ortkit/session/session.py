@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self, Unpack
+from typing import Any, Self, Unpack
 
+import ortkit.errors  # for annotations by public name, which import nothing until they are read
 from ortkit._base import checks
 from ortkit._base.files import PathLike
 from ortkit._base.pickles import public
@@ -20,13 +21,6 @@ from ortkit.session.cancellation import CancelToken, controlled
 from ortkit.session.loaded import Loaded
 from ortkit.session.plan import MOST_PLANS, Plan, chosen_outputs
 from ortkit.types import ValueType
-
-if TYPE_CHECKING:
-    from ortkit.options.run_options import RunOptions
-    from ortkit.runtime.memory import Allocator, MemoryInfo
-    from ortkit.session.binding import Binding
-    from ortkit.session.function import Function
-    from ortkit.session.stateful import Stateful
 
 _WINDOW_IN_BATCHES = 32
 
@@ -140,7 +134,7 @@ class Session:
         *,
         timeout: float | None = None,
         cancel: CancelToken | None = None,
-        options: RunOptions | None = None,
+        options: ortkit.RunOptions | None = None,
     ) -> dict[str, Any]:
         """Run the model. The result has all outputs in the model's order, or those named.
 
@@ -159,7 +153,7 @@ class Session:
         *,
         timeout: float | None = None,
         cancel: CancelToken | None = None,
-        options: RunOptions | None = None,
+        options: ortkit.RunOptions | None = None,
     ) -> dict[str, Any]:
         """As `run`, in the loop's default executor. Cancelling the task stops the run."""
         from ortkit.session.aio import run_off_the_loop
@@ -175,7 +169,7 @@ class Session:
 
     def function(
         self, inputs: Sequence[str] | None = None, outputs: Sequence[str] | None = None
-    ) -> Function:
+    ) -> ortkit.Function:
         """The model as a positional call: the fastest way to run it. None means all, in order."""
         from ortkit.session.function import Function
 
@@ -190,7 +184,7 @@ class Session:
         pad: Mapping[str, Any] | None = None,
         window: int | None = None,
         shared: Mapping[str, Any] | None = None,
-        options: RunOptions | None = None,
+        options: ortkit.RunOptions | None = None,
     ) -> Iterator[dict[str, Any]]:
         """Run single examples in batches, and lazily yield each one's outputs, in order.
 
@@ -219,7 +213,7 @@ class Session:
 
     def bind(
         self, inputs: Mapping[str, Any] | None = None, outputs: Mapping[str, Any] | None = None
-    ) -> Binding:
+    ) -> ortkit.Binding:
         """Fix inputs and outputs for repeated runs. An output goes to a device or a buffer."""
         from ortkit.session.binding import Binding
 
@@ -227,7 +221,7 @@ class Session:
 
     def stateful(
         self, feedback: Mapping[str, str], initial: Mapping[str, Any] | None = None
-    ) -> Stateful:
+    ) -> ortkit.Stateful:
         """A stream of steps. `feedback` maps each state input to the output that feeds it next.
 
         A state that `initial` leaves out starts as zeros, if its shape is fixed.
@@ -236,7 +230,7 @@ class Session:
 
         return Stateful(self._loaded, feedback, initial)
 
-    def allocator(self, info: MemoryInfo | None = None) -> Allocator:
+    def allocator(self, info: ortkit.MemoryInfo | None = None) -> ortkit.Allocator:
         """The allocator that this session uses for a kind of memory; by default, the host's."""
         from ortkit.runtime.memory import session_allocator
 
