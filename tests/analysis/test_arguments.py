@@ -258,7 +258,7 @@ NUMBERS = [
 @pytest.mark.parametrize(("call", "name"), NUMBERS, ids=[name for _, name in NUMBERS])
 def test_numbers(call, name):
     call(**{name: np.int64(1)})
-    for wrong in (True, math.nan, "1", -math.inf):
+    for wrong in (math.nan, "1", -math.inf, *([] if name == "seed" else [True])):
         with pytest.raises(ortkit.OptionError, match=rf"{name}\S* must be .*; got .*\.$"):
             call(**{name: wrong})
 
@@ -273,20 +273,17 @@ def test_numbers(call, name):
         (lambda x: FeedSpec(archives=x), "archives"),
         (lambda x: FeedSpec(fill=x), "fill"),
         (lambda x: FeedSpec(image=x), "image"),
-        (lambda x: ImageSpec(bgr=x), "bgr"),
         (lambda x: bench(progress=x), "progress"),
-        (lambda x: analysis.compare_models("model.onnx", "model.onnx", locate=x), "locate"),
         (lambda x: analysis.compare_outputs(x, {}), "actual"),
         (lambda x: analysis.compare_with_saved("model.onnx", x), "saved"),
         (lambda x: analysis.complete_inputs("model.onnx", x), "given"),
         (lambda x: analysis.describe_installation(x), "runtime"),
         (lambda x: analysis.load_array(x), "path"),
         (lambda x: analysis.load_labels(x), "path"),
-        (lambda x: analysis.load_values("x.npz", role=x), "role"),
+        (lambda x: analysis.load_values(".", role=x), "role"),
         (lambda x: analysis.optimize_model("model.onnx", x), "target"),
         (lambda x: analysis.profile_model("model.onnx", trace=x), "trace"),
         (lambda x: analysis.remove_runtime(x), "version"),
-        (lambda x: analysis.remove_runtime("1.20", gpu=x), "gpu"),
         (lambda x: analysis.save_values("y.npz", x), "values"),
         (lambda x: analysis.try_model("model.onnx", labels=x), "labels"),
         (lambda x: analysis.tune_model("model.onnx", goal=x), "goal"),
@@ -296,6 +293,25 @@ def test_numbers(call, name):
 def test_a_wrong_type(call, name):
     with pytest.raises(ortkit.OptionError, match=f"{name} .*got 2.5"):
         call(2.5)
+
+
+def test_loose_arguments_that_the_release_took():
+    assert bench(runs=1e1, warmup=False, progress=False).points[0].runs == 10
+    assert len(bench(runs=math.inf, seconds=0.01, sweep={"threads": [None, 1]}).points) == 2
+    assert analysis.try_model("model.onnx", {}).generated
+    assert analysis.complete_inputs("model.onnx", seed=np.random.default_rng(1)).generated
+    loose = {"atol": np.array([0.1]), "seconds": False, "locate": None}
+    assert analysis.compare_models("model.onnx", "model.onnx", **loose).agree
+    assert FeedSpec(image=None) == FeedSpec() and ModelSpec("m", ops="").ops == ()
+
+
+def test_saved_values_and_inputs_may_be_a_dictionary_or_a_file():
+    feed = analysis.complete_inputs("model.onnx")
+    analysis.save_values("feed.npz", feed.values)
+    outputs = analysis.try_model("model.onnx", feed).values
+    assert analysis.compare_with_saved("model.onnx", outputs, "feed.npz").agree
+    wrong = {name: value + 1 for name, value in outputs.items()}
+    assert not analysis.compare_with_saved("model.onnx", wrong, "feed.npz").agree
 
 
 def test_results_are_written_through_links():

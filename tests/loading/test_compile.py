@@ -90,7 +90,7 @@ def test_a_failure_loses_nothing(tmp_path):
         (original, out, {"weights_file": "weights.bin"}, "a file that the job reads"),
         (original, out, {"weights_file": "../w"}, "bare file name"),
         (original, None, {"weights_file": "w"}, "give a path"),
-        (original, tmp_path / "no" / "m.onnx", {}, "folder that exists"),
+        (original, tmp_path / "no" / "m.onnx", {}, "there is no folder"),
     ]:
         with pytest.raises(ortkit.Error, match=message):
             ortkit.compile_model(model, path, **keywords)

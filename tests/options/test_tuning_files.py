@@ -68,7 +68,7 @@ BAD = {
     "lacks a format": "[]",
     "given twice": TEXT.replace('"threads": 1', '"threads": 1, "threads": 2'),
     "has no 'goal'": TEXT.replace('"goal"', '"aim"'),
-    "options must be a dict": edited(options=[]),
+    "options must be of type dict": edited(options=[]),
     "threads must be": edited(options={"threads": -1}),
     "Each of providers": edited(options={"providers": [["cuda", {"library": "x.so"}]]}),
 }

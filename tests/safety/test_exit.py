@@ -158,6 +158,33 @@ def test_finalizers_may_use_sessions_in_cycles():
     assert run(code) == {"6.0\n"}
 
 
+@pytest.mark.parametrize("use", ["timeout", "cache", "map"])
+def test_a_finalizer_never_waits_for_a_thread_that_cannot_start(use, tmp_path):
+    code = f"""
+        class Owner:
+            def __init__(self):
+                self.session, self.me, self.load = ortkit.Session(LOOP), self, ortkit.Session
+                self.model, self.feed = LOOP, dict(x=np.ones(1), steps=np.array(5))
+                self.folder = ortkit.Cache({str(tmp_path)!r})
+                self.rows = self.session.map([0.0], shared=dict(steps=5))
+            def timeout(self):
+                return self.session.run(self.feed, timeout=60)["y"].item() == 6
+            def cache(self):
+                return self.load(self.model, cache=self.folder).run(self.feed)["y"].item() == 6
+            def map(self):
+                try:
+                    next(self.rows)
+                except RuntimeError as error:
+                    return "exiting" in str(error)
+            def __del__(self):
+                print(self.{use}())
+        import gc
+        gc.set_threshold(0)  # the exit collects it, before the modules go
+        Owner()
+    """
+    assert run(code) == {"True\n"}
+
+
 def test_maps_neither_hold_up_the_exit_nor_fail_once_the_main_thread_has_ended():
     code = """
         import itertools, threading, time

@@ -62,8 +62,8 @@ def test_children_and_grandchildren_use_every_kind_of_session(setup):
         {setup}
         kinds = [dict(), dict(threads=1), dict(threads=4, arena=True), dict(parallel=True),
                  dict(parallel=True, threads=2, inter_op_threads=3)]
-        spins = ortkit.options.session_options.Spin.__args__
-        kinds += [dict(threads=3, spin=spin) for spin in spins]
+        from ortkit.options.session_options import Spin
+        kinds += [dict(threads=3, spin=spin) for spin in Spin.__args__]
         sessions = [ortkit.Session(MODEL, **kind) for kind in kinds]
         functions = [session.function() for session in sessions]
         def use():

@@ -13,7 +13,7 @@ import ortkit
 from ortkit.handle import Handle, live_handles
 
 PACKAGE = Path(ortkit.__file__).parent
-UNREACHED = {("values/opaque.py", "__init__")}  # no stock build has an opaque type
+UNREACHED = {("values/containers.py", "__init__")}  # no stock build has an opaque type
 
 
 @pytest.fixture(scope="module")

@@ -83,6 +83,7 @@ def test_valid_utf8_is_never_taken_for_anything_else(saved):
         codecs.BOM_UTF8 + b"s\na\n\xe9\n",
         b"s\n\xe9\n\x81\n",
         "s\na\n\ud800\n".encode("utf-16", "surrogatepass"),
+        b"s\n\xe9\n" + "é\n".encode(),
     ],
 )
 def test_text_that_leaves_its_encoding_is_refused(saved, content):
@@ -92,9 +93,7 @@ def test_text_that_leaves_its_encoding_is_refused(saved, content):
         read_text(saved(content))
 
 
-@pytest.mark.parametrize(
-    "content", ["café".encode("cp1252"), "Москва".encode("cp1251"), b"\xe9\n" + "é".encode()]
-)
+@pytest.mark.parametrize("content", ["café".encode("cp1252"), "Москва".encode("cp1251")])
 def test_a_code_page_is_never_guessed_in_silence(saved, content):
     for read, remedy in ((streamed, "encoding="), (read_text, "save the file as UTF-8")):
         with warnings.catch_warnings(record=True, action="always") as told:

@@ -167,7 +167,9 @@ def test_a_python_op_on_a_cluster(on_ray, tmp_path):
     with subprocess.Popen([sys.executable, "-c", CLUSTER], **pipes) as cluster:
         address = cluster.stdout.readline().strip()
         assert address.startswith("127.0.0.1:")
-        assert on_ray(CLIENT, address) == ""
+        printed = on_ray(CLIENT, address).splitlines()
+        # A job that fails stops its workers, and Ray reports any task that was still under way.
+        assert [line for line in printed if "killed by `ray.kill`" not in line] == []
     assert cluster.returncode == 0
 
 

@@ -4,7 +4,6 @@ import math
 import numbers
 import operator
 import os
-import sys
 from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -95,7 +94,9 @@ def number(lowest: float, highest: float = math.inf, unit: str = "") -> Check[fl
         real = isinstance(value, numbers.Real) and not isinstance(value, bool)
         if not real or not lowest <= value <= highest:
             refuse(name, f"a number{unit and f' of {unit}'}{_bounds(lowest, highest)}", value)
-        return float(value) if value <= sys.float_info.max else math.inf
+        with suppress(OverflowError):
+            return float(value)
+        return math.inf
 
     return check
 
@@ -132,7 +133,7 @@ def one_of(choices: Collection[str]) -> Check[str]:
 
 def instance_of(kind: type[T]) -> Check[T]:
     def check(name: str, value: Any) -> T:
-        return value if isinstance(value, kind) else refuse(name, f"a {kind.__name__}", value)
+        return value if isinstance(value, kind) else refuse(name, f"of type {kind.__name__}", value)
 
     return check
 

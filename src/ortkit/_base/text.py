@@ -15,6 +15,8 @@ _ENCODINGS = ("utf-8", *_WIDE, "cp1252")  # among all code pages, chardet is oft
 # The two kinds of bytes that plain ASCII does not explain, and that chardet is shown.
 _PAST_ASCII = re.compile(rb"[\x80-\xff]{1,4}")
 _WIDE_ASCII = re.compile(rb"\0.?\0", re.DOTALL)
+# Accented letters and punctuation in UTF-8, which make no sense as cp1252.
+_SURELY_UTF8 = re.compile(rb"[\xc2\xc3][\x80-\xbf]|\xe2\x80[\x80-\xbf]")
 
 
 def _encoding_of(sample: bytes) -> str:
@@ -53,6 +55,8 @@ class Decoder:
                 self._held = first[0]
                 return data[: first.start()]
             self._use(_encoding_of(first[0].ljust(4)))
+        if self.guessed and (mixed := _SURELY_UTF8.search(data)):
+            raise UnicodeDecodeError(self.encoding, data, *mixed.span(), "mixed with UTF-8")
         return self._decoder.decode(data, last).encode()
 
     @property
@@ -64,7 +68,7 @@ class Decoder:
         """Tell the user of a guess."""
         warnings.warn(
             f"{str(path)!r} is not UTF-8, so it is read as {self.encoding}. Any text in another "
-            f"encoding, also UTF-8 further on, comes out wrong: {remedy}.",
+            f"encoding comes out wrong: {remedy}.",
             UnicodeWarning,
             stacklevel=2,
         )

@@ -26,6 +26,8 @@ class Worker:
         return future
 
     def __enter__(self) -> Self:
+        if sys.is_finalizing():  # Python 3.11 would wait for ever
+            raise RuntimeError("No thread can start, because Python is exiting.")
         self._thread.start()
         return self
 

@@ -75,8 +75,10 @@ def compare_outputs(
 
 def tolerances(rtol: float | None, atol: float | None) -> tuple[float | None, float | None]:
     """Both, checked."""
-    check = checks.optional(checks.not_negative)
-    return check("rtol", rtol), check("atol", atol)
+    for name, tolerance in (("rtol", rtol), ("atol", atol)):
+        for each in () if tolerance is None else np.ravel(tolerance).tolist():
+            checks.not_negative(name, each)
+    return rtol, atol
 
 
 def _compare(actual: Any, expected: Any, rtol: float | None, atol: float | None) -> Difference:

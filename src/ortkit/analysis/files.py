@@ -66,11 +66,10 @@ def load_values(
     A folder needs the `types` of the session's inputs, or of its outputs with ``role="output"``.
     From JSON, tensors come as lists unless `types` declares them.
     """
-    types = checks.mapping_of(lambda _, each: each)("types", types)
-    role = checks.one_of(("input", "output"))("role", role)
+    types = checks.mapping_of(lambda _, each: each)("types", types or None)
     with reading(path) as file:
         if file.is_dir():
-            return _read_test_data(file, types, role)
+            return _read_test_data(file, types, checks.one_of(("input", "output"))("role", role))
         suffix = file.suffix.lower()
         if suffix == ".npz":
             return _read_npz(file)
@@ -279,8 +278,8 @@ def to_json(value: Any, scalar: Callable[[Any], Any]) -> Any:
         return [to_json(item, scalar) for item in value]
     if isinstance(value, Mapping):
         return {scalar(key): to_json(item, scalar) for key, item in value.items()}
-    if isinstance(value, np.ndarray):
-        return to_json(with_builtin_dtype(value).tolist(), scalar)
+    if isinstance(value, np.ndarray | np.number | np.bool_):
+        return to_json(with_builtin_dtype(np.asarray(value)).tolist(), scalar)
     if isinstance(value, ortkit.SparseTensor):
         coo = value.to_coo()
         return to_json({key: getattr(coo, key) for key in ("shape", "indices", "values")}, scalar)

@@ -6,7 +6,7 @@ import importlib.util
 import os
 import posixpath
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, fields
 from pathlib import Path
@@ -51,7 +51,7 @@ class ModelSpec:
         plain |= {n: os.fsdecode(v) for n, v in plain.items() if isinstance(v, os.PathLike)}
         plain["dims"] = dict(checks.mapping_of(checks.integer(0))("dims", self.dims))
         for name in ("ops", "op_libraries"):
-            plain[name] = checks.tuple_of(checks.path_text)(name, plain[name])
+            plain[name] = checks.tuple_of(checks.path_text)(name, plain[name] or None)
 
     def path(self) -> Path:
         """The model's file. One on the hub is downloaded, with its external data."""
@@ -108,10 +108,12 @@ def checked_model(model: Model) -> ModelSpec | ortkit.Session:
     return spec
 
 
-def opened(model: Model) -> AbstractContextManager[ortkit.Session]:
+def opened(
+    model: Model, load: Callable[[ModelSpec], ortkit.Session] = lambda spec: spec.open()
+) -> AbstractContextManager[ortkit.Session]:
     """A session for a `with` block, which leaves the caller's own open."""
     model = checked_model(model)
-    return model.open() if isinstance(model, ModelSpec) else nullcontext(model)
+    return load(model) if isinstance(model, ModelSpec) else nullcontext(model)
 
 
 def spec_of(model: Model, work: str) -> ModelSpec:

@@ -40,7 +40,7 @@ def summarize(value: Any, *, first: int = 5, top: int = 5, labels: Sequence[str]
     """
     if not isinstance(labels, Collection | None):
         checks.refuse("labels", "a list of names", labels, " `load_labels` reads a file of them.")
-    summary = _of_value(value, checks.integer(0)("first", first), checks.integer(0)("top", top))
+    summary = _of_value(value, checks.integer(0)("first", first), checks.integer(-1)("top", top))
     axis = _class_axis(value, len(labels)) if labels is not None and len(labels) else None
     if axis is None:
         return summary

@@ -18,6 +18,7 @@ import json
 import os
 import re
 import shutil
+import sys
 import tempfile
 import threading
 import time
@@ -200,5 +201,7 @@ def _sync(entry: Path) -> None:
 
 def _sync_later(entry: Path) -> None:
     """Only a crash of the machine can lose what is written, so the load need not wait."""
+    if sys.is_finalizing():  # starting a thread would hang; the next hit syncs the entry
+        return
     with suppress(RuntimeError):
         threading.Thread(target=_sync, args=[entry], name="ortkit-cache", daemon=True).start()

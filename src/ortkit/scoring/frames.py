@@ -6,13 +6,13 @@ from typing import Any, TypeVar, cast
 import pyarrow as pa
 
 from ortkit._base import checks
-from ortkit.analysis.model_spec import Model, checked_model
+from ortkit.analysis.model_spec import Model, opened
 from ortkit.errors import InputError
 from ortkit.scoring.inputs import Columns, wanted_kinds
 from ortkit.scoring.reading.chunk import BadRow
 from ortkit.scoring.reading.request import resolve_column
 from ortkit.scoring.reading.tables import table_chunks
-from ortkit.scoring.scorer import Scorer, Task, opened, refuse_clashes
+from ortkit.scoring.scorer import Scorer, Task, open_for_scoring, refuse_clashes
 
 Table = TypeVar("Table")
 
@@ -38,7 +38,7 @@ def score_table(
     frame = _frame_of(table)
     checks.optional(checks.instance_of(MutableSequence))("bad_rows", bad_rows)  # type: ignore[type-abstract]
     task = Task.of(columns, keep, outputs, prefix, batch_size, bad_rows is not None)
-    with opened(checked_model(model)) as session:
+    with opened(model, open_for_scoring) as session:
         task = task.matched(session, frame.resolve)
         wanted, kept = wanted_kinds(session, task.columns), list(task.keep)
         score = Scorer(session, task)

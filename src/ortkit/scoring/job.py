@@ -16,14 +16,14 @@ from ortkit._base import checks
 from ortkit._base.destinations import check_destinations
 from ortkit._base.files import PathLike
 from ortkit._base.wording import option, option_name
-from ortkit.analysis.model_spec import Model, ModelSpec, checked_model, file_of, model_files
+from ortkit.analysis.model_spec import Model, ModelSpec, checked_model, file_of, model_files, opened
 from ortkit.errors import OptionError
 from ortkit.scoring.inputs import Columns, expected_names, wanted_kinds
 from ortkit.scoring.parts import Parts, fingerprint
 from ortkit.scoring.reading.chunk import Chunk
 from ortkit.scoring.reading.dataset import Dataset, open_dataset
 from ortkit.scoring.reading.request import ReadOptions
-from ortkit.scoring.scorer import Scored, Scorer, Task, opened
+from ortkit.scoring.scorer import Scored, Scorer, Task, open_for_scoring
 from ortkit.scoring.writers import SingleFile, Target, bad_rows_target, output_target
 
 
@@ -70,18 +70,18 @@ def score_files(
     """
     started = time.perf_counter()
     _check_engine(engine, address)
-    checks.optional(checks.instance_of(Callable))("progress", progress)  # type: ignore[arg-type]
+    checks.optional(checks.function)("progress", progress or None)
     task = Task.of(columns, keep, outputs, prefix, batch_size, bad_rows is not None)
     read = checks.instance_of(ReadOptions)("read", read or ReadOptions())
     sources = checks.tuple_of(checks.path_text)("inputs", inputs)
     destination = _Destination(
         output_target(output, output_format),
         None if bad_rows is None else bad_rows_target(bad_rows),
-        checks.number(0)("part_rows", part_rows),
+        float("inf") if part_rows is None else checks.number(0)("part_rows", part_rows),
     )
     model = checked_model(model)
     with ExitStack() as stack:
-        session = stack.enter_context(opened(model))
+        session = stack.enter_context(opened(model, open_for_scoring))
         dataset = open_dataset(sources, read, [*expected_names(session, task.columns), *task.keep])
         destination.check([*sources, *dataset.files, *_files_of(model)])
         task = task.matched(session, dataset.resolve)

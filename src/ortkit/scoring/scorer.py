@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -81,11 +80,6 @@ class Task:
         """With columns for every input, and each name as the data spells it."""
         columns = match_columns(session, self.columns, resolve)
         return replace(self, columns=columns, keep=tuple(map(resolve, self.keep)))
-
-
-def opened(model: ModelSpec | ortkit.Session) -> AbstractContextManager[ortkit.Session]:
-    """A session for a `with` block, which leaves the caller's own open and as it is."""
-    return open_for_scoring(model) if isinstance(model, ModelSpec) else nullcontext(model)
 
 
 def open_for_scoring(model: ModelSpec, **overrides: Any) -> ortkit.Session:

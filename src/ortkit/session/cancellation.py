@@ -7,6 +7,7 @@ reason is remembered here.
 from __future__ import annotations
 
 import math
+import sys
 import threading
 import time
 from collections.abc import Iterator
@@ -83,6 +84,8 @@ class _Watchdog:
         self._wakes_at: float | None = None
 
     def watch(self, run: _Run, deadline: float) -> None:
+        if sys.is_finalizing():  # no other thread can run, and starting one would hang
+            return
         with self._lock:
             self.deadlines[run] = deadline
             if self._wakes_at is None:

@@ -1,26 +1,13 @@
 """Element types, and immutable descriptions of the types of values."""
 
 from ortkit.types.descriptions import (
-    Dimension,
-    MapType,
-    OpaqueType,
-    OptionalType,
-    SequenceType,
-    SparseTensorType,
-    TensorType,
-    ValueType,
+    Dimension as Dimension,
+    MapType as MapType,
+    OpaqueType as OpaqueType,
+    OptionalType as OptionalType,
+    SequenceType as SequenceType,
+    SparseTensorType as SparseTensorType,
+    TensorType as TensorType,
+    ValueType as ValueType,
 )
-from ortkit.types.elements import Array, Element
-
-__all__ = [
-    "Array",
-    "Dimension",
-    "Element",
-    "MapType",
-    "OpaqueType",
-    "OptionalType",
-    "SequenceType",
-    "SparseTensorType",
-    "TensorType",
-    "ValueType",
-]
+from ortkit.types.elements import Array as Array, Element as Element

@@ -21,6 +21,7 @@ _DEFAULT_SECONDS = 3.0
 _WARMUP_SECONDS = 0.5
 _MOST_POINTS = 1024
 _callers = checks.integer(1, 1024)
+_size: checks.Check[Any] = checks.optional(checks.integer(0))
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,7 @@ class Benchmark:
 class _Bounds:
     seconds: float
     runs: float
-    warmup: int | None
+    warmup: float | None
 
 
 def benchmark_model(
@@ -78,8 +79,8 @@ def benchmark_model(
     "threads", "concurrency" or a dimension's name to its values; each combination is a point.
     """
     bounds = _bounds(seconds, runs, warmup)
-    progress = checks.optional(checks.function)("progress", progress)
-    sweep = checks.mapping_of(checks.tuple_of(checks.integer(0)))("sweep", sweep)
+    progress = checks.optional(checks.function)("progress", progress or None)
+    sweep = checks.mapping_of(checks.tuple_of(_size))("sweep", sweep or None)
     model, fixed = checked_model(model), {"concurrency": concurrency}
     if loads_again := sweep.keys() - {"concurrency"}:
         model = spec_of(model, f"A sweep of {listing(sorted(loads_again))}")
@@ -108,19 +109,19 @@ def _settings(sweep: Mapping[str, Sequence[int]], fixed: Mapping[str, Any]) -> l
         if fixed.get(name) is not None:
             raise ortkit.OptionError(f"The setting {name!r} is both swept and fixed.")
     for count in sweep.get("threads", ()):  # a ModelSpec would take 0 for the default
-        checks.integer(1)("threads", count)
+        checks.optional(checks.integer(1))("threads", count)
     if not 1 <= (count := math.prod(map(len, sweep.values()))) <= _MOST_POINTS:
         raise ortkit.OptionError(f"A sweep has from 1 to {_MOST_POINTS:,} points, not {count:,}.")
     return [dict(zip(sweep, values, strict=True)) for values in product(*sweep.values())]
 
 
 def _bounds(seconds: float | None, runs: int | None, warmup: int | None) -> _Bounds:
-    most_runs = math.inf if runs is None else checks.integer(1)("runs", runs)
+    most_runs = math.inf if runs is None else checks.number(1)("runs", runs)
     if seconds is None:
-        seconds = _DEFAULT_SECONDS if runs is None else math.inf
-    elif runs is None or checks.number(0)("seconds", seconds) < math.inf:
+        seconds = _DEFAULT_SECONDS if most_runs == math.inf else math.inf
+    elif most_runs == math.inf or checks.number(0)("seconds", seconds) < math.inf:
         seconds = checks.positive("seconds", seconds)
-    return _Bounds(seconds, most_runs, checks.optional(checks.integer(0))("warmup", warmup))
+    return _Bounds(seconds, most_runs, warmup and checks.not_negative("warmup", warmup))
 
 
 def _with_setting(model: ModelSpec, setting: Mapping[str, int]) -> ModelSpec:

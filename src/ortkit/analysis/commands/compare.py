@@ -15,7 +15,7 @@ from ortkit._base.wording import import_extra
 from ortkit.analysis.agreement import Difference, compare_outputs, tolerances
 from ortkit.analysis.commands.runtimes import LibraryInfo
 from ortkit.analysis.files import load_values
-from ortkit.analysis.inputs import Inputs, feed_for
+from ortkit.analysis.inputs import Feed, Inputs, feed_for
 from ortkit.analysis.model_spec import Model, ModelSpec, checked_model, file_of, opened, spec_of
 from ortkit.analysis.timing import race
 from ortkit.types.elements import matching
@@ -80,7 +80,7 @@ def compare_models(
     If the results differ, `locate` looks for the first node that diverges.
     """
     rtol, atol = tolerances(rtol, atol)
-    seconds, locate = checks.not_negative("seconds", seconds), checks.flag("locate", locate)
+    seconds = seconds and checks.not_negative("seconds", seconds)
     a, b = checked_model(a), checked_model(b)
     with opened(a) as first, opened(b) as second:
         feed = feed_for(first, inputs)
@@ -104,23 +104,25 @@ def compare_models(
 
 def compare_with_saved(
     model: Model,
-    saved: PathLike,
+    saved: PathLike | Mapping[str, Any],
     inputs: Inputs = None,
     *,
     rtol: float | None = None,
     atol: float | None = None,
 ) -> Comparison:
-    """`saved` is an npz, safetensors or JSON file of outputs, or an ONNX test-data folder."""
+    """`saved` is a dict of outputs, an npz, safetensors or JSON file, or a test-data folder."""
     rtol, atol = tolerances(rtol, atol)
-    saved, model = checks.path_text("saved", saved), checked_model(model)
+    source = "a dictionary" if isinstance(saved, Mapping) else checks.path_text("saved", saved)
+    model = checked_model(model)
     with opened(model) as session:
-        expected = load_values(saved, session.outputs, role="output")
+        given = isinstance(saved, Mapping)
+        expected: Any = saved if given else load_values(source, session.outputs, role="output")
         feed = feed_for(session, inputs)
         actual, side = session.run(feed.values), _side(model, session)
-    if saved.lower().endswith(".json"):
+    if source.lower().endswith(".json"):
         expected = {name: _from_json(value, actual.get(name)) for name, value in expected.items()}
     found = compare_outputs(actual, expected, rtol=rtol, atol=atol)
-    return Comparison(found.agree, Side(saved), side, feed.generated, found.outputs)
+    return Comparison(found.agree, Side(source), side, feed.generated, found.outputs)
 
 
 def _run_second(session: ortkit.Session, feed: Mapping[str, Any]) -> dict[str, Any]:
@@ -178,7 +180,7 @@ def find_divergence(
     Needs the `onnx` extra, and memory for every value of both graphs at once.
     """
     rtol, atol = tolerances(rtol, atol)
-    one, other = _Probe(first, feed), _Probe(second, {})
+    one, other = _Probe(first, feed), _Probe(second, Feed({}, generated=()))
     shared = [name for name in one.makers if name in other.makers]
 
     def differences(count: int) -> dict[str, Difference]:

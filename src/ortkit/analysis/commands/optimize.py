@@ -56,7 +56,7 @@ def optimize_model(
     The level is "basic" by default, which suits any provider and processor. Nothing is written
     unless the file loads and, with `run`, gives the original's results.
     """
-    path, run = checks.path("target", target), checks.flag("run", run)
+    path = checks.path("target", target)
     model = _original(spec_of(model, "Optimising"))
     check_destinations(path, reading=files_read(model, inputs))
     if path.suffix not in (".onnx", ".ort"):

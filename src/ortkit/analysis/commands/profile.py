@@ -49,7 +49,7 @@ def profile_model(
     trace: PathLike | None = None,
 ) -> Profile:
     """Trace some runs, in a new session. `trace` is a file to keep them in, warm-up included."""
-    runs, warmup = checks.integer(1)("runs", runs), checks.integer(0)("warmup", warmup)
+    runs, warmup = checks.integer(1)("runs", runs), checks.integer(0)("warmup", warmup or 0)
     if runs + warmup > _MOST_RUNS:
         raise ortkit.OptionError(
             f"A profile takes at most {_MOST_RUNS:,} runs, warm-up included; "

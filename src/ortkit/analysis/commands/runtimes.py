@@ -103,7 +103,6 @@ def install_runtime(version: str, *, gpu: bool = False) -> Path:
 
     Nothing is installed into the Python environment, and the folder appears only when whole.
     """
-    gpu = checks.flag("gpu", gpu)
     if _numbers(version) < _FIRST_WITH_A_LIBRARY:
         raise ortkit.LibraryError(
             f"The wheels of ONNX Runtime {version} hold no library: those from 1.19 on do. "
@@ -126,7 +125,7 @@ def install_runtime(version: str, *, gpu: bool = False) -> Path:
 
 def remove_runtime(version: str, *, gpu: bool = False) -> Path:
     """Delete a release that `install_runtime` fetched, and return the folder that it had."""
-    wanted, gpu, root = _numbers(version), checks.flag("gpu", gpu), user_folder("runtimes")
+    wanted, root = _numbers(version), user_folder("runtimes")
     installed = sorted(path.name for path in root.glob("[0-9]*"))
     releases = [name.removesuffix("-gpu") for name in installed if name.endswith("-gpu") == gpu]
     fits = [r for r in releases if _VERSION.fullmatch(r) and _numbers(r)[: len(wanted)] == wanted]

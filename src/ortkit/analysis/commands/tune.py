@@ -72,7 +72,7 @@ def tune_model(
     """
     checks.one_of(get_args(Goal))("goal", goal)
     budget, (rtol, atol) = checks.positive("budget", budget), tolerances(rtol, atol)
-    progress = checks.optional(checks.function)("progress", progress)
+    progress = checks.optional(checks.function)("progress", progress or None)
     model = spec_of(model, "Tuning")
     path, fixed = model.path(), _given(model)
     ortkit.load_runtime(model.runtime)

@@ -79,10 +79,14 @@ def complete_inputs(
 
 def making_options(shapes: Shapes | None, fill: str, seed: int) -> dict[str, Any]:
     """The three, checked, by name."""
+    try:
+        np.random.default_rng(seed)
+    except (TypeError, ValueError):
+        checks.refuse("seed", "an integer, 0 or more", seed)
     return {
         "shapes": dict(checks.mapping_of(checks.tuple_of(checks.integer(0)))("shapes", shapes)),
         "fill": checks.one_of(FILLS)("fill", fill),
-        "seed": checks.optional(checks.integer(0))("seed", seed),
+        "seed": seed,
     }
 
 

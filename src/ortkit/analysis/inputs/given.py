@@ -16,21 +16,13 @@ from ortkit._base import checks
 from ortkit._base.files import PathLike
 from ortkit._base.text import parse_json, read_text
 from ortkit._base.wording import no_such
-from ortkit.analysis.files import (
-    ARCHIVES,
-    from_json,
-    load_array,
-    load_values,
-    read_lines,
-    read_proto_value,
-    reading,
-)
+from ortkit.analysis import files
 from ortkit.analysis.inputs.generated import Attempt, Feed, Shapes, complete_inputs, making_options
 from ortkit.analysis.inputs.images import SUFFIXES, ImageSpec, read_image
 from ortkit.analysis.model_spec import Model, ModelSpec, model_files, opened
 
 _TEXT = (".txt", ".csv", ".tsv")
-_FILE_SUFFIXES = (".npy", ".pb", *_TEXT, *ARCHIVES, *SUFFIXES)
+_FILE_SUFFIXES = (".npy", ".pb", *_TEXT, *files.ARCHIVES, *SUFFIXES)
 _GROUPED_DIGITS = re.compile(r"[+-]?0\d+(\.\d*)?")
 
 
@@ -52,7 +44,7 @@ class FeedSpec:
             making_options(self.shapes, self.fill, self.seed),
             values=dict(checks.mapping_of(_plain_value)("values", self.values)),
             archives=checks.tuple_of(checks.path_text)("archives", self.archives),
-            image=checks.instance_of(ImageSpec)("image", self.image),
+            image=checks.instance_of(ImageSpec)("image", self.image or ImageSpec()),
         )
 
     def make(self, session: Model, attempt: Attempt | None = None) -> Feed:
@@ -67,20 +59,28 @@ class FeedSpec:
             )
 
 
-Inputs = FeedSpec | Mapping[str, Any] | None
-"""Where the inputs come from, or a whole feed. None makes them all up."""
+Inputs = FeedSpec | Feed | Mapping[str, Any] | PathLike | None
+"""Where the inputs come from, a file of them, or a whole feed. With none, all are made up."""
 
 
 def feed_for(session: ortkit.Session, inputs: Inputs, attempt: Attempt | None = None) -> Feed:
     """`attempt` is as for `complete_inputs`."""
-    if isinstance(inputs, FeedSpec | None):
-        return (inputs or FeedSpec()).make(session, attempt)
-    if not isinstance(inputs, Mapping):
-        checks.refuse("inputs", "a dictionary of values by name, or a FeedSpec", inputs)
-    feed = Feed(dict(inputs), generated=())
+    feed = _plain(inputs)
+    if isinstance(feed, FeedSpec):
+        return feed.make(session, attempt)
     if attempt:
         attempt(feed.values)
     return feed
+
+
+def _plain(inputs: Inputs) -> FeedSpec | Feed:
+    if isinstance(inputs, FeedSpec | Feed):
+        return inputs
+    if isinstance(inputs, str | os.PathLike):
+        return FeedSpec(archives=(os.fsdecode(inputs),) if inputs else ())
+    if not isinstance(inputs, Mapping | None):
+        checks.refuse("inputs", "a dictionary of values by name, a file or a FeedSpec", inputs)
+    return Feed(dict(inputs), generated=()) if inputs else FeedSpec()
 
 
 def shapes_of(feed: Mapping[str, Any]) -> dict[str, tuple[int, ...]]:
@@ -90,7 +90,7 @@ def shapes_of(feed: Mapping[str, Any]) -> dict[str, tuple[int, ...]]:
 def files_read(model: ModelSpec, inputs: Inputs) -> list[PathLike]:
     """The files that a job may read."""
     named: list[PathLike] = []
-    if isinstance(inputs, FeedSpec):
+    if isinstance(inputs := _plain(inputs), FeedSpec):
         texts = [each for each in inputs.values.values() if isinstance(each, str)]
         named += map(os.path.expanduser, [*texts, *inputs.archives])
         for archive in inputs.archives:
@@ -106,7 +106,7 @@ def _read_given(session: ortkit.Session, spec: FeedSpec) -> dict[str, Any]:
     types, shapes = {**session.inputs, **session.initializers}, spec.shapes
     given: dict[str, Any] = {}
     for archive in spec.archives:
-        given |= load_values(os.path.expanduser(archive), types)
+        given |= files.load_values(os.path.expanduser(archive), types)
     for name in [*given, *spec.values]:
         if name not in types:
             raise ortkit.InputError(no_such("input", name, types))
@@ -132,7 +132,7 @@ def _read(name: str, text: str, declared: ortkit.ValueType, image: ImageSpec) ->
             raise ortkit.InputError(message) from None
     if is_number or not _names_a_file(path):
         return literal
-    with reading(path) as file:
+    with files.reading(path) as file:
         return _from_file(name, file, declared, image)
 
 
@@ -151,35 +151,35 @@ def _literal(text: str, declared: ortkit.ValueType) -> Any:
     if isinstance(declared, ortkit.OptionalType) and text != "null":
         return _literal(text, declared.element)
     if not isinstance(declared, ortkit.TensorType):
-        return from_json(parse_json(text), declared)
+        return files.from_json(parse_json(text), declared)
     if _holds_strings(declared):
         quoted = re.match(r'[\[\s]*"', text)
         value = parse_json(text) if quoted else text
     else:
         value = parse_json(text) if text.lstrip().startswith("[") else _row(text)
-    return _ranked(from_json(value, declared), declared)
+    return _ranked(files.from_json(value, declared), declared)
 
 
 def _from_file(name: str, path: Path, declared: ortkit.ValueType, image: ImageSpec) -> Any:
     suffix = path.suffix.lower()
     if suffix == ".npy":
-        return load_array(path)
+        return files.load_array(path)
     if suffix == ".pb":
-        return read_proto_value(path, declared)
+        return files.read_proto_value(path, declared)
     if suffix in (".npz", ".safetensors"):
-        return _member(name, load_values(path))
+        return _member(name, files.load_values(path))
     if isinstance(declared, ortkit.OptionalType):
         declared = declared.element
     if suffix == ".json":
         value = parse_json(read_text(path))
         if isinstance(value, dict) and not isinstance(declared, ortkit.MapType):
             value = _member(name, value)
-        return _ranked(from_json(value, declared), declared)
+        return _ranked(files.from_json(value, declared), declared)
     if not isinstance(declared, ortkit.TensorType):
         raise ValueError(f"a {declared} needs a .json or .pb file")
     if suffix in SUFFIXES:
         return read_image(path, declared, image)
-    return _from_lines(read_lines(path), declared)
+    return _from_lines(files.read_lines(path), declared)
 
 
 def _member(name: str, values: dict[str, Any]) -> Any:
@@ -197,20 +197,21 @@ def _from_lines(lines: list[str], declared: ortkit.TensorType) -> Any:
     rows: list[list[Any]] = []
     for number, line in enumerate(lines, 1):
         try:
-            cells = line.rstrip().rstrip(",;")  # a spreadsheet pads rows to the sheet's width
-            rows += [_row(cells)] if cells else []
+            rows += [_row(line, padded=True)] if line.strip(",; \t") else []
             if rows and len(rows[-1]) != len(rows[0]):
                 raise ValueError(f"it has {len(rows[-1])} values, and the first has {len(rows[0])}")
         except ValueError as error:
             raise ValueError(f"line {number}: {error}") from None
-    table = from_json(rows, declared)
+    table = files.from_json(rows, declared)
     is_list = 1 in table.shape and not (declared.shape and declared.accepts_shape(table.shape))
     return _ranked(table.reshape(-1) if is_list else table, declared)
 
 
-def _row(line: str) -> list[Any]:
+def _row(line: str, padded: bool = False) -> list[Any]:
     """One kind of separator to a line, so that a decimal comma is refused and not split at."""
     separator = next((each for each in ";\t," if each in line.strip()), None)
+    if padded:  # by a spreadsheet, to the sheet's width
+        line = line.rstrip().rstrip(separator)
     return [_number(cell.strip().strip('"')) for cell in line.strip().split(separator)]
 
 

@@ -34,7 +34,6 @@ class ImageSpec:
             scale=checks.optional(checks.finite())("scale", self.scale),
             mean=checks.tuple_of(checks.finite())("mean", self.mean),
             std=checks.tuple_of(checks.finite(" other than 0", bool))("std", self.std),
-            bgr=checks.flag("bgr", self.bgr),
         )
 
 
