@@ -88,6 +88,11 @@ def test_files(name, save, named, echo, tmp_path):
     assert echo("float[n, 3]", "-i", f"{'x=' * named}{tmp_path / name}") == TABLE.tolist()
 
 
+def test_padding_does_not_split_a_decimal_comma(echo, tmp_path):
+    (tmp_path / "x.csv").write_text("1,5;;\n2,5;;\n")
+    assert "'1,5' is not a plain" in echo("float[n, m]", "-i", f"x={tmp_path}/x.csv", status=2)
+
+
 def test_a_column_stays_a_column_where_it_can(echo, tmp_path):
     (tmp_path / "x.txt").write_text("1\n2\n")
     for shape, expected in {"[n, m]": [[1], [2]], "[1, m]": [[1, 2]], "[n]": [1, 2]}.items():
