@@ -190,7 +190,7 @@ PyObject *unmarshal_output(Plan *plan, Lane *lane, Py_ssize_t index) {
     Layout layout;
     if (dtype && layout_read(engine, slot->owned, &layout) < 0) return NULL;
     if (!dtype || layout.element != port->declared.element)
-        return PyObject_CallMethod((PyObject *)plan, "_unpack", "N",
+        return PyObject_CallMethod((PyObject *)plan, "_unpack", "nN", index,
                                    PyLong_FromVoidPtr(slot->owned));
 
     if (port->columns) return zip_rows(plan, port, slot->owned, &layout);

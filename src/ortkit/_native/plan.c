@@ -1,4 +1,4 @@
-/* Plan(engine, session, inputs, required_count, outputs): the calls themselves.
+/* Plan(engine, session, inputs, required_count, outputs, vetted): the calls themselves.
  *
  * Each port is described as (name, encoded name, dtype, element type, dims, traits[, columns]).
  * The Python subclass supplies the methods that are called by name here and in marshal.c. */
@@ -64,7 +64,13 @@ static int feed_by_position(Plan *plan, Lane *lane, PyObject *arguments, PyObjec
     return 0;
 }
 
-static int run_engine(Plan *plan, Lane *lane, void *session, void *options) {
+static int vet(Plan *plan, PyObject *inputs) {
+    PyObject *result = PyObject_CallMethod((PyObject *)plan, "_vet", "(O)", inputs);
+    Py_XDECREF(result);
+    return result ? 0 : -1;
+}
+
+static int run_engine(Plan *plan, Lane *lane, PyObject *inputs, void *session, void *options) {
     Engine *engine = plan->engine;
     Flight flight = {
         .session = session,
@@ -94,7 +100,7 @@ static int run_engine(Plan *plan, Lane *lane, void *session, void *options) {
     }
     if (!status) return moved && result == 0 ? refuse_changed(moved) : result;
     PyObject *address = result < 0 ? NULL : PyLong_FromVoidPtr(status);
-    if (address) Py_XDECREF(PyObject_CallMethod((PyObject *)plan, "_fail", "N", address));
+    if (address) Py_XDECREF(PyObject_CallMethod((PyObject *)plan, "_fail", "NO", address, inputs));
     else engine->ReleaseStatus(status);
     return -1;
 }
@@ -133,7 +139,8 @@ static PyObject *execute(Plan *plan, PyObject *inputs, PyObject *targets, void *
     if (lane) {
         int fed = PyDict_CheckExact(inputs) ? feed_by_name(plan, lane, inputs)
                                             : feed_by_position(plan, lane, inputs, targets);
-        if (fed == 0 && run_engine(plan, lane, session->address, options) == 0)
+        if (fed == 0 && plan->vetted) fed = vet(plan, inputs);
+        if (fed == 0 && run_engine(plan, lane, inputs, session->address, options) == 0)
             results = collect(plan, lane);
         lane_return(plan, lane);
     }
@@ -218,8 +225,9 @@ static int plan_init(Plan *self, PyObject *args, PyObject *keywords) {
         PyErr_SetString(PyExc_TypeError, "already initialised");
         return -1;
     }
-    if (!PyArg_ParseTuple(args, "O!O!O!nO!", engine_type, &engine, counter_type, &session,
-                          &PyTuple_Type, &inputs, &self->required_count, &PyTuple_Type, &outputs) ||
+    if (!PyArg_ParseTuple(args, "O!O!O!nO!p", engine_type, &engine, counter_type, &session,
+                          &PyTuple_Type, &inputs, &self->required_count, &PyTuple_Type, &outputs,
+                          &self->vetted) ||
         !(self->descriptions = PyTuple_Pack(2, inputs, outputs)) ||
         parse_ports(inputs, &self->inputs, &self->input_count) < 0 ||
         parse_ports(outputs, &self->outputs, &self->output_count) < 0)

@@ -53,6 +53,7 @@ typedef struct {
     Counter *session;
     PyObject *descriptions; /* owns the names and dtypes that the ports point to */
     Py_ssize_t input_count, required_count, output_count; /* required inputs come first */
+    int vetted; /* Python sees the inputs before each run */
     Port *inputs, *outputs;
     const char **output_names;
     Lane *idle;

@@ -17,8 +17,16 @@ from ortkit.runtime import runtime_of
 from ortkit.runtime.devices import Device
 from ortkit.session import buffers
 from ortkit.session.cancellation import CancelToken, controlled
+from ortkit.session.dimensions import shape_of
 from ortkit.session.loaded import Loaded
-from ortkit.session.plan import chosen_names, explain_failed_run, feedable, refuse_missing
+from ortkit.session.plan import (
+    chosen_names,
+    dimension_check,
+    explain_failed_run,
+    feedable,
+    refuse_absent,
+    refuse_missing,
+)
 from ortkit.types import TensorType, elements
 from ortkit.values import convert, dense, policy
 from ortkit.values.tensor import Tensor, on_device
@@ -29,6 +37,7 @@ class _Input(NamedTuple):
     """None for an absent optional."""
     memory: Any
     """What a buffer could overlap."""
+    shape: tuple[int, ...]
 
 
 class _Output(NamedTuple):
@@ -58,6 +67,7 @@ class Binding:
         # An engine binding that no run is using, empty, with the session that it was made for.
         self._idle: list[tuple[Handle, Handle]] = []
         self._closed = False
+        self._check = dimension_check(loaded) if loaded.options.strict else None
 
     @property
     def inputs(self) -> tuple[str, ...]:
@@ -123,6 +133,8 @@ class Binding:
         _refuse_inherited(inputs, outputs)
         with self._engine_binding() as (session, io), ExitStack() as held:
             refuse_missing(loaded, inputs)
+            if self._check and (fault := self._check(inputs)):
+                raise InputError(fault)
             stop = self._env.api.address("RunOptionsSetTerminate")
             with (
                 controlled(loaded, options, timeout, cancel) as run_options,
@@ -131,7 +143,9 @@ class Binding:
                 written = self._bind_all(io, inputs, outputs, held)
                 pointer = ffi.cast("OrtRunOptions*", run_options)
                 if status := self._env.api.RunWithBinding(session.pointer, pointer, io):
-                    raise explain_failed_run(loaded, self._env.api.error(status), list(outputs))
+                    raise explain_failed_run(
+                        loaded, self._env.api.error(status), inputs, list(outputs)
+                    )
             values = self._take_outputs(session, io)
         return {
             name: self._result(name, output, values[name], name in written)
@@ -165,9 +179,11 @@ class Binding:
         value = value if resident is None else resident
         fed = buffers.to_feed(self._loaded, name, feedable(self._loaded)[name], value)
         if isinstance(fed, Handle):
-            return _Input(fed.share(), fed if resident is None else resident._share())
+            memory = fed if resident is None else resident._share()
+            return _Input(fed.share(), memory, shape_of(value))
         with policy.naming(f"Input {name!r}"):
-            return _Input(None if fed is None else dense.tensor_from_array(self._env, fed), fed)
+            tensor = None if fed is None else dense.tensor_from_array(self._env, fed)
+            return _Input(tensor, fed, shape_of(fed))
 
     def _output(self, name: str, where: Any, others: list[Any]) -> _Output:
         loaded = self._loaded
@@ -215,7 +231,7 @@ class Binding:
     ) -> set[str]:
         """Returns the outputs that the engine will write into their buffers."""
         env, checked, written = self._env, self._env.api.checked, set()
-        for name, (value, _) in inputs.items():
+        for name, (value, *_) in inputs.items():
             if value is not None:
                 checked.BindInput(io, encode(name), held.enter_context(value))
         if self._loaded.session.providers:  # 1.10 crashes here on an input that no node reads
@@ -255,6 +271,8 @@ class Binding:
 
     def _result(self, name: str, output: _Output, value: Handle, written: bool) -> Any:
         loaded, runtime = self._loaded, runtime_of(self._env)
+        if not self._env.api.checked.HasValue(value.pointer):
+            refuse_absent(loaded, name)
         if written:
             result = None
         elif not isinstance(loaded.description.outputs[name], TensorType):

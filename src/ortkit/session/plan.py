@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, NoReturn
 
 from ortkit._base.wording import listing, no_such
 from ortkit._native import native
 from ortkit.capi import messages
 from ortkit.capi.cdata import encode, ffi
-from ortkit.errors import Error, InputError
+from ortkit.errors import Error, FailError, InputError
 from ortkit.handle import Handle
 from ortkit.loading import zipmap
 from ortkit.loading.job import Labels
@@ -77,6 +77,25 @@ def refuse_missing(loaded: Loaded, given: Collection[str]) -> None:
         )
 
 
+def dimension_check(loaded: Loaded) -> Callable[[Mapping[str, Any]], str | None] | None:
+    """What says how a feed's inputs disagree, if the model gives them a dimension to share."""
+    if len(types := feedable(loaded)) < 2:
+        return None
+    from ortkit.session.dimensions import disagreement, shared_dimensions
+
+    shared = shared_dimensions(types.items())
+    return functools.partial(disagreement, shared) if shared else None
+
+
+def refuse_absent(loaded: Loaded, name: str) -> None:
+    """For an output that the engine has left without a value, which it takes for no failure."""
+    if not isinstance(declared := loaded.description.outputs[name], OptionalType):
+        raise FailError(
+            f"The run gave no value for the output {name!r} ({declared}), which is not optional. "
+            "Its operator or provider does not compute it: ask only for the other outputs."
+        )
+
+
 class Plan(native.Plan):
     """A session with a fixed list of inputs, of which the first `required` must be fed, and of
     outputs."""
@@ -96,7 +115,9 @@ class Plan(native.Plan):
             for name in outputs
         )
         ports = tuple(_port(name, declared, 0) for name, declared in self._input_types)
-        super().__init__(loaded.env.engine, loaded.current(), ports, required, self._output_ports)
+        self._check = dimension_check(loaded) if loaded.options.strict else None
+        engine, vetted = loaded.env.engine, self._check is not None
+        super().__init__(engine, loaded.current(), ports, required, self._output_ports, vetted)
 
     @classmethod
     def by_name(cls, loaded: Loaded, outputs: Sequence[str]) -> Plan:
@@ -123,8 +144,11 @@ class Plan(native.Plan):
         fed: Array | Handle | None = _buffers().to_feed(self._loaded, name, declared, value)
         return fed
 
-    def _unpack(self, value: int) -> Any:
-        return _buffers().convert.to_python(self._loaded.env, ffi.cast("OrtValue*", value))
+    def _unpack(self, index: int, value: int) -> Any:
+        result = _buffers().convert.to_python(self._loaded.env, ffi.cast("OrtValue*", value))
+        if result is None:
+            refuse_absent(self._loaded, self._output_ports[index][0])
+        return result
 
     def _zip(self, name: str, scores: Array) -> list[dict[Any, float]]:
         return zipmap.zipped(scores, self._loaded.description.labels[name])
@@ -140,10 +164,19 @@ class Plan(native.Plan):
         with policy.naming(f"Input {self._input_types[index][0]!r}"):
             policy.refuse_string(self._loaded.env.api, array, position)
 
-    def _fail(self, status: int) -> NoReturn:
+    def _named(self, inputs: dict[str, Any] | tuple[Any, ...]) -> dict[str, Any]:
+        if isinstance(inputs, dict):
+            return inputs
+        return {name: value for (name, _), value in zip(self._input_types, inputs, strict=True)}
+
+    def _vet(self, inputs: Any) -> None:
+        if self._check and (fault := self._check(self._named(inputs))):
+            raise InputError(fault)
+
+    def _fail(self, status: int, inputs: Any) -> NoReturn:
         # An error in a local would form a cycle with its traceback, and hold the session.
-        outputs = [port[0] for port in self._output_ports]
-        raise explain_failed_run(self._loaded, self._loaded.env.api.error(status), outputs)
+        loaded, outputs = self._loaded, [port[0] for port in self._output_ports]
+        raise explain_failed_run(loaded, loaded.env.api.error(status), self._named(inputs), outputs)
 
 
 class _PlanInTurn(Plan):
@@ -154,13 +187,18 @@ class _PlanInTurn(Plan):
             return super()._run(*arguments)
 
 
-def explain_failed_run(loaded: Loaded, error: Error, outputs: Sequence[str]) -> BaseException:
-    """A Python op's own exception, or a buffer of the wrong shape, which only the engine finds."""
+def explain_failed_run(
+    loaded: Loaded, error: Error, feed: Mapping[str, Any], outputs: Sequence[str]
+) -> BaseException:
+    """A Python op's own exception, a buffer of the wrong shape, or inputs that disagree."""
     failures = loaded.session.failures
     if failures and (raised := failures.claim(error)) is not None:
         return raised
     found = messages.says(error, messages.WRONG_BUFFER)
     if not found:
+        # The error keeps its class: the name may be shared by mistake, and the cause another.
+        if (check := dimension_check(loaded)) and (fault := check(feed)):
+            error.args = (f"{error}\n{fault}",)
         return error
     names = [
         name for name in outputs if messages.OUTPUT_NAMED.format(name) in str(error.detail)

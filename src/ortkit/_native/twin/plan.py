@@ -28,8 +28,9 @@ class Plan:
         inputs: tuple[tuple[Any, ...], ...],
         required_count: int,
         outputs: tuple[tuple[Any, ...], ...],
+        vetted: bool,
     ) -> None:
-        self.__engine, self.__session = engine, session
+        self.__engine, self.__session, self.__vetted = engine, session, vetted
         self.__inputs = [Port(*description) for description in inputs]
         self.__outputs = [Port(*description) for description in outputs]
         self.__positions = {port.name: index for index, port in enumerate(self.__inputs)}
@@ -44,14 +45,14 @@ class Plan:
             if not self.__required <= feed.keys() <= self.__positions.keys():
                 self._refuse_names(feed)
             fed = [(index, feed[name]) for name, index in self.__positions.items() if name in feed]
-            results = self.__execute(session, fed, [None] * len(self.__outputs), options)
+            results = self.__execute(session, feed, fed, [None] * len(self.__outputs), options)
         return {port.name: result for port, result in zip(self.__outputs, results, strict=True)}
 
     def _call(
         self, arguments: tuple[Any, ...], targets: tuple[Any, ...], options: int, /
     ) -> tuple[Any, ...]:
         with self.__current_session() as session:
-            return self.__execute(session, enumerate(arguments), targets, options)
+            return self.__execute(session, arguments, enumerate(arguments), targets, options)
 
     def __current_session(self) -> Counter:
         if self.__session.closed:
@@ -59,7 +60,12 @@ class Plan:
         return self.__session
 
     def __execute(
-        self, session: CData, fed: Iterable[tuple[int, Any]], targets: Sequence[Any], options: int
+        self,
+        session: CData,
+        inputs: Any,
+        fed: Iterable[tuple[int, Any]],
+        targets: Sequence[Any],
+        options: int,
     ) -> tuple[Any, ...]:
         api = self.__engine.api
         borrowed: list[Borrowed] = []
@@ -69,6 +75,8 @@ class Plan:
                 for index, value in fed
                 if (pointer := self.__marshal(index, value, held, borrowed))
             }
+            if self.__vetted:
+                self._vet(inputs)
             ports = list(zip(self.__outputs, targets, strict=True))
             for port, target in ports:
                 if isinstance(target, np.ndarray) and not (
@@ -83,10 +91,11 @@ class Plan:
                     held.callback(lambda index=index: api.ReleaseValue(outputs[index]))  # type: ignore[misc]
             if not options:
                 options = address(held.enter_context(api.owning(api.checked.CreateRunOptions())))
-            self.__run_engine(session, options, values, outputs, borrowed)
+            if status := self.__run_engine(session, options, values, outputs, borrowed):
+                self._fail(address(status), inputs)
             return tuple(
-                self.__unmarshal(port, output) if target is None else target
-                for (port, target), output in zip(ports, outputs, strict=True)
+                self.__unmarshal(index, outputs[index]) if target is None else target
+                for index, target in enumerate(targets)
             )
 
     def __run_engine(
@@ -96,7 +105,7 @@ class Plan:
         values: dict[bytes, CData],
         outputs: CData,
         borrowed: list[Borrowed],
-    ) -> None:
+    ) -> CData:
         api, status = self.__engine.api, NULL
         names = [ffi.new("char[]", name) for name in values]
         wanted = [ffi.new("char[]", port.encoded_name) for port in self.__outputs]
@@ -110,8 +119,7 @@ class Plan:
         except BaseException:
             api.ReleaseStatus(status)
             raise
-        if status:
-            self._fail(address(status))
+        return status
 
     def __marshal(self, index: int, value: Any, held: ExitStack, borrowed: list[Borrowed]) -> CData:
         engine, port = self.__engine, self.__inputs[index]
@@ -134,13 +142,14 @@ class Plan:
         borrowed.append((port, value, (value.ctypes.data, value.nbytes)))
         return held.enter_context(self.__engine.api.owning(self.__engine.wrap(value, port.element)))
 
-    def __unmarshal(self, port: Port, value: CData) -> Any:
+    def __unmarshal(self, index: int, value: CData) -> Any:
+        port = self.__outputs[index]
         if port.dtype is not None:
             element, shape = self.__engine.layout(value)
             if element == port.element:
                 array = self.__engine.copy_out(value, port.dtype, shape)
                 return array if port.columns is None else self._zip(port.name, array)
-        return self._unpack(address(value))
+        return self._unpack(index, address(value))
 
     # What the subclass supplies.
 
@@ -153,7 +162,7 @@ class Plan:
     def _convert(self, index: int, value: Any) -> Array | Counter | None:
         raise NotImplementedError
 
-    def _unpack(self, value: int) -> Any:
+    def _unpack(self, index: int, value: int) -> Any:
         raise NotImplementedError
 
     def _zip(self, name: str, scores: Array) -> list[dict[Any, float]]:
@@ -165,7 +174,10 @@ class Plan:
     def _refuse_string(self, index: int, array: Array, position: int) -> NoReturn:
         raise NotImplementedError
 
-    def _fail(self, status: int) -> NoReturn:
+    def _vet(self, inputs: Any) -> None:
+        raise NotImplementedError
+
+    def _fail(self, status: int, inputs: Any) -> NoReturn:
         raise NotImplementedError
 
     def _call_in_general(self, *arguments: Any, **keywords: Any) -> Any:
