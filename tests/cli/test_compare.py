@@ -202,7 +202,10 @@ def test_against_saved_outputs(command, chain, tmp_path, suffix):
     saved = tmp_path / f"saved.{suffix}"
     command("run", chain("a", 2), "-o", saved)
     assert compare(chain("a", 2), "--expect", saved, "--json", status=0)["speedup"] is None
-    assert "differ" in compare(chain("b", 3), "--expect", saved, status=1)
+    shown = compare(other := chain("b", 3), "--expect", saved, status=1)
+    a, b = (line.split() for line in shown.splitlines()[1:3])
+    assert a == ["A", str(saved)] and b[:2] == ["B", str(other)] and "threads" in b
+    assert "differ" in shown
 
 
 def test_saved_json_is_read_as_the_types_of_the_model(command, tmp_path):

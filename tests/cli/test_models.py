@@ -8,7 +8,7 @@ import sys
 import numpy as np
 import onnx
 import pytest
-from support import missing
+from support import missing, models
 
 import ortkit
 from ortkit import analysis
@@ -115,3 +115,13 @@ def test_completion(words, offered):
     command = [sys.executable, "-m", "ortkit"]
     output = subprocess.check_output(command, env=os.environ | asked, text=True, timeout=60)
     assert output.split() == [offered]
+
+
+@pytest.mark.parametrize("domains", [{}, {"ai.onnx.contrib": 1}])
+def test_contrib_ops_come_by_themselves(command_json, tmp_path, domains):
+    node = models.node("NegPos", ["x"], ["a", "b"], domain="ai.onnx.contrib")
+    x, a, b = (models.tensor(name, shape=[2]) for name in "xab")
+    (path := tmp_path / "model.onnx").write_bytes(
+        models.build([node], [x], [a, b], domains=domains)
+    )
+    assert list(command_json("run", path)["outputs"]) == ["a", "b"]

@@ -8,6 +8,8 @@ import time
 
 import pytest
 
+import ortkit
+
 posix_only = pytest.mark.skipif(os.name != "posix", reason="uses POSIX pipes and signals")
 
 ORTKIT = [sys.executable, "-m", "ortkit"]
@@ -20,6 +22,10 @@ def test_help_imports_nothing_heavy():
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "typer" in imported
     assert not imported & {"numpy", "rich", "cffi", "_cffi_backend", "ortkit.analysis"}
+
+
+def test_version(command):
+    assert command("--version").stdout == f"ortkit {ortkit.__version__}\n"
 
 
 def test_a_name_outside_the_encoding(model_file):

@@ -7,7 +7,7 @@ import os
 import posixpath
 import sys
 from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 from types import ModuleType
@@ -18,6 +18,8 @@ import ortkit.contrib
 from ortkit._base import checks
 from ortkit._base.files import PathLike, mapped
 from ortkit._base.wording import import_extra, no_such
+from ortkit.formats import outline
+from ortkit.formats.onnx import NodeProto
 
 # Those of `ortkit.contrib.OPS`, which is too slow to import for a model that does not need it.
 _CONTRIB_DOMAINS = {"ai.onnx.contrib", "com.microsoft.extensions"}
@@ -166,12 +168,18 @@ def _supplies_contrib(library: str) -> bool:
 
 
 def _uses_contrib(model: Path) -> bool:
+    """By its nodes: the engine runs a domain that the opset list leaves out."""
     if not os.path.isfile(model):  # a pipe can be read only once
         return False
-    header = ortkit.read_header(model)
-    if header.format == "ort":
-        return _mentions_contrib(model)
-    return not _CONTRIB_DOMAINS.isdisjoint(header.opsets)
+    with suppress(OSError, ValueError), mapped(model) as data:  # the load will explain those
+        if outline.is_ort_format(data):
+            return _mentions_contrib(model)
+        return any(
+            node.text(NodeProto.domain) == domain
+            for domain in _CONTRIB_DOMAINS
+            for node in outline.every(NodeProto, data, nodes_with=domain.encode())
+        )
+    return False
 
 
 def _mentions_contrib(path: Path) -> bool:

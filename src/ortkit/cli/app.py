@@ -144,7 +144,26 @@ def _with_subcommands(listing: Callable[..., None], *others: Callable[..., None]
     return group
 
 
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"ortkit {ortkit.__version__}")
+        raise typer.Exit
+
+
+_Version = Annotated[
+    bool,
+    typer.Option(
+        "--version", callback=_print_version, is_eager=True, help="Show ortkit's version and exit."
+    ),
+]
+
+
+def _root(version: _Version = False) -> None:
+    """Holds the options that come before any command."""
+
+
 app = typer.Typer(
+    callback=_root,
     help="Look at and run ONNX models, with any ONNX Runtime library.",
     no_args_is_help=True,
     rich_markup_mode=None,  # help drawn by rich takes twice as long to appear

@@ -43,10 +43,11 @@ def print_sections(sections: Iterable[Section]) -> None:
     blocks = []
     for title, rows in sections:
         table = Table.grid(padding=(0, 2))
-        table.add_column(style="cyan", overflow="fold")
+        rows = list(rows)
+        # All columns come first: one that is added later starts at the top, and shifts its cells.
+        for column in range(max(map(len, rows), default=0)):
+            table.add_column(style="" if column else "cyan", overflow="fold")
         for row in rows:
-            while len(table.columns) < len(row):
-                table.add_column(overflow="fold")
             table.add_row(*(Text(printable(cell)) for cell in row))  # Text is never read as markup
         if table.row_count:
             with console.capture() as capture:
