@@ -1,6 +1,7 @@
 """Attributes, classes and the context."""
 
 import logging
+import warnings
 
 import numpy as np
 import pytest
@@ -160,3 +161,18 @@ def test_the_logger_works_during_and_after_the_call(caplog):
         kept[0].warning("after")
     assert "during 1" in caplog.text
     assert "after" in caplog.text
+
+
+def test_an_attribute_that_nothing_reads_is_reported():
+    @op(inputs=["float32"], outputs=["float32"], name="F")
+    class Scale:
+        def __init__(self, offset=0.0):
+            self.offset = offset
+
+        def __call__(self, x, *, factor=1.0):
+            return x * factor + self.offset
+
+    with warnings.catch_warnings(action="error"):
+        assert_same(run(Scale, [node(factor=2.0, offset=1.0)])["y"], X * 2 + 1)
+    with pytest.warns(UserWarning, match="test:F has no attribute 'factr'. Did you mean 'factor'"):
+        assert_same(run(Scale, [node(factr=2.0)])["y"], X)

@@ -242,6 +242,8 @@ class Use(NamedTuple):
     skips_an_input: bool
     not_numbers: list[str]
     """The attributes that hold a tensor, a graph or a list of strings."""
+    attributes: list[str]
+    """The names of them all."""
 
 
 def uses(data: Data) -> Iterator[Use]:
@@ -251,10 +253,11 @@ def uses(data: Data) -> Iterator[Use]:
     for node in every(NodeProto, data):
         domain = node.text(NodeProto.domain)
         # The engine's own domains are left out: a tree ensemble's lists run to millions.
-        attributes = () if domain in ("", "ai.onnx.ml") else node.children(NodeProto.attribute)
+        attributes = [] if domain in ("", "ai.onnx.ml") else [*node.children(NodeProto.attribute)]
         yield Use(
             (domain, node.text(NodeProto.op_type)),
             len(list(node.children(NodeProto.output))),
             not all(name.read() for name in node.children(NodeProto.input)),
             [a.text(kinds.name) for a in attributes if a.integer(kinds.type) not in readable],
+            [a.text(kinds.name) for a in attributes],
         )

@@ -88,7 +88,7 @@ class GraphSource(Source):
 
     def uses(self) -> tuple[list[Use], dict[str, int]]:
         nodes = [
-            Use((n.domain, n.op), len(n.outputs), "" in n.inputs, _text_lists(n))
+            Use((n.domain, n.op), len(n.outputs), "" in n.inputs, _text_lists(n), [*n.attributes])
             for n in self.graph.nodes
         ]
         return nodes, {domain or "ai.onnx": each for domain, each in opsets_of(self.graph).items()}

@@ -6,6 +6,7 @@ import functools
 import inspect
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, NoReturn, Self
 
 from ortkit._base.pickles import public
@@ -69,6 +70,15 @@ class Op:
     def _cacheable(self) -> bool:
         """Whether its `repr` says all that it does to the optimised graph."""
         return not self._settings["shapes"]
+
+    @property
+    def _attribute_names(self) -> set[str]:
+        """Those that its kernel, its constructor or its shape function takes."""
+        readers = [self._parameters, self._constructor]
+        if self._settings["shapes"]:
+            with suppress(OpError):  # raised again if the engine calls the function
+                readers.append(read_parameters(self._settings["shapes"]))
+        return {each.name for reader in readers if reader for each in reader.attributes}
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         return self._kernel(*arguments, **keywords)

@@ -3,10 +3,12 @@
 import collections
 import os
 import sys
+import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from ortkit._base.wording import no_such
 from ortkit.capi.cdata import CData, c_path, encode
 from ortkit.errors import Error, NoSuchFileError, OpError, UnsupportedError
 from ortkit.formats.outline import Use
@@ -32,6 +34,8 @@ class Needs(NamedTuple):
     """The ops of which some node gives an empty name for an input."""
     not_numbers: frozenset[tuple[Key, str]]
     """The attributes that hold a tensor, a graph or a list of strings."""
+    attributes: frozenset[tuple[Key, str]]
+    """Every attribute that any node has."""
 
 
 def add_ops(
@@ -50,6 +54,8 @@ def add_ops(
         signatures = _signatures(env, group)
         overloads = [(op, each) for op, each in signatures if each and isinstance(op, Op)]
         inferring = _inferring(env, key, overloads, needs)
+        if needs:
+            _warn_of_unread_attributes(key, group, needs)
         for op, signature in signatures:
             if isinstance(op, Op) and needs:
                 _refuse_mistyped_lists(op, needs)
@@ -72,6 +78,7 @@ def _needs(nodes: list[Use], opsets: dict[str, int]) -> Needs:
         opsets,
         frozenset(node.op for node in nodes if node.skips_an_input),
         frozenset((node.op, name) for node in nodes for name in node.not_numbers),
+        frozenset((node.op, name) for node in nodes for name in node.attributes),
     )
 
 
@@ -96,6 +103,17 @@ def _refuse_mistyped_lists(op: Op, needs: Needs) -> None:
                 f"Cannot make the op {op.domain}:{op.name}: its attribute {each.name!r} must be "
                 f"{each}, but the model gives it another type."
             )
+
+
+def _warn_of_unread_attributes(key: Key, group: list[Op | NativeOp], needs: Needs) -> None:
+    """A misspelt one leaves its default in force. It is no error: exporters add notes this way."""
+    given = {name for op, name in needs.attributes if op == key}
+    if not given or any(op._signature is None for op in group):  # a struct reads what it likes
+        return
+    known = sorted({name for op in group if isinstance(op, Op) for name in op._attribute_names})
+    for name in sorted(given.difference(known)):
+        complaint = no_such("attribute", name, known, f"The op {key[0]}:{key[1]}")
+        warnings.warn(f"{complaint} The model's value for it is ignored.", stacklevel=2)
 
 
 def _declarations(ops: Iterable[Op | NativeOp]) -> Iterator[Op | NativeOp]:
