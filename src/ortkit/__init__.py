@@ -127,7 +127,12 @@ else:
             return found
         if name.isidentifier() and name[0] != "_" and importlib.util.find_spec(f"ortkit.{name}"):
             return importlib.import_module(f"ortkit.{name}")
-        raise AttributeError(f"module 'ortkit' has no attribute {name!r}")
+        message = f"module 'ortkit' has no attribute {name!r}"
+        if name[:1] != "_":  # Python itself asks for those
+            from ortkit._base.official import export_hint
+
+            message += (hint := export_hint(name)) and f".{hint}"
+        raise AttributeError(message)
 
     def __dir__():
         return [*__all__, "__version__"]

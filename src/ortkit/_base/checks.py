@@ -26,7 +26,10 @@ def refuse(name: str, wanted: str, value: object, hint: str = "") -> NoReturn:
 def known_keywords(owner: str, given: Iterable[str], known: Collection[str]) -> None:
     for keyword in given:
         if keyword not in known:
-            hint = suggestion(keyword, known) or f" It takes: {', '.join(known)}."
+            from ortkit._base.official import option_hint
+
+            hint = option_hint(keyword, known) or suggestion(keyword, known)
+            hint = hint or f" It takes: {', '.join(known)}."
             raise TypeError(f"{owner} got an unexpected keyword argument {keyword!r}.{hint}")
 
 

@@ -1,11 +1,14 @@
 """The parts of messages that every layer shares."""
 
 import importlib
-from collections.abc import Collection, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from types import ModuleType
+from typing import Any, TypeVar
 
 from ortkit.errors import MissingExtraError
+
+Class = TypeVar("Class", bound=type)
 
 # For the whole process, so that a command's worker threads speak as it does.
 flags: dict[str, str] = {}
@@ -69,6 +72,37 @@ def no_such(kind: str, name: object, known: Collection[str], owner: str = "The m
     """The message for a name that is not known: an input, an output, a column, a weight."""
     hint = suggestion(name, known)
     return f"{owner} has no {kind} {name!r}.{hint} Its {kind}s: {listing(known)}."
+
+
+def redirecting(**ours: str) -> Callable[[Class], Class]:
+    """Have a class say what to use for each of these attributes, which it lacks.
+
+    A `__getattr__` would slow the look-up of every other attribute.
+    """
+
+    def decorate(kind: Class) -> Class:
+        for name, instead in ours.items():
+            setattr(kind, name, _Absent(kind, name, instead))
+        kind.__dir__ = offered  # type: ignore[method-assign, assignment]
+        return kind
+
+    def offered(self: object) -> list[str]:
+        return [name for name in object.__dir__(self) if name not in ours or hasattr(self, name)]
+
+    return decorate
+
+
+class _Absent:
+    def __init__(self, kind: type, name: str, instead: str) -> None:
+        self._kind, self._name, self._instead = kind, name, instead
+
+    def __get__(self, instance: object, owner: type) -> Any:
+        with suppress(AttributeError):  # a later base of a subclass may have it
+            return getattr(super(self._kind, owner if instance is None else instance), self._name)
+        raise AttributeError(
+            f"{owner.__name__!r} object has no attribute {self._name!r}. Use {self._instead}, or "
+            "import ortkit.compat for the official package's interface."
+        )
 
 
 def import_extra(module: str, *, extra: str, purpose: str = "This feature") -> ModuleType:

@@ -2,10 +2,11 @@
 
 import dataclasses
 from collections.abc import Mapping
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NoReturn, Self
 
 from ortkit._base import checks
 from ortkit._base.pickles import check_format
+from ortkit._base.wording import Class
 
 FORMAT = 1
 """Of a pickle: {"format": FORMAT, "options": the keywords that differ from their defaults}."""
@@ -51,3 +52,29 @@ class Options:
     def __repr__(self) -> str:
         changed = ", ".join(f"{name}={value!r}" for name, value in self._changed().items())
         return f"{type(self).__name__}({changed})"
+
+
+def with_hints(kind: Class) -> Class:
+    """Have a class of options answer code that treats it as the official package's mutable one."""
+    frozen: Any = kind.__setattr__
+
+    def hint(options: Options, name: str) -> str:
+        from ortkit._base.official import option_hint
+
+        return option_hint(name, options.__dataclass_fields__)
+
+    def get(self: Options, name: str) -> NoReturn:
+        advice = "" if name.startswith("_") else hint(self, name)  # pickle asks for those
+        raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}.{advice}")
+
+    def assign(self: Options, name: str, value: object) -> None:
+        try:
+            frozen(self, name, value)
+        except dataclasses.FrozenInstanceError:
+            raise dataclasses.FrozenInstanceError(
+                f"Cannot assign to {name!r}: give options as keywords of {kind.__name__}(), or of "
+                f"its replace().{hint(self, name)}"
+            ) from None
+
+    kind.__getattr__, kind.__setattr__ = get, assign  # type: ignore[attr-defined, method-assign, assignment]
+    return kind

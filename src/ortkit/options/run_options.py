@@ -11,7 +11,7 @@ from ortkit._base.pickles import check_format, public
 from ortkit.capi.cdata import NULL, encode
 from ortkit.errors import NoSuchFileError, OptionError
 from ortkit.handle import Handle, Resource
-from ortkit.options import FORMAT, Options, option
+from ortkit.options import FORMAT, Options, option, with_hints
 from ortkit.runtime import Environment, RuntimeLike, environment_of, logs
 from ortkit.runtime.logs import LogLevel
 
@@ -55,6 +55,7 @@ class RunKeywords(TypedDict, total=False):
 
 
 @public
+@with_hints
 @dataclass(frozen=True, init=False, repr=False)
 class RunOptions(Options):
     """Settings for single runs. One object may serve any number of them, also at once."""

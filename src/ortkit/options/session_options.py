@@ -15,7 +15,7 @@ from ortkit._base.files import PathLike
 from ortkit._base.frozen import FrozenMap
 from ortkit._base.pickles import public
 from ortkit.handle import Handle
-from ortkit.options import Options, option
+from ortkit.options import Options, option, with_hints
 from ortkit.providers.catalogue import CPU
 from ortkit.runtime import Environment
 from ortkit.runtime.cpus import thread_count
@@ -196,6 +196,7 @@ class SessionKeywords(TypedDict, total=False):
 
 
 @public
+@with_hints
 @dataclass(frozen=True, init=False, repr=False)
 class SessionOptions(Options):
     """Everything that a session is made with, besides its model and its runtime."""

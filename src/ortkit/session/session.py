@@ -10,7 +10,7 @@ import ortkit.errors  # for annotations by public name, which import nothing unt
 from ortkit._base import checks
 from ortkit._base.files import PathLike
 from ortkit._base.pickles import public
-from ortkit._base.wording import listing
+from ortkit._base.wording import listing, redirecting
 from ortkit.errors import Error, OptionError
 from ortkit.loading.description import Metadata, Placement, read_placement
 from ortkit.loading.source import open_source
@@ -26,6 +26,21 @@ _WINDOW_IN_BATCHES = 32
 
 
 @public
+@redirecting(
+    get_inputs="session.inputs",
+    get_outputs="session.outputs",
+    get_overridable_initializers="session.initializers",
+    get_modelmeta="session.metadata",
+    get_session_options="session.options",
+    get_providers="session.providers",
+    get_provider_options="session.options.providers",
+    get_provider_graph_assignment_info="session.placement",
+    get_profiling_start_time_ns="session.profiling_start_ns",
+    set_providers="a new Session with providers=",
+    io_binding="session.bind()",
+    run_with_iobinding="session.bind(...).run()",
+    run_with_ort_values="session.run(), which takes an ortkit.Tensor too",
+)
 class Session:
     """A loaded model. Any number of threads may run it at once.
 
