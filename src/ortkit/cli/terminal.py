@@ -18,6 +18,7 @@ Section = tuple[str, Iterable[Sequence[str]]]
 """A title, and rows of cells."""
 
 _UNLIMITED_WIDTH = 1_000_000
+_INDENT = "  "
 _WIDTH = 20
 _EIGHTHS = " ▏▎▍▌▋▊▉█"
 FAILED = 1
@@ -34,7 +35,6 @@ def print_result(result: object, sections: Iterable[Section], json: bool) -> Non
 def print_sections(sections: Iterable[Section]) -> None:
     """Print each section that has rows, in aligned columns."""
     from rich.console import Console
-    from rich.padding import Padding
     from rich.table import Table
     from rich.text import Text
 
@@ -51,9 +51,11 @@ def print_sections(sections: Iterable[Section]) -> None:
             table.add_row(*(Text(printable(cell)) for cell in row))  # Text is never read as markup
         if table.row_count:
             with console.capture() as capture:
-                console.print(Text(printable(title), style="bold"))
-                console.print(Padding.indent(table, 2))
-            blocks.append("\n".join(line.rstrip() for line in capture.get().splitlines()))
+                console.print(Text(printable(title), style="bold"), soft_wrap=True)
+                # rich's own indent measures a table with an empty column one short, and wraps it.
+                console.print(table, width=console.width - len(_INDENT))
+            heading, *lines = capture.get().splitlines()
+            blocks.append("\n".join([heading, *(f"{_INDENT}{line}".rstrip() for line in lines)]))
     print("\n\n".join(blocks), flush=True)
 
 
