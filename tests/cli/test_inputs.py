@@ -90,7 +90,7 @@ def test_files(name, save, named, echo, tmp_path):
 
 def test_padding_does_not_split_a_decimal_comma(echo, tmp_path):
     (tmp_path / "x.csv").write_text("1,5;;\n2,5;;\n")
-    assert "'1,5' is not a plain" in echo("float[n, m]", "-i", f"x={tmp_path}/x.csv", status=2)
+    assert "'1,5' is not a plain" in echo("float[n, m]", "-i", f"x={tmp_path}/x.csv", status=1)
 
 
 def test_a_column_stays_a_column_where_it_can(echo, tmp_path):
