@@ -44,19 +44,13 @@ class Handle(native.Counter):
     ) -> None:
         self.pointer = pointer
         self._api, self._label = api, label
-        self._release = release or api.releaser(pointer)
+        # An iterator, so that the release happens once even if `_destroy` is repeated.
+        self._releasing = map(release or api.releaser(pointer), (pointer,))
         self._keep = keep
-        self._parents: list[Handle] = []
         self._generation = lifecycle.generation()
-        super().__init__(address(pointer))
-        _live[id(self)] = ffi.typeof(pointer).item.cname.removeprefix("struct ")
-        try:
-            for parent in parents:
-                parent.acquire()
-                self._parents.append(parent)
-        except BaseException:
-            self.close()
-            raise
+        kind = ffi.typeof(pointer).item.cname.removeprefix("struct ")
+        super().__init__(address(pointer), tuple(parents))
+        _live[id(self)] = kind
 
     @property
     def inherited(self) -> bool:
@@ -67,26 +61,32 @@ class Handle(native.Counter):
         """A second owner, which stays open when this one is closed."""
         return Handle(self._api, self.pointer, self._label, parents=[self], release=lambda _: None)
 
-    def __del__(self, _may_release: Callable[[], bool] = lifecycle.may_release) -> None:
-        if _may_release():
-            self.close()
-
     def __reduce__(self) -> NoReturn:
         raise TypeError(f"This {self._label} lives inside the engine, and cannot be copied.")
 
     def _destroy(self) -> None:
         _live.pop(id(self), None)
-        try:
-            # An inherited object may join threads, or take locks of threads, that no longer exist.
-            if not self.inherited and lifecycle.may_release():
-                self._release(self.pointer)
-        finally:  # a session's release is long enough to be interrupted
-            parents, self._parents, self._keep = self._parents, [], None
-            for parent in parents:
-                parent.drop()
+        # An inherited object may join threads, or take locks of threads, that no longer exist.
+        if not self.inherited and lifecycle.may_release():
+            next(self._releasing, None)
+        self._keep = None
 
     def _refuse(self) -> NoReturn:
         raise ClosedError(f"This {self._label} is closed.")
+
+
+class Cleanup(native.Counter):
+    """`with Cleanup(undo):` is a `finally` that Ctrl-C cannot skip, and does not get lost in when a
+    generator is dropped. `undo` is called again if it is interrupted."""
+
+    def __init__(self, undo: Callable[[], None]) -> None:
+        self._destroy = undo  # type: ignore[method-assign]
+        super().__init__(0)
+
+    def __enter__(self) -> None:
+        pass
+
+    __exit__ = native.Counter.close
 
 
 class Resource:

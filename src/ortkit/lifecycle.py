@@ -5,15 +5,17 @@ with those under way.
 """
 
 import atexit
+import functools
 import os
 import signal
 import sys
 import threading
 import time
+import weakref
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple, Protocol
-from weakref import WeakSet
 
 from ortkit._native import COMPILED, native
 
@@ -48,7 +50,7 @@ class _Process:
         self.forking = threading.RLock()
         self.waiting_for_loads = False
         self.workers_were_parked = False
-        self.watchers: WeakSet[ForkAware] = WeakSet()
+        self.watchers: set[weakref.ref[ForkAware]] = set()
 
 
 _process = _Process()
@@ -60,8 +62,12 @@ def generation() -> int:
 
 
 def watch_forks(watcher: ForkAware) -> None:
-    with _process.forking:
-        _process.watchers.add(watcher)
+    # Not a WeakSet: its callback is Python code, in which a Ctrl-C would be lost.
+    _process.watchers.add(weakref.ref(watcher, _process.watchers.discard))
+
+
+def _watchers() -> list[ForkAware]:
+    return [watcher for each in _process.watchers.copy() if (watcher := each()) is not None]
 
 
 def in_forked_child(renew: Callable[[], None]) -> Callable[[], None]:
@@ -129,14 +135,16 @@ def _before_fork() -> None:
     finally:
         _process.waiting_for_loads = False
     _wait_until(lambda: not _foreign_flights(), _FORK_WAITS_FOR_RUN)
-    if sys.platform == "linux" and any(each.has_workers for each in list(_process.watchers)):
+    if sys.platform == "linux" and any(each.has_workers for each in _watchers()):
         _process.workers_were_parked = _wait_until(_native_threads_sleep, _FORK_WAITS_FOR_RUN)
 
 
 def _after_fork_in_parent() -> None:
     if _process.exiting_thread is None:
         native.set_gate(None)
-    _process.forking.release()
+    with suppress(RuntimeError):  # however often an interrupted `_before_fork` took it
+        while True:
+            _process.forking.release()
 
 
 def _forget_lost_imports() -> None:
@@ -160,13 +168,19 @@ def _after_fork_in_child() -> None:
     _process.forking = threading.RLock()
     native.reset_after_fork()
     native.set_gate(None)
-    native.watch_interrupts(threading.get_ident(), _sigint_raises)
-    for watcher in list(_process.watchers):
+    native.watch_interrupts(threading.get_ident(), _presses_needed)
+    for watcher in _watchers():
         watcher.after_fork(fork)
 
 
-def _sigint_raises() -> bool:
-    return signal.getsignal(signal.SIGINT) is signal.default_int_handler
+def _presses_needed() -> int:
+    """How many Ctrl-Cs make SIGINT's handler raise KeyboardInterrupt; 0 for a program's own."""
+    handler = signal.getsignal(signal.SIGINT)
+    if handler is signal.default_int_handler:
+        return 1
+    # That of `asyncio.run` answers the first by cancelling the main task.
+    module = getattr(getattr(handler, "func", None), "__module__", None)
+    return 2 if module == "asyncio.runners" else 0
 
 
 def skip_static_destructors() -> bool:
@@ -211,11 +225,11 @@ class _AfterExitHandlers:
         _stop_other_threads()
 
 
-native.watch_interrupts(threading.main_thread().ident or 0, _sigint_raises)
+native.watch_interrupts(threading.main_thread().ident or 0, _presses_needed)
 atexit.register(lambda: atexit.register(id, _AfterExitHandlers()))
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(
-        before=_before_fork,
-        after_in_parent=_after_fork_in_parent,
+        before=functools.partial(native.shielded, _before_fork),
+        after_in_parent=functools.partial(native.shielded, _after_fork_in_parent),
         after_in_child=_after_fork_in_child,
     )

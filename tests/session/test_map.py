@@ -39,12 +39,15 @@ def test_rows_come_back_in_order_from_batches():
 
 
 def test_it_is_lazy_and_stops_with_its_consumer():
-    source, before = itertools.count(100), threading.active_count()
+    source, before = itertools.count(100), set(threading.enumerate())
     results = spying(["batch", 1]).map(source, batch_size=4)
     assert next(source) == 100
     assert [each["y"][0] for each in itertools.islice(results, 3)] == [202, 204, 206]
     results.close()
-    assert next(source) <= 109 and threading.active_count() <= before
+    assert next(source) <= 109
+    for thread in set(threading.enumerate()) - before:
+        thread.join(0.2)  # it has left its work, and is on its way out
+        assert not thread.is_alive()
 
 
 def test_a_buffer_that_the_caller_reuses():

@@ -1,51 +1,134 @@
-"""One helping thread.
+"""Helping threads that Ctrl-C cannot leave stuck.
 
-`ThreadPoolExecutor` will not do: it refuses work once the main thread has ended, and makes the
-exit wait for a run that nobody wants any more.
+Futures, events and `Thread.start` take locks in Python code, where KeyboardInterrupt can leave them
+held. So the caller's side of this uses only locks and queues that are written in C. Besides,
+`ThreadPoolExecutor` refuses work once the main thread has ended, and makes the exit wait for a run
+that nobody wants any more.
 """
 
-import functools
+import _thread
+import collections
+import os
 import queue
 import sys
 import threading
 from collections.abc import Callable
-from concurrent.futures import Future
-from typing import Any, Self, TypeVar
+from contextlib import suppress
+from typing import Any, Generic, Self, TypeVar
 
 T = TypeVar("T")
 
+# A signal that comes just before a wait, or lands on another thread, does not end the wait.
+_LOOK_FOR_SIGNALS = 0.05
+_IDLE_SECONDS = 0.5
+
+
+def start_thread(name: str, work: Callable[[], object]) -> int:
+    """Start a daemon thread, and return its identity. A bare thread makes it: no signal's handler
+    runs there."""
+    started: queue.SimpleQueue[int] = queue.SimpleQueue()
+
+    def run() -> None:
+        started.put(threading.get_ident())
+        work()
+
+    def start() -> None:
+        try:
+            threading.Thread(target=run, name=name, daemon=True).start()
+        except RuntimeError:  # there is no room for another thread
+            run()
+
+    if sys.is_finalizing():  # it would never run
+        raise RuntimeError("No thread can start, because Python is exiting.")
+    _thread.start_new_thread(start, ())
+    return started.get()
+
+
+class Task(Generic[T]):
+    """A call that was given to a `Worker`."""
+
+    def __init__(self, work: Callable[..., T], arguments: tuple[Any, ...]) -> None:
+        self._call = [(work, arguments)]
+        self._outcome: list[T] | BaseException | None = None
+        self._running = threading.Lock()
+        self._running.acquire()
+
+    def wait(self, seconds: float) -> bool:
+        """Whether it has ended, after at most that long."""
+        return self._outcome is not None or self._running.acquire(timeout=seconds)
+
+    def result(self) -> T:
+        while self._outcome is None:
+            self.wait(_LOOK_FOR_SIGNALS)
+        if isinstance(self._outcome, list):
+            return self._outcome[0]
+        try:
+            raise self._outcome
+        finally:
+            del self  # the traceback holds this frame
+
+    def _run(self) -> None:
+        work, arguments = self._call.pop()
+        try:
+            self._outcome = [work(*arguments)]
+        except BaseException as error:
+            self._outcome = error
+        self._running.release()
+        del self
+
 
 class Worker:
-    def __init__(self, name: str) -> None:
-        self._jobs: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
-        self._thread = threading.Thread(target=self._serve, name=name, daemon=True)
+    """Starts calls in order, on up to `threads` threads. A thread ends soon after its last call,
+    even if `close` is never reached."""
 
-    def submit(self, work: Callable[..., T], *arguments: Any) -> Future[T]:
-        future: Future[T] = Future()
-        self._jobs.put(functools.partial(_settle, future, work, arguments))
-        return future
+    def __init__(self, name: str, threads: int = 1) -> None:
+        self._name, self._threads, self._process = name, threads, os.getpid()
+        self._lock = threading.Lock()
+        self._tasks: collections.deque[Task[Any]] = collections.deque()
+        self._serving: set[int] = set()
+        self._wake: queue.SimpleQueue[None] = queue.SimpleQueue()
+        self._left: queue.SimpleQueue[None] = queue.SimpleQueue()
+        self._closed = False
+
+    def submit(self, work: Callable[..., T], *arguments: Any) -> Task[T]:
+        task = Task(work, arguments)
+        with self._lock:
+            if len(self._serving) < self._threads:
+                self._serving.add(start_thread(self._name, self._serve))
+            self._tasks.append(task)
+        self._wake.put(None)
+        return task
+
+    def close(self) -> None:
+        """Wait for the calls to end. If that is interrupted, a second `close` does not wait."""
+        was_closed, self._closed = self._closed, True
+        for _ in range(self._threads):
+            self._wake.put(None)
+        # The collector may end a generator that holds this on any thread, and during the exit.
+        in_vain = sys.is_finalizing() or os.getpid() != self._process
+        if was_closed or in_vain or threading.get_ident() in self._serving:
+            return
+        while self._tasks or self._serving:
+            with suppress(queue.Empty):
+                self._left.get(timeout=_LOOK_FOR_SIGNALS)
 
     def __enter__(self) -> Self:
-        if sys.is_finalizing():  # Python 3.11 would wait for ever
-            raise RuntimeError("No thread can start, because Python is exiting.")
-        self._thread.start()
         return self
 
     def __exit__(self, *exception: object) -> None:
-        """The collector may end a generator that holds this on any thread, and during the exit."""
-        self._jobs.put(None)
-        if not sys.is_finalizing() and threading.current_thread() is not self._thread:
-            self._thread.join()
+        self.close()
 
     def _serve(self) -> None:
-        while job := self._jobs.get():
-            job()
-            del job  # an idle thread must not hold a batch
+        while task := self._next():
+            task._run()
+            del task  # an idle thread must not hold a batch
+        self._left.put(None)
 
-
-def _settle(future: Future[T], work: Callable[..., T], arguments: tuple[Any, ...]) -> None:
-    try:
-        future.set_result(work(*arguments))
-    except BaseException as error:
-        future.set_exception(error)
-        del future  # the traceback holds this frame
+    def _next(self) -> Task[Any] | None:
+        with suppress(queue.Empty):
+            self._wake.get(block=not self._closed, timeout=_IDLE_SECONDS)
+        with self._lock:
+            if self._tasks:
+                return self._tasks.popleft()
+            self._serving.discard(threading.get_ident())
+            return None

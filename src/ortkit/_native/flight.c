@@ -49,10 +49,11 @@ int flight_end(Flight *flight) {
     LOCK();
     unlink_flight(flight);
     UNLOCK();
-    int result = flight->interrupted ? PyErr_CheckSignals() : 0;
+    int result = flight->interrupted ? interrupt_check() : 0;
     if (result == 0) result = log_queue_deliver();
     if (result == 0 && (flight->error || flight->interrupted)) {
-        if (flight->error) PyErr_SetObject((PyObject *)Py_TYPE(flight->error), flight->error);
+        if (flight->error && (!flight->interrupted || is_interruption(flight->error)))
+            PyErr_SetObject((PyObject *)Py_TYPE(flight->error), flight->error);
         else PyErr_SetNone(PyExc_KeyboardInterrupt);
         result = -1;
     }
@@ -94,16 +95,21 @@ static PyObject *list_flights(PyObject *module, PyObject *unused) {
     return list;
 }
 
-/* Stop a thread's innermost call, and have it raise `error`. False if the thread is in none. */
+/* Stop a thread's innermost call, and have it raise `error`. False if the thread is in none.
+ * The first error stands, unless an interruption follows it. */
 bool flight_fail(unsigned long thread, PyObject *error) {
+    PyObject *outranked = NULL;
+    bool outranks = is_interruption(error);
     LOCK();
     Flight *flight = newest;
     while (flight && flight->thread != thread) flight = flight->next;
-    if (flight && !flight->error) {
+    if (flight && (!flight->error || (outranks && !is_interruption(flight->error)))) {
+        outranked = flight->error;
         flight->error = Py_NewRef(error);
         flight_stop(flight);
     }
     UNLOCK();
+    Py_XDECREF(outranked);
     return flight != NULL;
 }
 

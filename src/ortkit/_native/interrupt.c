@@ -1,7 +1,7 @@
 /* Ctrl-C. Python runs its handlers only between bytecodes, so it would notice one after the run.
  * A C handler in front of Python's tells the engine to stop, then passes the signal on.
  *
- * It is installed only while the program leaves SIGINT to raise KeyboardInterrupt. Any
+ * It is installed only while Python's handler is one that raises KeyboardInterrupt. Any
  * signal.signal() call removes it, so a program's own handler never stops a run. */
 #include "native.h"
 
@@ -17,14 +17,16 @@
 enum { RECHECK_NANOSECONDS = 50000 };
 
 static unsigned long main_thread;
-static PyObject *raises_keyboard_interrupt; /* () -> bool */
-static Flight *volatile innermost;          /* the main thread's */
+static PyObject *presses_needed;   /* () -> how many Ctrl-Cs raise KeyboardInterrupt; 0: none */
+static long presses_left;
+static Flight *volatile innermost; /* the main thread's */
 static long handlers_running;
 static long signals, signals_seen;
 static int64_t last_check;
 
 static void stop_main_thread(void) {
     ATOMIC_ADD(&signals, 1);
+    if (ATOMIC_ADD(&presses_left, -1) > 1) return;
     for (Flight *flight = innermost; flight; flight = flight->outer) {
         flight->interrupted = true;
         flight_stop(flight);
@@ -58,31 +60,60 @@ static int64_t now(void) {
 
 #else
 
-static struct sigaction displaced;
+/* Another library may put its handler in front of ours, have ours come in front again, and later
+ * put back what it found. So each handler that is displaced gets one of ours to itself. */
+typedef struct {
+    struct sigaction displaced;
+    long running;
+} Link;
 
-static void on_sigint(int number, siginfo_t *info, void *context) {
-    /* Another library may have put its handler in front of this one, and then been displaced by
-     * it in turn. Each would call the other for ever. */
-    bool reentered = ATOMIC_ADD(&handlers_running, 1) > 0;
-    if (reentered) PyErr_SetInterruptEx(number);
-    else if (displaced.sa_flags & SA_SIGINFO) displaced.sa_sigaction(number, info, context);
-    else displaced.sa_handler(number);
-    stop_main_thread();
+enum { LINKS = 4 };
+static Link links[LINKS];
+
+static void on_sigint(Link *link, int number, siginfo_t *info, void *context) {
+    bool outermost = ATOMIC_ADD(&handlers_running, 1) == 0;
+    /* A library that has put its handler in front twice calls the one of ours that calls it. */
+    if (ATOMIC_ADD(&link->running, 1) > 0) PyErr_SetInterruptEx(number);
+    else if (link->displaced.sa_flags & SA_SIGINFO)
+        link->displaced.sa_sigaction(number, info, context);
+    else link->displaced.sa_handler(number);
+    ATOMIC_ADD(&link->running, -1);
+    if (outermost) stop_main_thread();
     ATOMIC_ADD(&handlers_running, -1);
+}
+
+#define HANDLER(index)                                                          \
+    static void on_sigint_##index(int number, siginfo_t *info, void *context) { \
+        on_sigint(&links[index], number, info, context);                        \
+    }
+HANDLER(0) HANDLER(1) HANDLER(2) HANDLER(3)
+static void (*const handlers[LINKS])(int, siginfo_t *, void *) = {on_sigint_0, on_sigint_1,
+                                                                  on_sigint_2, on_sigint_3};
+
+static bool can_be_displaced(const struct sigaction *action) {
+    for (int index = 0; index < LINKS; index++)
+        if (action->sa_sigaction == handlers[index]) return false;
+    return action->sa_handler != SIG_DFL && action->sa_handler != SIG_IGN;
 }
 
 static bool handler_is_missing(void) {
     struct sigaction current;
-    return sigaction(SIGINT, NULL, &current) == 0 && current.sa_sigaction != on_sigint &&
-           current.sa_handler != SIG_DFL && current.sa_handler != SIG_IGN;
+    return sigaction(SIGINT, NULL, &current) == 0 && can_be_displaced(&current);
 }
 
+/* With every link taken it does nothing, and Ctrl-C may have to wait for the end of the call. */
 static void install_handler(void) {
-    sigaction(SIGINT, NULL, &displaced);
-    struct sigaction ours = displaced;
-    ours.sa_sigaction = on_sigint;
-    ours.sa_flags |= SA_SIGINFO;
-    sigaction(SIGINT, &ours, NULL);
+    struct sigaction action;
+    if (sigaction(SIGINT, NULL, &action) != 0 || !can_be_displaced(&action)) return;
+    for (int index = 0; index < LINKS; index++) {
+        struct sigaction *displaced = &links[index].displaced;
+        if (displaced->sa_handler && displaced->sa_handler != action.sa_handler) continue;
+        *displaced = action;
+        action.sa_sigaction = handlers[index];
+        action.sa_flags |= SA_SIGINFO;
+        sigaction(SIGINT, &action, NULL);
+        return;
+    }
 }
 
 static int64_t now(void) {
@@ -98,35 +129,39 @@ static int keep_handler_installed(void) {
     if (time - last_check < RECHECK_NANOSECONDS) return 0;
     last_check = time;
     if (!handler_is_missing()) return 0;
-    PyObject *wanted = PyObject_CallNoArgs(raises_keyboard_interrupt);
-    if (!wanted) return -1;
-    if (wanted == Py_True) install_handler();
-    Py_DECREF(wanted);
+    PyObject *answer = PyObject_CallNoArgs(presses_needed);
+    if (!answer) return -1;
+    long presses = PyLong_AsLong(answer);
+    Py_DECREF(answer);
+    if (presses > 0) {
+        presses_left = presses;
+        install_handler();
+    }
     return PyErr_CheckSignals();
 }
+
+bool interrupt_on_main_thread(void) { return PyThread_get_thread_ident() == main_thread; }
+
+/* PyErr_CheckSignals for the main thread, with what a finalizer could not raise. */
+int interrupt_check(void) { return shield_raise_postponed() < 0 ? -1 : PyErr_CheckSignals(); }
 
 /* A signal that came after Python's last bytecode, but before the flight, has stopped nothing. */
 static int handle_early_signal(void) {
     long count = ATOMIC_READ(&signals);
-    if (count == signals_seen) return 0;
+    if (count == signals_seen) return shield_raise_postponed();
     signals_seen = count;
-    return PyErr_CheckSignals();
+    return interrupt_check();
 }
 
 /* What one of Python's signal handlers raised becomes the outcome of the call. */
 static void fail_with_raised(Flight *flight) {
-    PyObject *type, *error, *traceback;
-    PyErr_Fetch(&type, &error, &traceback);
-    PyErr_NormalizeException(&type, &error, &traceback);
-    if (traceback) PyException_SetTraceback(error, traceback);
+    PyObject *error = exception_take();
     LOCK();
     PyObject *outranked = flight->error;
     flight->error = error;
     flight_stop(flight);
     UNLOCK();
     Py_XDECREF(outranked);
-    Py_XDECREF(type);
-    Py_XDECREF(traceback);
 }
 
 void interrupt_watch(Flight *flight) {
@@ -151,10 +186,11 @@ static PyObject *watch_interrupts(PyObject *module, PyObject *args) {
     unsigned long thread;
     PyObject *callable;
     if (!PyArg_ParseTuple(args, "kO", &thread, &callable)) return NULL;
-    raises_keyboard_interrupt = Py_NewRef(callable);
+    presses_needed = Py_NewRef(callable);
     if (thread != main_thread) innermost = NULL;
     main_thread = thread;
     handlers_running = 0;
+    shield_forget();
     Py_RETURN_NONE;
 }
 

@@ -111,24 +111,15 @@ static int compute_in_python(Kernel *kernel, void *context) {
     return outcome;
 }
 
-static PyObject *take_exception(void) {
-    PyObject *type, *value, *traceback;
-    PyErr_Fetch(&type, &value, &traceback);
-    PyErr_NormalizeException(&type, &value, &traceback);
-    if (traceback) PyException_SetTraceback(value, traceback);
-    Py_XDECREF(type);
-    Py_XDECREF(traceback);
-    return value;
-}
-
 static OrtStatus *report(Kernel *kernel, void *context) {
     OrtStatus *status = NULL;
-    PyObject *error = take_exception();
+    PyObject *error = exception_take();
     PyObject *address = PyObject_CallMethod((PyObject *)kernel, "_report", "NO",
                                             PyLong_FromVoidPtr(context), error);
-    if (!address || !as_address(address, &status)) { /* say, out of stack: still fail the run */
-        PyErr_Clear();
-        flight_fail(PyThread_get_thread_ident(), error);
+    if (!address || !as_address(address, &status)) { /* out of stack, or Ctrl-C: still fail */
+        PyObject *second = exception_take();
+        flight_fail(PyThread_get_thread_ident(), is_interruption(second) ? second : error);
+        Py_DECREF(second);
         status = kernel->engine->CreateStatus(STATUS_FAIL, "A Python op failed.");
     }
     Py_XDECREF(address);

@@ -39,6 +39,7 @@ PyMODINIT_FUNC PyInit__compiled(void) {
         !(counter_type = add_type(module, &counter_spec)) || !add_type(module, &flight_spec) ||
         !add_type(module, &plan_spec) || PyModule_AddFunctions(module, flight_functions) < 0 ||
         PyModule_AddFunctions(module, interrupt_functions) < 0 ||
+        PyModule_AddFunctions(module, shield_functions) < 0 ||
         PyModule_AddFunctions(module, recycler_functions) < 0 ||
         PyModule_AddFunctions(module, log_functions) < 0 || kernel_add_to(module) < 0) {
         Py_CLEAR(module);

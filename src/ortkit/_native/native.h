@@ -112,6 +112,8 @@ typedef struct {
     void *address;
     Py_ssize_t count;
     bool open;
+    PyObject *parents; /* a tuple of Counters */
+    Py_ssize_t parents_held;
 } Counter;
 
 extern PyType_Spec counter_spec;
@@ -153,6 +155,22 @@ PyObject *flight_find_array(const void *data, size_t bytes);
 extern PyMethodDef interrupt_functions[];
 void interrupt_watch(Flight *flight);
 void interrupt_unwatch(Flight *flight);
+bool interrupt_on_main_thread(void);
+int interrupt_check(void);
+
+/* KeyboardInterrupt, SystemExit and the like. Takes an exception or its class. */
+static inline bool is_interruption(PyObject *error) {
+    return !PyErr_GivenExceptionMatches(error, PyExc_Exception);
+}
+
+/* ---- shield.c: cleanup that survives Ctrl-C ---- */
+
+extern PyMethodDef shield_functions[];
+PyObject *shield_call(PyObject *function, PyObject *arguments);
+void shield_report(PyObject *source);
+int shield_raise_postponed(void);
+void shield_forget(void);
+PyObject *exception_take(void);
 
 /* ---- log_queue.c ---- */
 

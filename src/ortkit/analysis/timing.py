@@ -1,14 +1,15 @@
 """Timing calls: one in a loop, from several threads, or against each other."""
 
 import math
-import threading
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
+from queue import SimpleQueue
 from time import perf_counter, process_time
+
+from ortkit._base.worker import Worker
 
 _ROUNDS = 25
 _FEWEST_ROUNDS = 3
@@ -154,33 +155,37 @@ def apply_load(
     """Call until either bound is reached. The callers share `runs` evenly."""
     shares = [runs if runs == math.inf else (runs + n) // callers for n in range(callers)]
     tallies = [Tally() for _ in shares]
-    go, stop = threading.Event(), threading.Event()
+    # Not Events, whose lock Ctrl-C can leave held.
+    go: SimpleQueue[None] = SimpleQueue()
+    stop = False
 
     def work(tally: Tally, share: float) -> None:
-        go.wait()
-        for lap in laps(call, seconds=seconds, runs=share):
-            tally.add(lap)
-            if stop.is_set():
-                return
-
-    with ThreadPoolExecutor(callers) as pool:
+        nonlocal stop
+        go.put(go.get())
         try:
-            workers = [pool.submit(work, *lane) for lane in zip(tallies, shares, strict=True)]
+            for lap in laps(call, seconds=seconds, runs=share):
+                tally.add(lap)
+                if stop:
+                    return
+        except BaseException:
+            stop = True
+            raise
+
+    with Worker("ortkit-caller", callers) as pool:
+        try:
+            tasks = [pool.submit(work, *lane) for lane in zip(tallies, shares, strict=True)]
             start, cpu_start = perf_counter(), process_time()
-            go.set()
-            while True:
-                ended, running = wait(workers, _PROGRESS_EVERY, FIRST_EXCEPTION)
-                elapsed, cpu = perf_counter() - start, process_time() - cpu_start
-                for worker in ended:
-                    worker.result()
-                if not running:
-                    break
-                if progress:
-                    done = sum(tally.count for tally in tallies)
-                    progress(min(1.0, max(elapsed / seconds, done / runs)))
+            go.put(None)
+            for task in tasks:
+                while not task.wait(_PROGRESS_EVERY):
+                    if progress:
+                        done = sum(tally.count for tally in tallies)
+                        progress(min(1.0, max((perf_counter() - start) / seconds, done / runs)))
+                task.result()
+            elapsed, cpu = perf_counter() - start, process_time() - cpu_start
         finally:
-            stop.set()
-            go.set()
+            stop = True
+            go.put(None)
     for tally in tallies[1:]:
         tallies[0].merge(tally)
     return Load(tallies[0], elapsed, cpu)

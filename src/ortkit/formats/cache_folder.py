@@ -18,9 +18,7 @@ import json
 import os
 import re
 import shutil
-import sys
 import tempfile
-import threading
 import time
 import zlib
 from collections.abc import Iterator
@@ -33,6 +31,7 @@ from ortkit._base import checks
 from ortkit._base.destinations import flush
 from ortkit._base.files import PathLike, strict_stamp, user_folder
 from ortkit._base.pickles import public
+from ortkit._base.worker import start_thread
 
 FORMAT = 1
 MODEL, WEIGHTS = "model.onnx", "weights.bin"
@@ -201,7 +200,5 @@ def _sync(entry: Path) -> None:
 
 def _sync_later(entry: Path) -> None:
     """Only a crash of the machine can lose what is written, so the load need not wait."""
-    if sys.is_finalizing():  # starting a thread would hang; the next hit syncs the entry
-        return
-    with suppress(RuntimeError):
-        threading.Thread(target=_sync, args=[entry], name="ortkit-cache", daemon=True).start()
+    with suppress(RuntimeError):  # Python is exiting: the next hit syncs the entry
+        start_thread("ortkit-cache", lambda: _sync(entry))

@@ -15,7 +15,7 @@ from ortkit.capi.cdata import CData, c_path, encode, ffi
 from ortkit.errors import FailError, InputError, UnsupportedError
 from ortkit.formats import outline
 from ortkit.formats.protobuf import Data, MalformedError
-from ortkit.graph.editor import EDITOR_SINCE, GraphSource, finalizing, lower, model_of, opsets_of
+from ortkit.graph.editor import EDITOR_SINCE, GraphSource, lower, model_of, opsets_of
 from ortkit.graph.parts import Parts
 from ortkit.loading.description import ports
 from ortkit.loading.source import BytesSource, Request, Source, Stored
@@ -53,13 +53,12 @@ class JoinedSource(Source):
     def view(self) -> AbstractContextManager[Data]:
         return self.model.view()
 
-    def create(self, request: Request) -> CData:
-        env, options, prepacked, _ = request
+    def create(self, request: Request) -> None:
+        env, options, prepacked, _, out = request
         env.api.require(EDITOR_SINCE, "ortkit.Graph")
-        session = self._open(env, options)
-        with finalizing(env.api, session, options, prepacked):
-            self._apply(env, session)
-        return session
+        self._open(env, options, out)
+        self._apply(env, out[0])
+        env.api.checked.FinalizeModelEditorSession(out[0], options, prepacked or ffi.NULL)
 
     def declared_types(self) -> dict[str, ValueType]:
         return {**(self.model.declared_types() or {}), **self.graph.inputs}
@@ -83,13 +82,14 @@ class JoinedSource(Source):
         (nodes, opsets), stored = GraphSource(self.graph).uses(), self.model.uses()
         return stored and (nodes + stored[0], opsets | stored[1])
 
-    def _open(self, env: Environment, options: CData) -> CData:
+    def _open(self, env: Environment, options: CData, out: CData) -> None:
         checked = env.api.checked
         if self.path:
-            return checked.CreateModelEditorSession(env.pointer, c_path(self.path), options)
+            checked.CreateModelEditorSession(env.pointer, c_path(self.path), options, out)
+            return
         with self.view() as data:
             buffer = (ffi.from_buffer(data), len(data))
-            return checked.CreateModelEditorSessionFromArray(env.pointer, *buffer, options)
+            checked.CreateModelEditorSessionFromArray(env.pointer, *buffer, options, out)
 
     def _apply(self, env: Environment, session: CData) -> None:
         graph = self.graph

@@ -54,18 +54,18 @@ class GraphSource(Source):
         with model_of(env, lower(graph), opsets_of(graph), graph.inputs, graph.outputs) as model:
             yield model
 
-    def create(self, request: Request) -> CData:
-        env, options, prepacked, has_custom_ops = request
+    def create(self, request: Request) -> None:
+        env, options, prepacked, has_custom_ops, out = request
         checked = env.api.checked
         with self._built(env) as model, self.view() as empty:
             if prepacked is None and not has_custom_ops and env.api.version >= 24:
-                return checked.CreateSessionFromModel(env.pointer, model, options)
+                checked.CreateSessionFromModel(env.pointer, model, options, out)
+                return
             # That call takes no container, ignores custom ops, and before 1.24 saves no opsets.
             data = (ffi.from_buffer(empty), len(empty))
-            session = checked.CreateModelEditorSessionFromArray(env.pointer, *data, options)
-            with finalizing(env.api, session, options, prepacked):
-                checked.ApplyModelToModelEditorSession(session, model)
-            return session
+            checked.CreateModelEditorSessionFromArray(env.pointer, *data, options, out)
+            checked.ApplyModelToModelEditorSession(out[0], model)
+            checked.FinalizeModelEditorSession(out[0], options, prepacked or NULL)
 
     def declared_types(self) -> dict[str, ValueType]:
         return {**self.graph.inputs, **self.graph.outputs}
@@ -100,14 +100,6 @@ def _text_lists(node: Node) -> list[str]:
         for name, value in node.attributes.items()
         if isinstance(value, tuple) and value and isinstance(value[0], str | bytes)
     ]
-
-
-@contextmanager
-def finalizing(api: Api, session: CData, options: CData, prepacked: CData | None) -> Iterator[None]:
-    """Make a session ready to run after the block's edits, or else release it."""
-    with _handing_over(api, session):
-        yield
-        api.checked.FinalizeModelEditorSession(session, options, prepacked or NULL)
 
 
 def opsets_of(graph: Parts) -> dict[str, int]:

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING
 
 from ortkit import lifecycle
 from ortkit._native import native
-from ortkit.capi.cdata import CData, address, c_path
+from ortkit.capi.cdata import NULL, CData, address, c_path, ffi
 from ortkit.errors import Error
 from ortkit.handle import Handle
 from ortkit.loading import errors, weights, zipmap
@@ -117,20 +117,25 @@ def _open(job: Job, engine: EngineOptions) -> Handle:
     env, options = job.env, job.options
     prepacked = options.prepacked._container(env) if options.prepacked else None
     has_ops = bool(options.ops or options.op_libraries)
-    request = Request(env, engine.pointer, prepacked.pointer if prepacked else None, has_ops)
-    release = functools.partial(
-        _release, env, lifecycle.generation() if engine.accelerated else None
-    )
+    out = ffi.new("OrtSession**")
+    request = Request(env, engine.pointer, prepacked.pointer if prepacked else None, has_ops, out)
+    generation = lifecycle.generation() if engine.accelerated else None
+    release = functools.partial(native.shielded, _release, env, generation, engine.touched, out)
     cancel = env.api.address("SessionOptionsSetLoadCancellationFlag")
-    with drivers.turn_on(engine.touched), native.Flight(0, cancel, address(engine.pointer)):
-        return Handle(
-            env.api,
-            job.source.create(request),
-            "session",
-            parents=engine.parents + ([prepacked] if prepacked else []),
-            keep=(engine.keep, job.source),
-            release=drivers.in_turn(engine.touched, release),
-        )
+    try:
+        with drivers.turn_on(engine.touched), native.Flight(0, cancel, address(engine.pointer)):
+            job.source.create(request)
+            return Handle(
+                env.api,
+                out[0],
+                "session",
+                parents=engine.parents + ([prepacked] if prepacked else []),
+                keep=(engine.keep, job.source),
+                release=release,
+            )
+    except BaseException:
+        release(out[0])
+        raise
 
 
 def _open_apart(job: Job, engine: EngineOptions) -> Handle:
@@ -141,10 +146,15 @@ def _open_apart(job: Job, engine: EngineOptions) -> Handle:
         return thread.submit(_open, job, engine).result()
 
 
-def _release(env: Environment, device_generation: int | None, session: CData) -> None:
-    """Free a session. That joins its workers, so a fork or an exit waits for it as for a load."""
+def _release(
+    env: Environment, device_generation: int | None, devices: list[str], out: CData, _: CData
+) -> None:
+    """Free the session in `out`, if it is still there. That joins its workers, so a fork or an exit
+    waits for it as for a load."""
     if device_generation not in (None, lifecycle.generation()) and drivers.inherited():
         return  # releasing would call the parent's driver
-    with suppress(SystemExit), native.Flight():
-        env.api.ReleaseSession(session)
+    release = env.api.ReleaseSession
+    with drivers.turn_on(devices), suppress(SystemExit), native.Flight():
+        session, out[0] = out[0], NULL
+        release(session)
     env.host_memory.give_back()

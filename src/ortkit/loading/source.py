@@ -30,6 +30,8 @@ class Request(NamedTuple):
     options: CData
     prepacked: CData | None
     has_custom_ops: bool
+    out: CData
+    """Where the new `OrtSession` goes. The caller releases it, whatever is raised afterwards."""
 
 
 class Source(ABC):
@@ -53,8 +55,8 @@ class Source(ABC):
         """The model's bytes, for the length of a `with` block."""
 
     @abstractmethod
-    def create(self, request: Request) -> CData:
-        """A new `OrtSession`."""
+    def create(self, request: Request) -> None:
+        """Put a new `OrtSession` in `request.out`."""
 
     @abstractmethod
     def compiling(self, env: Environment, settings: CData) -> AbstractContextManager[object]:
@@ -112,12 +114,13 @@ class FileSource(Stored):
     def view(self) -> AbstractContextManager[Data]:
         return mapped(self.path)
 
-    def create(self, request: Request) -> CData:
-        env, options, prepacked, _ = request
+    def create(self, request: Request) -> None:
+        env, options, prepacked, _, out = request
         checked, arguments = env.api.checked, (env.pointer, c_path(self.path), options)
         if prepacked is None:
-            return checked.CreateSession(*arguments)
-        return checked.CreateSessionWithPrepackedWeightsContainer(*arguments, prepacked)
+            checked.CreateSession(*arguments, out)
+        else:
+            checked.CreateSessionWithPrepackedWeightsContainer(*arguments, prepacked, out)
 
     def compiling(self, env: Environment, settings: CData) -> AbstractContextManager[object]:
         env.api.checked.ModelCompilationOptions_SetInputModelPath(settings, c_path(self.path))
@@ -158,13 +161,14 @@ class BytesSource(Stored):
     def view(self) -> AbstractContextManager[Data]:
         return nullcontext(self.data)
 
-    def create(self, request: Request) -> CData:
-        env, options, prepacked, _ = request
+    def create(self, request: Request) -> None:
+        env, options, prepacked, _, out = request
         checked = env.api.checked
         arguments = (env.pointer, ffi.from_buffer(self.data), len(self.data), options)
         if prepacked is None:
-            return checked.CreateSessionFromArray(*arguments)
-        return checked.CreateSessionFromArrayWithPrepackedWeightsContainer(*arguments, prepacked)
+            checked.CreateSessionFromArray(*arguments, out)
+        else:
+            checked.CreateSessionFromArrayWithPrepackedWeightsContainer(*arguments, prepacked, out)
 
     def compiling(self, env: Environment, settings: CData) -> AbstractContextManager[object]:
         data = (ffi.from_buffer(self.data), len(self.data))

@@ -6,11 +6,12 @@ one set of callbacks, which find their op by the struct's address.
 
 from __future__ import annotations
 
+import functools
 import itertools
 import threading
+import weakref
 from collections.abc import Callable
 from typing import Any, NamedTuple
-from weakref import WeakValueDictionary
 
 from ortkit._native import native
 from ortkit.capi.cdata import NULL, CData, address, c_strings, encode, ffi
@@ -27,7 +28,8 @@ from ortkit.types.descriptions import Dimension
 from ortkit.types.from_engine import read_shape
 
 _ALL_OPSETS = range(1, 2**31)
-_by_address: WeakValueDictionary[int, OpStruct] = WeakValueDictionary()
+# Not a WeakValueDictionary: its callback is Python code, in which a Ctrl-C would be lost.
+_by_address: dict[int, weakref.ref[OpStruct]] = {}
 
 
 class Inferring(NamedTuple):
@@ -76,7 +78,8 @@ class OpStruct:
         compute = "KernelComputeV2" if env.api.version >= 16 else "KernelCompute"
         fields[compute] = ffi.cast(_FIELDS[compute].type, native.KERNEL_COMPUTE)
         self.pointer = ffi.new("OrtCustomOp*", fields)
-        _by_address[address(self.pointer)] = self
+        key = address(self.pointer)
+        _by_address[key] = weakref.ref(self, functools.partial(_by_address.pop, key))
 
     def create_kernel(self, info: CData) -> CData:
         kernel: native.Kernel
@@ -95,15 +98,18 @@ _NO_NAME = ffi.new("char[]", b"?")
 
 
 def _fail_the_load(kind: type, error: BaseException, traceback: Any) -> None:
-    """Even a trivial callback can meet KeyboardInterrupt. cffi would print it, and carry on."""
+    """cffi would print the error, and carry on."""
     native.fail_flight(threading.get_ident(), error.with_traceback(traceback))
 
 
 def _callback(field: str, answer: Callable[..., Any], **fallback: Any) -> CData:
-    def call(struct: CData, *arguments: Any) -> Any:
-        return answer(_by_address[address(struct)], *arguments)
+    """The engine cannot bear a wrong answer to a plain question, so Ctrl-C waits for those."""
 
-    return ffi.callback(_FIELDS[field].type, call, onerror=_fail_the_load, **fallback)
+    def call(struct: CData, *arguments: Any) -> Any:
+        return answer(_by_address[address(struct)](), *arguments)
+
+    whole = functools.partial(native.shielded, call) if field.startswith("Get") else call
+    return ffi.callback(_FIELDS[field].type, whole, onerror=_fail_the_load, **fallback)
 
 
 def _characteristic(formal: Formal) -> int:

@@ -3,7 +3,6 @@
 import os
 import time
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,7 +11,7 @@ from typing import Literal
 import pyarrow as pa
 
 import ortkit
-from ortkit._base import checks
+from ortkit._base import checks, worker
 from ortkit._base.destinations import check_destinations
 from ortkit._base.files import PathLike
 from ortkit._base.wording import option, option_name
@@ -186,7 +185,7 @@ def _score_here(
     scorer: Scorer, chunks: Iterator[tuple[int, Chunk]]
 ) -> Generator[tuple[int, Scored], None, None]:
     """Read one chunk ahead. The model runs in the caller's thread, where Ctrl-C reaches it."""
-    with ThreadPoolExecutor(1, "ortkit-read") as reader:
+    with worker.Worker("ortkit-read") as reader:
         coming = reader.submit(lambda: next(chunks, None))
         while (item := coming.result()) is not None:
             coming = reader.submit(lambda: next(chunks, None))
@@ -200,8 +199,8 @@ def _write_behind(
 ) -> Scored | None:
     """Write each result while the next is computed, and return the last."""
     scored, rows = None, sink.tally.rows
-    writing: Future[None] | None = None
-    with ThreadPoolExecutor(1, "ortkit-write") as writer:
+    writing: worker.Task[None] | None = None
+    with worker.Worker("ortkit-write") as writer:
         for scored, fraction in results:
             if writing:
                 writing.result()

@@ -1,8 +1,7 @@
 """`Binding`: inputs and outputs that stay where they are between runs."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
-from typing import Any, NamedTuple, NoReturn, Self
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, NoReturn, Self, TypeVar
 
 from ortkit._base.pickles import public
 from ortkit._native import native
@@ -30,6 +29,8 @@ from ortkit.session.plan import (
 from ortkit.types import TensorType, elements
 from ortkit.values import convert, dense, policy
 from ortkit.values.tensor import Tensor, on_device
+
+T = TypeVar("T")
 
 
 class _Input(NamedTuple):
@@ -110,10 +111,14 @@ class Binding:
 
     def synchronize(self) -> None:
         """Wait until the session's devices have done all the work given to them."""
-        with self._engine_binding() as (session, io), native.Flight(address(session.pointer)):
-            if self._loaded.session.providers:  # the CPU has nothing to wait for
-                self._env.api.checked.SynchronizeBoundInputs(io)
-                self._env.api.checked.SynchronizeBoundOutputs(io)
+
+        def wait(session: Handle, io: CData) -> None:
+            with native.Flight(address(session.pointer)):
+                if self._loaded.session.providers:  # the CPU has nothing to wait for
+                    self._env.api.checked.SynchronizeBoundInputs(io)
+                    self._env.api.checked.SynchronizeBoundOutputs(io)
+
+        self._with_engine_binding(wait)
 
     def run(
         self,
@@ -131,7 +136,8 @@ class Binding:
             name: self._output(name, None, []) for name in loaded.description.outputs
         }
         _refuse_inherited(inputs, outputs)
-        with self._engine_binding() as (session, io), ExitStack() as held:
+
+        def run(session: Handle, io: CData) -> tuple[set[str], dict[str, Handle]]:
             refuse_missing(loaded, inputs)
             if self._check and (fault := self._check(inputs)):
                 raise InputError(fault)
@@ -140,13 +146,15 @@ class Binding:
                 controlled(loaded, options, timeout, cancel) as run_options,
                 native.Flight(address(session.pointer), stop, run_options),
             ):
-                written = self._bind_all(io, inputs, outputs, held)
+                written = self._bind_all(io, inputs, outputs)
                 pointer = ffi.cast("OrtRunOptions*", run_options)
                 if status := self._env.api.RunWithBinding(session.pointer, pointer, io):
                     raise explain_failed_run(
                         loaded, self._env.api.error(status), inputs, list(outputs)
                     )
-            values = self._take_outputs(session, io)
+            return written, self._take_outputs(session, io)
+
+        written, values = self._with_engine_binding(run)
         return {
             name: self._result(name, output, values[name], name in written)
             for name, output in outputs.items()
@@ -204,10 +212,12 @@ class Binding:
             raise InputError(f"Output {name!r} is {declared}, which only the host can hold.")
         return _Output(device)
 
-    @contextmanager
-    def _engine_binding(self) -> Iterator[tuple[Handle, CData]]:
+    def _with_engine_binding(self, use: Callable[[Handle, CData], T]) -> T:
         """It is filled anew for each run: a used one would overwrite its last outputs, refuse a
-        new shape, and miss changes to inputs that it has copied to a device."""
+        new shape, and miss changes to inputs that it has copied to a device.
+
+        Not a generator's `with` block, which Ctrl-C can leave suspended with the turn in its hands.
+        """
         self._refuse_if_closed()
         api, handle = self._env.api, self._loaded.current()
         session = handle.share()  # stays open if another thread closes the session meanwhile
@@ -219,7 +229,7 @@ class Binding:
             io = Handle(api, api.checked.CreateIoBinding(session.pointer), "binding")
         with turn_on(self._loaded.session.touched):
             try:
-                yield session, io.pointer
+                return use(session, io.pointer)
             finally:
                 api.ClearBoundInputs(io.pointer)
                 api.ClearBoundOutputs(io.pointer)
@@ -227,13 +237,15 @@ class Binding:
                 session.close()
 
     def _bind_all(
-        self, io: CData, inputs: dict[str, _Input], outputs: dict[str, _Output], held: ExitStack
+        self, io: CData, inputs: dict[str, _Input], outputs: dict[str, _Output]
     ) -> set[str]:
-        """Returns the outputs that the engine will write into their buffers."""
+        """Returns the outputs that the engine will write into their buffers. `inputs` and
+        `outputs` keep the memory, and nothing else can close their handles."""
         env, checked, written = self._env, self._env.api.checked, set()
         for name, (value, *_) in inputs.items():
             if value is not None:
-                checked.BindInput(io, encode(name), held.enter_context(value))
+                with value as pointer:
+                    checked.BindInput(io, encode(name), pointer)
         if self._loaded.session.providers:  # 1.10 crashes here on an input that no node reads
             checked.SynchronizeBoundInputs(io)
         memories = [each.memory for each in inputs.values()]
@@ -244,7 +256,8 @@ class Binding:
                     if isinstance(buffer, Tensor)
                     else dense.tensor_from_array(env, buffer)
                 )
-                checked.BindOutput(io, encode(name), held.enter_context(target))
+                with target as pointer:
+                    checked.BindOutput(io, encode(name), pointer)
                 written.add(name)
             else:
                 where = device.info if device else env.cpu_memory

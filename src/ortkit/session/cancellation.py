@@ -78,30 +78,35 @@ class _Watchdog:
 
     def reset(self) -> None:
         self.deadlines: dict[_Run, float] = {}
-        # Entered directly: Ctrl-C inside Condition.__enter__ would leave it held for ever.
         self._lock = threading.RLock()
-        self._changed = threading.Condition(self._lock)
+        # Not a Condition, which Ctrl-C can leave held. Released, this wakes the thread.
+        self._alarm = threading.Lock()
         self._wakes_at: float | None = None
 
     def watch(self, run: _Run, deadline: float) -> None:
-        if sys.is_finalizing():  # no other thread can run, and starting one would hang
+        if sys.is_finalizing():  # no other thread can run
             return
         with self._lock:
             self.deadlines[run] = deadline
             if self._wakes_at is None:
-                threading.Thread(target=self._patrol, name="ortkit-timeouts", daemon=True).start()
+                from ortkit._base.worker import start_thread
+
+                start_thread("ortkit-timeouts", self._patrol)
                 self._wakes_at = deadline
-            elif deadline < self._wakes_at:
-                self._changed.notify()
+            elif deadline < self._wakes_at and self._alarm.locked():
+                self._alarm.release()
 
     def _patrol(self) -> None:
-        with self._lock:
-            idle = False
-            while self.deadlines or not idle:
+        idle = False
+        while True:
+            with self._lock:
+                if idle and not self.deadlines:
+                    self._wakes_at = None
+                    return
+                self._alarm.acquire(blocking=False)
                 idle, now = not self.deadlines, time.monotonic()
-                self._wakes_at = min(self._stop_overdue(now), now + self._IDLE_SECONDS)
-                self._changed.wait(self._wakes_at - now)
-            self._wakes_at = None
+                self._wakes_at = until = min(self._stop_overdue(now), now + self._IDLE_SECONDS)
+            self._alarm.acquire(timeout=until - now)
 
     def _stop_overdue(self, now: float) -> float:
         """Returns the next deadline. A function apart, so that no run is held during the wait."""

@@ -6,12 +6,12 @@ The caller's thread reads, converts and stacks rows while a second thread runs t
 import collections
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import Future
 from typing import Any
 
 from ortkit import lifecycle
-from ortkit._base.worker import Worker
+from ortkit._base.worker import Task, Worker
 from ortkit.errors import ClosedError, Error, InputError, OptionError
+from ortkit.handle import Cleanup
 from ortkit.session.batches import Batcher, Row
 from ortkit.session.cancellation import CancelToken
 
@@ -34,8 +34,8 @@ def map_rows(
     run: Run, batcher: Batcher, rows: Iterable[Any], window: int
 ) -> Iterator[dict[str, Any]]:
     """Rows before one that fails are still yielded."""
-    token, source = CancelToken(), enumerate(rows)
-    pending: collections.deque[Future[Outcomes]] = collections.deque()
+    token, worker, source = CancelToken(), Worker("ortkit-map"), enumerate(rows)
+    pending: collections.deque[Task[Outcomes]] = collections.deque()
     ready: Outcomes = {}
     numbers = itertools.count()
     wanted, generation = next(numbers), lifecycle.generation()
@@ -55,22 +55,23 @@ def map_rows(
                     )
                 wanted = next(numbers)
 
-    with Worker("ortkit-map") as worker:
-        try:
-            failure, taken = None, window
-            while failure is None and taken == window:
-                converted, failure = _read(batcher, source, window)
-                taken = len(converted)
-                for batch in batcher.batches(converted):
-                    pending.append(
-                        worker.submit(_outcomes, run, token, batcher, batch, batcher.stack(batch))
-                    )
-                    yield from collect(leaving=1)
-            yield from collect(leaving=0)
-            if failure is not None:
-                raise failure
-        finally:
-            token.cancel()
+    def stop() -> None:
+        token.cancel()
+        worker.close()
+
+    with Cleanup(stop):
+        failure, taken = None, window
+        while failure is None and taken == window:
+            converted, failure = _read(batcher, source, window)
+            taken = len(converted)
+            for batch in batcher.batches(converted):
+                pending.append(
+                    worker.submit(_outcomes, run, token, batcher, batch, batcher.stack(batch))
+                )
+                yield from collect(leaving=1)
+        yield from collect(leaving=0)
+        if failure is not None:
+            raise failure
 
 
 def _read(

@@ -2,12 +2,12 @@
 
 import math
 import operator
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
-from ortkit import lifecycle
+from ortkit._native import native
 from ortkit.capi.cdata import CData, address, data_pointer, ffi
 from ortkit.errors import Error, InputError, UnsupportedError
 from ortkit.handle import Handle
@@ -122,20 +122,16 @@ def zeroed(allocator: Allocator, element: Element, shape: tuple[int, ...]) -> Ha
     return handle
 
 
-class _Loan:
+class _Loan(native.Counter):
     """The base of a view: one count of the value. The cycle collector cannot see through an array,
     so it never finalizes this while the view lives."""
 
-    _handle: Handle | None = None
-
     def __init__(self, handle: Handle, interface: dict[str, Any]) -> None:
-        handle.acquire()
-        self._handle = handle
         self.__array_interface__ = interface
+        super().__init__(0, (handle,))
 
-    def __del__(self, _may_release: Callable[[], bool] = lifecycle.may_release) -> None:
-        if self._handle is not None and _may_release():
-            self._handle.drop()
+    def _destroy(self) -> None:
+        """The count of the value is all that it holds."""
 
 
 def view_of(handle: Handle, data: Any, element: Element, shape: tuple[int, ...]) -> Array:

@@ -1,9 +1,9 @@
 """The compiled path's jobs done in Python: the fallback, and the type stubs.
 
-One thing cannot be matched: Ctrl-C is noticed only once the engine returns.
+Ctrl-C cannot be matched: it is noticed only once the engine returns, and lost inside a finalizer.
 """
 
-from ortkit._native.twin.counter import Counter
+from ortkit._native.twin.counter import Counter, shielded
 from ortkit._native.twin.engine import Engine, empty_recycler, new_recycler
 from ortkit._native.twin.flight import (
     Flight,
@@ -33,5 +33,6 @@ __all__ = [
     "python_ops_running",
     "reset_after_fork",
     "set_gate",
+    "shielded",
     "watch_interrupts",
 ]

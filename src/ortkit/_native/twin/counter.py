@@ -1,10 +1,14 @@
-"""The twin of counter.c."""
+"""The twin of counter.c and shield.c."""
 
 import os
+import sys
 import threading
-from typing import NoReturn
+from collections.abc import Callable
+from typing import Any, NoReturn, TypeVar
 
 from ortkit.capi.cdata import CData
+
+T = TypeVar("T")
 
 # Re-entrant, because a finalizer can run at any point and drop another count.
 _lock = threading.RLock()
@@ -19,13 +23,34 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_replace_lock)
 
 
+def shielded(function: Callable[..., T], *arguments: Any) -> T:
+    """Only C can put an interruption off, so here it is raised once the second call has ended."""
+    try:
+        return function(*arguments)
+    except BaseException:
+        function(*arguments)
+        raise
+
+
 class Counter:
     pointer: CData
     closed = True
 
-    def __init__(self, address: int) -> None:
+    def __init__(self, address: int, parents: tuple["Counter", ...] = ()) -> None:
+        self.__parents: list[Counter] = []
         self._count = 1
         self.closed = False
+        try:
+            for parent in parents:
+                parent.acquire()
+                self.__parents.append(parent)
+        except BaseException:
+            self.close()
+            raise
+
+    def __del__(self, _is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
+        if not _is_finalizing():
+            self.close()
 
     def acquire(self) -> CData:
         with _lock:
@@ -44,9 +69,13 @@ class Counter:
             self._count -= 1
             last = self._count == 0
         if last:
-            self._destroy()
+            try:
+                shielded(self._destroy)
+            finally:
+                while self.__parents:
+                    self.__parents.pop().drop()
 
-    def close(self) -> None:
+    def close(self, *ignored: object) -> None:
         with _lock:
             was_closed, self.closed = self.closed, True
         if not was_closed:

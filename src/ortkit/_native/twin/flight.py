@@ -66,12 +66,16 @@ def list_flights() -> list[tuple[int, int]]:
 def fail_flight(thread: int, error: BaseException) -> bool:
     with _state.lock:
         flight = next((each for each in _state.flights[::-1] if each.thread == thread), None)
-        if flight and flight.error is None:
+        if flight and (flight.error is None or _outranks(error, flight.error)):
             flight.error = error
             if flight.stop:
                 stop = ffi.cast("OrtStatus*(*)(void*, bool)", flight.stop)
                 stop(ffi.cast("void*", flight.stop_argument), True)
     return flight is not None
+
+
+def _outranks(error: BaseException, earlier: BaseException) -> bool:
+    return isinstance(earlier, Exception) and not isinstance(error, Exception)
 
 
 def reset_after_fork() -> None:
@@ -80,7 +84,7 @@ def reset_after_fork() -> None:
     _state.records.clear()
 
 
-def watch_interrupts(main_thread: int, raises_keyboard_interrupt: Callable[[], bool]) -> None:
+def watch_interrupts(main_thread: int, presses_needed: Callable[[], int]) -> None:
     """Only C can act on a signal while the main thread is inside the engine."""
 
 

@@ -5,7 +5,6 @@ import os
 import re
 from collections import deque
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -13,6 +12,7 @@ import pyarrow as pa
 
 from ortkit._base.files import PathLike
 from ortkit._base.wording import option
+from ortkit._base.worker import Task, Worker
 from ortkit.errors import InputError
 from ortkit.scoring.reading.chunk import Chunk, table_of
 from ortkit.scoring.reading.csv import DelimitedFile, find_layout
@@ -61,7 +61,7 @@ class Dataset:
             name: _common_type([source.type_of(name) for source in self._sources]) for name in keep
         }
         done = 0
-        with ThreadPoolExecutor(_THREADS, "ortkit-read") as pool:
+        with Worker("ortkit-read", _THREADS) as pool:
             for source, size in zip(self._sources, self._sizes, strict=True):
                 for chunk in _in_order(pool, source.tasks(request)):
                     if chunk.bad and not set_aside:
@@ -70,9 +70,9 @@ class Dataset:
                 done += size
 
 
-def _in_order(pool: ThreadPoolExecutor, tasks: Iterator[Callable[[], Chunk]]) -> Iterator[Chunk]:
+def _in_order(pool: Worker, tasks: Iterator[Callable[[], Chunk]]) -> Iterator[Chunk]:
     """Run a few tasks ahead. An error comes after the chunks before it."""
-    running: deque[Future[Chunk]] = deque()
+    running: deque[Task[Chunk]] = deque()
     while True:
         try:
             task = next(tasks, None)

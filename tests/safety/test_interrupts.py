@@ -1,0 +1,30 @@
+"""Ctrl-C at any moment raises KeyboardInterrupt, and leaves no thread, lock or session behind."""
+
+import json
+
+import pytest
+from support import run_python
+
+import ortkit
+
+LOADS = ["loads", "special_loads", "ops", "compat"]
+CALLS = ["runs", "timeouts", "bindings", "streams", "maps", "endless_maps", "tensors"]
+
+
+@pytest.mark.parametrize(
+    ("handler", "uses"),
+    [
+        ("default", [*LOADS, *CALLS, "endless_runs", "scoring", "analysis"]),
+        ("own", [*LOADS, *CALLS]),
+        ("faulthandler", ["loads", "runs", "endless_runs"]),
+    ],
+    ids=["default", "own", "faulthandler"],
+)
+def test_ctrl_c_at_random_moments(handler, uses, tmp_path):
+    if not ortkit.load_runtime().compiled:
+        pytest.skip("the twin loses a Ctrl-C that lands in a finalizer")
+    program = "import sys; from safety import interrupting; interrupting.main(*sys.argv[1:])"
+    report = json.loads(run_python(program, tmp_path, handler, 0.5, *uses, timeout=200))
+    print(sum(report["interrupts"].values()), "interrupts")
+    assert list(report["interrupts"]) == uses
+    assert not report["problems"], "\n".join(report["problems"][:10])
