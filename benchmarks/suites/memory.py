@@ -1,12 +1,15 @@
-"""Runs do not grow the process, and a kept output does not keep its session's memory."""
+"""Runs do not grow the process, their scratch goes back, and a kept output holds only itself."""
 
 import ctypes
 import gc
 import mmap
+import time
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import numpy as np
+import onnxruntime
 from onnx import TensorProto, helper, numpy_helper
 
 import ortkit
@@ -34,7 +37,18 @@ def measure(effort: Effort) -> list[Table]:
             "ortkit": Figure(in_fresh_process(held_by, count, False), at_most=target),
             "`arena=True`": Figure(in_fresh_process(held_by, count, True), at_most=target),
         }
-    return [growing, keeping]
+
+    staying = Table(
+        f"Megabytes that stay after runs with {SCRATCH_MEGABYTES} MB of scratch", "After"
+    )
+    for label, runs, pause in (("One run", 1, 0), ("Five runs and a pause of 2 s", 5, 2)):
+        staying.rows[label] = {
+            "Official, arena off": Figure(in_fresh_process(left_by, runs, pause, True)),
+            "ortkit": Figure(
+                in_fresh_process(left_by, runs, pause, False), at_most=SLACK_MEGABYTES
+            ),
+        }
+    return [growing, keeping, staying]
 
 
 def resident() -> float:
@@ -79,17 +93,36 @@ def growth_over(runs: int) -> float:
     return resident() - before
 
 
-def held_by(count: int, arena: bool | None) -> float:
-    """The table is made during the run: its size depends on the input."""
+def expanding(size: int) -> bytes:
+    """y = table[i], where the table is made during the run: `size` ones, and max(i) more."""
     nodes = [
-        helper.make_node("ReduceMax", ["i"], ["zero"]),
-        helper.make_node("Add", ["zero", "size"], ["shape"]),
+        helper.make_node("ReduceMax", ["i"], ["most"]),
+        helper.make_node("Add", ["most", "size"], ["shape"]),
         helper.make_node("Expand", ["one", "shape"], ["table"]),
     ]
+    return gathering(nodes, {"one": np.float32([1]), "size": np.int64([size])})
+
+
+def left_by(runs: int, pause: float, official: bool) -> float:
+    if official:
+        options = onnxruntime.SessionOptions()
+        options.enable_cpu_mem_arena = False
+        run = partial(onnxruntime.InferenceSession(expanding(1), options).run, None)
+    else:
+        run = ortkit.Session(expanding(1)).run
+    run({"i": np.int64([0])})
+    before = resident()
+    for _ in range(runs):
+        run({"i": np.int64([SCRATCH_MEGABYTES * MEGABYTE // 4])})
+    time.sleep(pause)
+    return resident() - before
+
+
+def held_by(count: int, arena: bool | None) -> float:
     indices = np.full(count, 0, np.int64)
 
     def output_of(size: int, feed: dict[str, np.ndarray]) -> np.ndarray:
-        model = gathering(nodes, {"one": np.float32([1]), "size": np.int64([size])})
+        model = expanding(size)
         if arena is None:
             return peers.official_session(model).run(None, feed)[0]
         with ortkit.Session(model, arena=arena) as session:

@@ -49,6 +49,7 @@ int flight_end(Flight *flight) {
     LOCK();
     unlink_flight(flight);
     UNLOCK();
+    recycler_call_ended(flight->session != NULL);
     int result = flight->interrupted ? interrupt_check() : 0;
     if (result == 0) result = log_queue_deliver();
     if (result == 0 && (flight->error || flight->interrupted)) {
@@ -146,6 +147,7 @@ static PyObject *forget_other_threads(PyObject *module, PyObject *unused) {
 
 static PyObject *reset_after_fork(PyObject *module, PyObject *unused) {
     Py_DECREF(forget_other_threads(module, NULL));
+    recycler_reset_after_fork();
     return log_queue_reset() < 0 ? NULL : Py_NewRef(Py_None);
 }
 

@@ -51,7 +51,7 @@ static bool handler_is_missing(void) {
 
 static void install_handler(void) { displaced = PyOS_setsig(SIGINT, on_sigint); }
 
-static int64_t now(void) {
+int64_t monotonic_nanoseconds(void) {
     LARGE_INTEGER ticks, frequency;
     QueryPerformanceCounter(&ticks);
     QueryPerformanceFrequency(&frequency);
@@ -116,7 +116,7 @@ static void install_handler(void) {
     }
 }
 
-static int64_t now(void) {
+int64_t monotonic_nanoseconds(void) {
     struct timespec time;
     clock_gettime(CLOCK_MONOTONIC, &time);
     return time.tv_sec * INT64_C(1000000000) + time.tv_nsec;
@@ -125,7 +125,7 @@ static int64_t now(void) {
 #endif
 
 static int keep_handler_installed(void) {
-    int64_t time = now();
+    int64_t time = monotonic_nanoseconds();
     if (time - last_check < RECHECK_NANOSECONDS) return 0;
     last_check = time;
     if (!handler_is_missing()) return 0;

@@ -35,11 +35,13 @@ void shared_state_unlock(void);
 #ifdef _MSC_VER
 #include <intrin.h>
 #define ATOMIC_ADD(target, amount) _InterlockedExchangeAdd(target, amount)
+#define ATOMIC_EXCHANGE(target, value) _InterlockedExchange(target, value)
 #define ATOMIC_READ(target) _InterlockedOr(target, 0)
 #define ATOMIC_SET_POINTER(target, value) _InterlockedExchangePointer((void **)(target), value)
 #define ATOMIC_EXCHANGE_POINTER ATOMIC_SET_POINTER
 #else
 #define ATOMIC_EXCHANGE_POINTER(target, value) __atomic_exchange_n(target, value, __ATOMIC_SEQ_CST)
+#define ATOMIC_EXCHANGE ATOMIC_EXCHANGE_POINTER
 #define ATOMIC_ADD(target, amount) __atomic_fetch_add(target, amount, __ATOMIC_SEQ_CST)
 #define ATOMIC_READ(target) __atomic_load_n(target, __ATOMIC_SEQ_CST)
 #define ATOMIC_SET_POINTER(target, value) __atomic_store_n(target, value, __ATOMIC_SEQ_CST)
@@ -157,6 +159,7 @@ void interrupt_watch(Flight *flight);
 void interrupt_unwatch(Flight *flight);
 bool interrupt_on_main_thread(void);
 int interrupt_check(void);
+int64_t monotonic_nanoseconds(void);
 
 /* KeyboardInterrupt, SystemExit and the like. Takes an exception or its class. */
 static inline bool is_interruption(PyObject *error) {
@@ -231,3 +234,5 @@ int kernel_add_to(PyObject *module);
 /* ---- recycler.c ---- */
 
 extern PyMethodDef recycler_functions[];
+void recycler_call_ended(bool was_a_run);
+void recycler_reset_after_fork(void);

@@ -157,4 +157,4 @@ def _release(
     with drivers.turn_on(devices), suppress(SystemExit), native.Flight():
         session, out[0] = out[0], NULL
         release(session)
-    env.host_memory.give_back()
+    native.empty_recycler()

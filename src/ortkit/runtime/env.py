@@ -40,11 +40,6 @@ class HostMemory:
     def recycles(self) -> bool:
         return self.choice is None and bool(self._recycler)
 
-    def give_back(self) -> None:
-        """Free the blocks that the recycler keeps."""
-        if self._recycler:
-            native.empty_recycler(self._recycler)
-
     def share(self, choice: Any, owners: tuple[object, ...] = ()) -> None:
         """Put the caller's choice in place; with None, the recycler again."""
         if isinstance(choice, ffi.CData):

@@ -107,5 +107,5 @@ def new_recycler(source: int) -> int:
     return 0
 
 
-def empty_recycler(recycler: int) -> None:
+def empty_recycler() -> None:
     """There is none."""
