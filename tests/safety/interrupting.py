@@ -11,13 +11,17 @@ import asyncio
 import collections
 import ctypes
 import faulthandler
+import functools
 import gc
 import json
+import logging
 import os
 import pickle
+import queue
 import random
 import signal
 import sys
+import threading
 import time
 import traceback
 from pathlib import Path
@@ -168,6 +172,18 @@ def endless_maps(folder):
 
 
 @use
+def awaited_runs(folder):
+    session = ortkit.Session(LOOP)
+    logging.getLogger("asyncio").disabled = True  # its handler can cancel a future as it is set
+
+    async def run():
+        expect((await session.run_async({"x": ONE, "steps": 2}))["y"], [2])
+        await session.run_async({"x": ONE, "steps": ENDLESS}, timeout=1e6)
+
+    return Awaited(run)
+
+
+@use
 def ops(folder):
     inner = ortkit.Session(models.unary("Neg")).function()
 
@@ -215,6 +231,20 @@ def compat(folder):
 
 
 @use
+def compat_callbacks(folder):
+    import ortkit.compat as official
+
+    session = official.InferenceSession(RELU)
+
+    def step():
+        results = queue.SimpleQueue()
+        session.run_async(None, {"x": X}, lambda outputs, *_: results.put(outputs), None)
+        expect(results.get()[0], X)
+
+    return step
+
+
+@use
 def scoring(folder):
     import pyarrow as pa
 
@@ -231,7 +261,7 @@ def scoring(folder):
 
 
 @use
-def analysis(folder):
+def callers(folder):
     from ortkit.analysis import timing
 
     function = ortkit.Session(RELU).function()
@@ -243,15 +273,38 @@ def analysis(folder):
     return step
 
 
+@use
+def analysis(folder):
+    from ortkit import analysis
+
+    (model := folder / "relu.onnx").write_bytes(RELU)
+
+    def step():
+        assert analysis.inspect_model(model) and analysis.try_model(model, {"x": X})
+        assert analysis.compare_models(model, model, {"x": X})
+        assert analysis.profile_model(model, {"x": X}, runs=1)
+
+    return step
+
+
 class Endless:
     """A step that only Ctrl-C ends."""
 
     def __init__(self, call):
         self.call = call
 
-    def __call__(self):
+    def __call__(self, start_timer):
+        start_timer()
         self.call()
-        raise AssertionError("the loop ended")
+
+
+class Awaited(Endless):
+    def __call__(self, start_timer):
+        async def main():
+            start_timer()  # no sooner: asyncio cannot bear Ctrl-C while it makes its loop
+            await self.call()
+
+        asyncio.run(main())
 
 
 class Trial:
@@ -266,8 +319,11 @@ class Trial:
     def interrupt(self, step, delay):
         """The exception that comes out."""
         self.sent.value = 0
+        start_timer = functools.partial(signal.setitimer, signal.ITIMER_REAL, delay)
         try:
-            signal.setitimer(signal.ITIMER_REAL, delay)
+            if isinstance(step, Endless):
+                return step(start_timer)
+            start_timer()
             while not self.sent.value:
                 step()
             time.sleep(0.2)  # the signal may be on its way to another thread
@@ -347,7 +403,9 @@ def main(folder, handler, seconds, *names):
         gc.collect()
         if live_handles()["OrtSession"]:
             trial.problems.append(f"{name}: a session is left")
-    trial.expect_soon(lambda: _thread._count() <= threads, "a thread is left")
+    # Those of compat's executor stay for later calls.
+    pooled = sum(each.name.startswith("ortkit-run-async") for each in threading.enumerate())
+    trial.expect_soon(lambda: _thread._count() <= threads + pooled, "a thread is left")
     print(json.dumps({"interrupts": trial.interrupts, "problems": trial.problems}))
 
 

@@ -92,6 +92,73 @@ def test_ctrl_c_works_again_once_the_default_handler_is_back(compiled):
     """)
 
 
+def test_ctrl_c_works_whenever_faulthandler_comes_and_goes(compiled):
+    check("""
+        import faulthandler, itertools
+
+        quiet = open(os.devnull, "w")
+        register = lambda n: faulthandler.register(n, quiet, all_threads=False, chain=True)
+        reset = lambda number: signal.signal(number, signal.default_int_handler)
+        for changes in itertools.product([register, faulthandler.unregister], repeat=3):
+            for change in (reset, *changes):
+                change(signal.SIGINT)
+                time.sleep(0.001)
+                by_run(1)
+            raised(KeyboardInterrupt, lambda: (ctrl_c(), time.sleep(5)))
+            sender = once_under_way(ctrl_c)
+            raised(KeyboardInterrupt, by_run, ENDLESS)
+            sender.join()
+            faulthandler.unregister(signal.SIGINT)
+    """)
+
+
+def test_under_asyncio_the_second_ctrl_c_stops_a_blocking_run(compiled):
+    check("""
+        import asyncio
+
+        def press_twice():
+            ctrl_c()
+            time.sleep(0.1)
+            survived.append(len(native.list_flights()))
+            ctrl_c()
+
+        async def block():
+            once_under_way(press_twice)
+            raised(KeyboardInterrupt, by_run, ENDLESS)
+            await asyncio.sleep(30)  # the first has cancelled the task
+
+        survived = []
+        raised(KeyboardInterrupt, asyncio.run, block())
+        assert survived == [1]
+    """)
+
+
+def test_ctrl_c_inside_a_finalizer_is_raised_after_it(compiled):
+    check("""
+        import sys
+        from ortkit.handle import live_handles
+
+        def interrupt_the_nth_call(frame, event, _):
+            if event in ("call", "c_return") and frame.f_code.co_name != "drop":
+                if not next(countdown):
+                    ctrl_c()
+
+        def drop():
+            sys.setprofile(interrupt_the_nth_call)
+            held.clear()
+            sys.setprofile(None)
+
+        before = live_handles()
+        for count in range(12):
+            doomed = ortkit.Session(models.relu(), threads=2)
+            held = [doomed.bind({"x": np.ones((1, 4), "f")}).run()["y"].numpy(), doomed]
+            countdown = iter(range(count, -1000, -1))
+            del doomed
+            raised(KeyboardInterrupt, drop)
+            assert live_handles() == before
+    """)
+
+
 def test_ctrl_c_just_before_the_engine_starts_is_not_missed(compiled):
     """`map` and `list` make both calls from C, with no bytecode between them."""
     check("""

@@ -9,12 +9,13 @@ import ortkit
 
 LOADS = ["loads", "special_loads", "ops", "compat"]
 CALLS = ["runs", "timeouts", "bindings", "streams", "maps", "endless_maps", "tensors"]
+TOOLS = ["compat_callbacks", "scoring", "callers", "analysis"]
 
 
 @pytest.mark.parametrize(
     ("handler", "uses"),
     [
-        ("default", [*LOADS, *CALLS, "endless_runs", "scoring", "analysis"]),
+        ("default", [*LOADS, *CALLS, *TOOLS, "endless_runs", "awaited_runs"]),
         ("own", [*LOADS, *CALLS]),
         ("faulthandler", ["loads", "runs", "endless_runs"]),
     ],

@@ -33,6 +33,8 @@ from ortkit.compat.values import OrtValue, SparseTensor, onnx_name
 if TYPE_CHECKING:
     from concurrent.futures import Executor
 
+    from ortkit._base.worker import Worker
+
 Names = Iterable[str] | None
 Feed = Mapping[str, Any]
 
@@ -149,7 +151,7 @@ class InferenceSession:
             except Exception:
                 logging.getLogger().exception("The callback of run_async raised.")
 
-        _executor().submit(work)
+        _relay_of(os.getpid()).submit(_executor().submit, work).result()
 
     def run_with_ort_values(
         self,
@@ -340,6 +342,14 @@ def _as_declared(value: Any, declared: ortkit.ValueType | None) -> Any:
         if isinstance(array, np.ndarray | list) and np.size(array) == 1:
             return np.reshape(array, ())
     return value
+
+
+@functools.cache
+def _relay_of(process: int) -> Worker:
+    """Submits from another thread: Ctrl-C inside an executor's `submit` can leave it locked."""
+    from ortkit._base.worker import Worker
+
+    return Worker("ortkit-submit")
 
 
 @functools.cache

@@ -18,6 +18,7 @@ T = TypeVar("T")
 
 _on_daemon_threads: set[CancelToken] = set()
 _exiting = False
+_LOOK_FOR_SIGNALS = 0.25
 
 
 def _stop_abandoned_runs() -> None:
@@ -38,6 +39,16 @@ except AttributeError:  # a Python without the hook
     pass
 
 
+class _Waking:
+    """Wakes the loop now and then. It would sleep through a Ctrl-C that came just before it did."""
+
+    def __init__(self) -> None:
+        self._again()
+
+    def _again(self) -> None:
+        self.timer = asyncio.get_running_loop().call_later(_LOOK_FOR_SIGNALS, self._again)
+
+
 async def run_off_the_loop(run: Callable[[CancelToken], T], timeout: float | None) -> T:
     """The timeout includes the wait for a free thread of the loop's default executor."""
     seconds, token = check_timeout(timeout), CancelToken()
@@ -54,6 +65,7 @@ async def run_off_the_loop(run: Callable[[CancelToken], T], timeout: float | Non
         _on_daemon_threads.add(token)
         if _exiting:
             token.cancel()
+    waking = _Waking()
     try:
         async with asyncio.timeout(seconds if seconds < math.inf else None):
             result = await asyncio.to_thread(outcome)
@@ -65,6 +77,7 @@ async def run_off_the_loop(run: Callable[[CancelToken], T], timeout: float | Non
         abandoned = token.cancelled
         token.cancel()
         _on_daemon_threads.discard(token)
+        waking.timer.cancel()
     if abandoned:
         raise RunCancelled("The run was cancelled, because Python is exiting.")
     if isinstance(result, BaseException):
