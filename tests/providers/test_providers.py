@@ -108,6 +108,16 @@ def test_a_built_in_provider_that_takes_no_node():
     assert [node.provider for node in session.placement] == [CPU]
 
 
+def test_placement_is_from_before_the_fusions_and_empty_for_an_ort_model(tmp_path):
+    nodes = [models.node("Gemm", ["x", "x"], ["p"]), models.node("Relu", ["p"], ["y"])]
+    model = models.build(nodes, *([models.tensor(name, shape=[2, 2])] for name in "xy"))
+    session = Session(model, save_optimized=tmp_path / "fused.onnx")
+    assert sorted(node.op for node in session.placement) == ["Gemm", "Relu"]
+    assert [node.op for node in Session(tmp_path / "fused.onnx").placement] == ["FusedGemm"]
+    Session(model, save_optimized=tmp_path / "fused.ort")
+    assert Session(tmp_path / "fused.ort").placement == ()
+
+
 def test_auto_takes_the_first_that_starts(device, monkeypatch):
     emulated = device.type == "cpu"
     assert Session(RELU, providers="Auto").providers[0] == (CPU if emulated else WEBGPU)

@@ -239,3 +239,22 @@ def test_a_fork_while_another_thread_imports_a_part_of_ortkit(event):
             forked.set()
     """
     run(code, event)
+
+
+@pytest.mark.skipif(not os.path.isdir("/proc/self/task"), reason="needs /proc")
+def test_threads_gives_what_the_child_has():
+    run("""
+        ortkit.load_runtime(thread_pool=ortkit.ThreadPool(threads=5))
+        sessions = [ortkit.Session(MODEL, threads=3), ortkit.Session(MODEL)]
+        sessions += [ortkit.Session(MODEL, threads=4, parallel=True, inter_op_threads=1)]
+
+        def count():
+            for session in sessions:
+                promised, before = session.threads, len(os.listdir("/proc/self/task"))
+                check(session)
+                started = len(os.listdir("/proc/self/task")) - before
+                assert promised == session.threads == started + 1
+
+        in_child(count)
+        assert [session.threads for session in sessions] == [3, 5, 4]
+    """)

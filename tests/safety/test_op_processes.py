@@ -104,3 +104,51 @@ def test_interrupts_closing_and_cycles():
         gc.collect()
         assert gone() is None and not live_handles()["OrtSession"]
     """)
+
+
+@pytest.mark.parametrize("pool", ["None", "ortkit.ThreadPool(threads=2, inter_op_threads=2)"])
+def test_an_op_runs_any_session_whatever_the_threads(pool):
+    run(f"""
+        from concurrent.futures import ThreadPoolExecutor
+
+        ortkit.load_runtime(thread_pool={pool})
+        options = dict(parallel=True) if {pool} else dict(parallel=True, inter_op_threads=2)
+        negate = ortkit.Session(models.unary("Neg", shape=["n"]), **options)
+
+        @unary
+        def F(x):
+            if x[0] > 0:
+                return own(x - 1)
+            with ortkit.Session(model(), ops=AddOne, **options) as fresh:
+                x = fresh.run({{"x": x}})["y"]
+            x = negate.bind({{"x": x}}).run()["y"].numpy()
+            return np.stack([each["y"] for each in negate.map(x)])
+
+        own = ortkit.Session(fanned_out(), ops=F, **options).function()
+        with ThreadPoolExecutor(3) as callers:
+            for result in callers.map(own, [X] * 3):
+                assert (result == X).all()
+    """)
+
+
+@pytest.mark.device
+def test_an_op_is_refused_its_own_session_on_a_device_that_serves_one_run():
+    run("""
+        @unary
+        def F(x):
+            return inner(x - 1) if x[0] > 0 else x
+
+        session, other = (ortkit.Session(model(), ops=F, providers="webgpu") for _ in range(2))
+        by_run = lambda x: session.run({"x": x})["y"]
+        by_binding = lambda x: session.bind({"x": x}).run()["y"].to("cpu").numpy()
+        for outer in (by_run, by_binding):
+            for inner in (by_run, by_binding, session.function()):
+                try:
+                    outer(X)
+                except ortkit.UnsupportedError as error:
+                    assert "its own session" in str(error)
+                else:
+                    raise AssertionError
+            inner = other.function()
+            assert (outer(X) == X - 1).all()
+    """)

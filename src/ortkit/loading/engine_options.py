@@ -14,7 +14,6 @@ from ortkit.runtime import Environment, logs
 from ortkit.runtime.cpus import default_threads
 
 if TYPE_CHECKING:
-    from ortkit.ops.kernel import Failures
     from ortkit.providers.append import Added
     from ortkit.providers.provider import Provider
 
@@ -45,7 +44,6 @@ class EngineOptions:
         self.pointer: CData = self.handle.pointer
         self.parents: list[Handle] = []
         self.keep: list[object] = []
-        self.failures: Failures | None = None
         self.config: dict[str, str] = {}
         self.shares_threads = bool(env.pool_threads) and not (
             options.threads or options.inter_op_threads or options.thread_hooks
@@ -76,10 +74,7 @@ class EngineOptions:
         from ortkit.ops import registration
 
         if options.ops:
-            domains, self.failures = registration.add_ops(
-                env, self.pointer, options.ops, source.uses()
-            )
-            self.parents += domains
+            self.parents += registration.add_ops(env, self.pointer, options.ops, source.uses())
         registration.add_libraries(env, self.pointer, options.op_libraries)
 
     def finish(self) -> None:
@@ -102,7 +97,6 @@ class EngineOptions:
             providers=tuple(each.name for each in self.added),
             devices=tuple(dict.fromkeys(each.device for each in self.added if each.device)),
             touched=tuple(self.touched),
-            failures=self.failures,
             lends_outputs=not (self.uses_arena or self.accelerated),
             shares_allocator=self.env.host_memory.shared,
             outlives_fork=not (self.options.parallel or self.shares_threads or self.accelerated),
@@ -110,8 +104,10 @@ class EngineOptions:
 
     def _set_threads(self) -> None:
         checked, options = self.api.checked, self.options
-        # Before API 16 an op has no status to fail with, so it must run on the caller's thread.
-        if options.parallel and not (options.ops and self.api.version < 16):
+        # An op that runs a session from a worker could wait for that same worker. A library's op
+        # may call Python too, and with no device the engine has only one stream of nodes anyway.
+        may_call_back = options.ops or (options.op_libraries and options._on_cpu_only)
+        if options.parallel and not may_call_back:
             checked.SetSessionExecutionMode(self.pointer, constant("ORT_PARALLEL"))
         if not options.parallel and (options.inter_op_threads or 1) > 1:
             raise OptionError("inter_op_threads has no effect without parallel=True.")

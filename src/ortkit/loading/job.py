@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from ortkit._base.frozen import FrozenMap
 from ortkit.handle import Handle
@@ -10,9 +10,6 @@ from ortkit.loading.source import Source
 from ortkit.options.session_options import SessionOptions
 from ortkit.runtime import Environment
 from ortkit.types import ValueType
-
-if TYPE_CHECKING:
-    from ortkit.ops.kernel import Failures
 
 Labels: TypeAlias = tuple[int, ...] | tuple[str, ...]
 
@@ -45,8 +42,6 @@ class EngineSession(NamedTuple):
     """Those whose memory the session can read."""
     touched: tuple[str, ...]
     """Those that it may use, which includes any that a policy could have chosen."""
-    failures: "Failures | None"
-    """The exceptions of its Python ops."""
     lends_outputs: bool
     """An output in an arena is copied: it would pin the whole arena for as long as it is kept."""
     shares_allocator: bool

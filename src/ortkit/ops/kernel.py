@@ -1,8 +1,6 @@
 """One node of a Python op: the half that the C code calls on for all but an exact fit."""
 
 import functools
-import itertools
-import re
 import threading
 from collections.abc import Callable
 from contextlib import suppress
@@ -11,7 +9,7 @@ from typing import Any
 from ortkit._base.wording import listing
 from ortkit._native import native
 from ortkit.capi.cdata import CData, address, ffi
-from ortkit.errors import Error, FailError, InputError, OpError
+from ortkit.errors import FailError, InputError, OpError
 from ortkit.handle import Handle
 from ortkit.ops import attributes
 from ortkit.ops.context import NodeFacts, OpContext
@@ -20,29 +18,6 @@ from ortkit.ops.signature import ANY, Formal, Signature, formal_at
 from ortkit.runtime import Environment
 from ortkit.types import Array, Element, elements
 from ortkit.values import dense, policy
-
-_TICKET = re.compile(r"\[Python exception (\d+)\]")
-_MOST_UNCLAIMED = 256
-
-
-class Failures:
-    """Exceptions on their way from the engine's own threads to the caller of `run`, which finds
-    its ticket in the engine's message."""
-
-    def __init__(self) -> None:
-        self._waiting: dict[int, BaseException] = {}
-        self._tickets = itertools.count()
-
-    def deposit(self, error: BaseException) -> str:
-        ticket = next(self._tickets)
-        self._waiting[ticket] = error
-        # When two nodes of a run fail, the engine reports only one.
-        self._waiting.pop(ticket - _MOST_UNCLAIMED, None)
-        return f"[Python exception {ticket}]"
-
-    def claim(self, error: Error) -> BaseException | None:
-        found = _TICKET.search(error.detail or "")
-        return self._waiting.pop(int(found[1]), None) if found else None
 
 
 def port(formal: Formal) -> tuple[Any, int]:
@@ -71,10 +46,8 @@ def annotate(error: BaseException, subject: str) -> None:
 
 
 class Kernel(native.Kernel):
-    def __init__(
-        self, env: Environment, op: Op, signature: Signature, info: CData, failures: Failures
-    ) -> None:
-        self._env, self._signature, self._failures = env, signature, failures
+    def __init__(self, env: Environment, op: Op, signature: Signature, info: CData) -> None:
+        self._env, self._signature = env, signature
         wants_context = any(each and each.context for each in (op._constructor, op._parameters))
         self._facts = facts = NodeFacts(env, info, signature, constants=wants_context)
         node = f"node {facts.name!r}" if facts.name else "an unnamed node"
@@ -184,8 +157,7 @@ class Kernel(native.Kernel):
         api = self._env.api
         annotate(error, self._subject)
         message = f"{type(error).__name__} in a Python op"
-        if not native.fail_flight(threading.get_ident(), error):
-            message += f" {self._failures.deposit(error)}"
+        native.fail_flight(threading.get_ident(), error)  # an op runs on its caller's thread
         # Before API 16 the engine ignores a status, but the failed flight has told it to stop.
         if api.version < 16:
             return 0

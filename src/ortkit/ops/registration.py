@@ -14,7 +14,6 @@ from ortkit.errors import Error, NoSuchFileError, OpError, UnsupportedError
 from ortkit.formats.outline import Use
 from ortkit.handle import Handle
 from ortkit.ops.declaration import NativeOp, Op
-from ortkit.ops.kernel import Failures
 from ortkit.ops.signature import Signature
 from ortkit.ops.structs import Inferring, OpStruct
 from ortkit.runtime import Environment
@@ -43,12 +42,12 @@ def add_ops(
     options: CData,
     ops: Sequence[Op | NativeOp],
     in_model: tuple[list[Use], dict[str, int]] | None,
-) -> tuple[list[Handle], Failures]:
+) -> list[Handle]:
     """Register the ops that a model uses, or all if its nodes and opsets are not known.
 
-    Returns the domains, which must outlive the session, and the place of the ops' exceptions.
+    Returns the domains, which must outlive the session.
     """
-    needs, failures = _needs(*in_model) if in_model else None, Failures()
+    needs = _needs(*in_model) if in_model else None
     api, structs = env.api, collections.defaultdict(list)
     for key, group in _groups(ops, needs).items():
         signatures = _signatures(env, group)
@@ -60,7 +59,7 @@ def add_ops(
             if isinstance(op, Op) and needs:
                 _refuse_mistyped_lists(op, needs)
             opsets = op._opsets if needs is None and isinstance(op, Op) else None
-            struct = signature and OpStruct(env, op, signature, opsets, inferring, failures)
+            struct = signature and OpStruct(env, op, signature, opsets, inferring)
             structs[key[0]].append((struct.pointer, struct) if struct else (op._struct, op))  # type: ignore[union-attr]
     domains = []
     for domain, members in structs.items():
@@ -69,7 +68,7 @@ def add_ops(
         for member, _ in members:
             api.checked.CustomOpDomain_Add(pointer, member)
         api.checked.AddCustomOpDomain(options, pointer)
-    return domains, failures
+    return domains
 
 
 def _needs(nodes: list[Use], opsets: dict[str, int]) -> Needs:

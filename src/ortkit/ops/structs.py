@@ -20,7 +20,7 @@ from ortkit.errors import OpError
 from ortkit.ops import attributes
 from ortkit.ops.attributes import read_parameters
 from ortkit.ops.declaration import NativeOp, Op
-from ortkit.ops.kernel import Failures, Kernel, annotate
+from ortkit.ops.kernel import Kernel, annotate
 from ortkit.ops.signature import ANY, Formal, Signature, formal_at
 from ortkit.runtime import Environment
 from ortkit.types import Element, TensorType
@@ -53,9 +53,8 @@ class OpStruct:
         signature: Signature,
         opsets: range | None,
         inferring: Inferring | None,
-        failures: Failures,
     ) -> None:
-        self.env, self.op, self.signature, self.failures = env, op, signature, failures
+        self.env, self.op, self.signature = env, op, signature
         self.opsets, self.inferring = opsets or _ALL_OPSETS, inferring
         self.name = ffi.new("char[]", encode(op.name))
         self.input_types, self.output_types = (
@@ -88,7 +87,7 @@ class OpStruct:
             outputs = tuple((None, like) for like in self.op._like)
             kernel = native.Kernel(self.env.engine, inputs, outputs, None, (), self.op._function)
         else:
-            kernel = Kernel(self.env, self.op, self.signature, info, self.failures)
+            kernel = Kernel(self.env, self.op, self.signature, info)
         self.kernels.append(kernel)
         return ffi.cast("void*", id(kernel))
 

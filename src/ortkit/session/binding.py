@@ -11,7 +11,7 @@ from ortkit.handle import Handle
 from ortkit.loading import zipmap
 from ortkit.options.run_options import RunOptions
 from ortkit.providers.device_memory import HOST, DeviceMemory, device_memory
-from ortkit.providers.drivers import in_turn, turn_on
+from ortkit.providers.drivers import in_turn
 from ortkit.runtime import runtime_of
 from ortkit.runtime.devices import Device
 from ortkit.session import buffers
@@ -220,14 +220,14 @@ class Binding:
         """
         self._refuse_if_closed()
         api, handle = self._env.api, self._loaded.current()
-        session = handle.share()  # stays open if another thread closes the session meanwhile
-        try:
-            owner, io = self._idle.pop()
-        except IndexError:
-            owner = None
-        if owner is not handle:
-            io = Handle(api, api.checked.CreateIoBinding(session.pointer), "binding")
-        with turn_on(self._loaded.session.touched):
+        with self._loaded.turn():
+            session = handle.share()  # stays open if another thread closes the session meanwhile
+            try:
+                owner, io = self._idle.pop()
+            except IndexError:
+                owner = None
+            if owner is not handle:
+                io = Handle(api, api.checked.CreateIoBinding(session.pointer), "binding")
             try:
                 return use(session, io.pointer)
             finally:

@@ -10,7 +10,6 @@ from ortkit._base.wording import listing
 from ortkit.errors import InputError
 from ortkit.handle import Handle
 from ortkit.options.run_options import RunOptions
-from ortkit.providers.drivers import takes_turns, turn_on
 from ortkit.session import buffers, pickles
 from ortkit.session.cancellation import CancelToken, controlled
 from ortkit.session.loaded import Loaded
@@ -36,7 +35,7 @@ class Function(Plan):
         self._outputs = chosen_outputs(loaded, outputs)
         refuse_missing(loaded, self._inputs)
         super().__init__(loaded, self._inputs, len(self._inputs), self._outputs)
-        if takes_turns(loaded.session.touched):
+        if loaded.takes_turns:
             self.__class__ = _FunctionInTurn
 
     @property
@@ -122,5 +121,5 @@ class _FunctionInTurn(Function):
     """For a device that serves one thread at a time. A subclass, so that others pay nothing."""
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
-        with turn_on(self._loaded.session.touched):
+        with self._loaded.turn():
             return super().__call__(*arguments, **keywords)

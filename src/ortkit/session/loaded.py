@@ -1,18 +1,24 @@
 """What a session and its functions share: the engine's session, and the means to make it again."""
 
 import threading
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
 from ortkit import lifecycle
+from ortkit._native import native
 from ortkit.capi.cdata import address
-from ortkit.errors import ClosedError, FailError
+from ortkit.errors import ClosedError, FailError, UnsupportedError
 from ortkit.handle import Handle
 from ortkit.loading import weights
 from ortkit.loading.load import load
 from ortkit.loading.source import BytesSource, Source
 from ortkit.options.session_options import SessionOptions
+from ortkit.providers import drivers
 from ortkit.runtime import Environment
+from ortkit.runtime.cpus import default_threads
+
+_XNNPACK = "XnnpackExecutionProvider"
 
 
 class Loaded:
@@ -33,6 +39,32 @@ class Loaded:
     @property
     def has_workers(self) -> bool:
         return self.session.threads > 1
+
+    @property
+    def threads(self) -> int:
+        """As the next run will find it: a forked child has no workers, unless it loads again."""
+        handle = self.session.handle
+        if not handle.inherited:
+            return self.session.threads
+        return (self.options.threads or default_threads()) if handle.closed else 1
+
+    @property
+    def takes_turns(self) -> bool:
+        """Whether its provider serves one run at a time, so that each needs `turn`."""
+        session = self.session
+        return drivers.takes_turns(session.touched) or _XNNPACK in session.providers
+
+    def turn(self) -> AbstractContextManager[object]:
+        """Hold it around a run. The engine's own lock would wait for ever inside another."""
+        session = self.session
+        if self.options.ops and self.takes_turns:
+            flight = (threading.get_ident(), address(session.handle.pointer))
+            if flight in native.list_flights():
+                raise UnsupportedError(
+                    f"An op cannot run its own session ({self.label}), whose provider serves one "
+                    "run at a time. Load a second session for the op to run."
+                )
+        return drivers.turn_on(session.touched)
 
     def refuse_if_closed(self) -> None:
         if self.closed:

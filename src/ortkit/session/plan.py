@@ -14,7 +14,6 @@ from ortkit.errors import Error, FailError, InputError
 from ortkit.handle import Handle
 from ortkit.loading import zipmap
 from ortkit.loading.job import Labels
-from ortkit.providers.drivers import takes_turns, turn_on
 from ortkit.session.loaded import Loaded
 from ortkit.types import Array, OptionalType, TensorType, ValueType, elements
 
@@ -122,7 +121,7 @@ class Plan(native.Plan):
     @classmethod
     def by_name(cls, loaded: Loaded, outputs: Sequence[str]) -> Plan:
         required = required_inputs(loaded)
-        kind = _PlanInTurn if takes_turns(loaded.session.touched) else cls
+        kind = _PlanInTurn if loaded.takes_turns else cls
         return kind(
             loaded, list(dict.fromkeys([*required, *feedable(loaded)])), len(required), outputs
         )
@@ -183,17 +182,14 @@ class _PlanInTurn(Plan):
     """For a device that serves one thread at a time. A subclass, so that others pay nothing."""
 
     def _run(self, *arguments: Any) -> dict[str, Any]:
-        with turn_on(self._loaded.session.touched):
+        with self._loaded.turn():
             return super()._run(*arguments)
 
 
 def explain_failed_run(
     loaded: Loaded, error: Error, feed: Mapping[str, Any], outputs: Sequence[str]
 ) -> BaseException:
-    """A Python op's own exception, a buffer of the wrong shape, or inputs that disagree."""
-    failures = loaded.session.failures
-    if failures and (raised := failures.claim(error)) is not None:
-        return raised
+    """A buffer of the wrong shape, or inputs that disagree."""
     found = messages.says(error, messages.WRONG_BUFFER)
     if not found:
         # The error keeps its class: the name may be shared by mistake, and the cause another.

@@ -120,7 +120,8 @@ class Session:
 
     @property
     def placement(self) -> tuple[Placement, ...]:
-        """Which provider runs each node of the optimised graph."""
+        """The provider of each node, as the engine shared them out: before the fusions that each
+        provider then makes. It is empty for an ORT-format model."""
         self._loaded.env.api.require(24, "Session.placement")
         with self._loaded.current() as session:
             return tuple(read_placement(self._loaded.env, session))
@@ -128,7 +129,7 @@ class Session:
     @property
     def threads(self) -> int:
         """How many threads an operator may use, the calling one included."""
-        return self._loaded.session.threads
+        return self._loaded.threads
 
     @property
     def optimize(self) -> Optimize:
