@@ -23,7 +23,6 @@ LEFT_OUT = {
     "OrtEpContextDataBuffer",
     "OrtExternalInitializerInfo",
     "OrtSyncStream",
-    "SessionIOBinding",
 }
 # Left behind by the official package's own imports.
 NOT_INTERFACE = {"import_capi_exception"}
@@ -143,7 +142,6 @@ def compiler(**keywords):
         lambda: compiler().set_ep_context_binary_information(".", "model"),
         lambda: compat.get_ep_devices()[0].create_sync_stream(),
         lambda: compat.copy_tensors([], [], object()),
-        lambda: session().run_with_ortvaluevector(None, [], [], [], [], []),
         lambda: compat.SessionOptions().set_provider_selection_policy_delegate(print),
     ],
 )

@@ -2,6 +2,7 @@
 
 import functools
 import re
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from ortkit._base.wording import printable
@@ -33,6 +34,10 @@ _QUALIFIED_NAME = r"[^(\n.]{0,400}::[^(\n. ]*(?: ?[^(\n. ]*>)?(?=\()"
 _SIGNATURE_TAIL = r"(?: const| mutable)?(?:::[\w~]*| ?(?=\[with ))?"
 _FAILED_CHECK = r"[^\n]{0,300}? was false\. ?(?=\S)"
 _LONGEST = 4000
+
+tap: Callable[[int, str, str, str], bool] | None = None
+"""Gets each record of the engine's log first: its severity, id, location and message. It returns
+True to keep the record from the logger."""
 
 
 def says(speaker: object, phrase: str) -> re.Match[str] | None:

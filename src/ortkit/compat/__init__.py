@@ -37,8 +37,8 @@ from ortkit.compat.exceptions import (
     OrtEpContextDataBuffer,
     OrtExternalInitializerInfo,
     OrtSyncStream,
-    SessionIOBinding,
 )
+from ortkit.compat.extension import SessionIOBinding
 from ortkit.compat.installing import install
 from ortkit.compat.memory import (
     OrtArenaCfg,
@@ -47,6 +47,7 @@ from ortkit.compat.memory import (
     create_and_register_allocator,
     create_and_register_allocator_v2,
 )
+from ortkit.compat.metadata import ModelMetadata, NodeArg, OrtEpAssignedNode, OrtEpAssignedSubgraph
 from ortkit.compat.options import RunOptions, SessionOptions
 from ortkit.compat.runtime import (
     OrtEpDevice,
@@ -70,13 +71,7 @@ from ortkit.compat.runtime import (
     set_seed,
     unregister_execution_provider_library,
 )
-from ortkit.compat.session import (
-    InferenceSession,
-    ModelMetadata,
-    NodeArg,
-    OrtEpAssignedNode,
-    OrtEpAssignedSubgraph,
-)
+from ortkit.compat.session import InferenceSession
 from ortkit.compat.values import OrtValue, SparseTensor, copy_tensors
 
 package_name = "onnxruntime"

@@ -1,11 +1,13 @@
 """Run a program, and the Python processes that it starts, with ortkit as its `onnxruntime`."""
 
 import os
+import shutil
 import subprocess
 import sys
+import sysconfig
 from pathlib import Path
 
-_USAGE = "usage: python -m ortkit.compat (SCRIPT | -m MODULE | -c CODE) [ARGUMENT ...]"
+_USAGE = "usage: python -m ortkit.compat (SCRIPT | COMMAND | -m MODULE | -c CODE) [ARGUMENT ...]"
 
 
 def _interpreter_flags() -> list[str]:
@@ -13,6 +15,21 @@ def _interpreter_flags() -> list[str]:
     *flags, module = sys.orig_argv[1 : len(sys.orig_argv) - len(sys.argv) + 1]
     last = module.partition("mortkit.compat")[0] if module.startswith("-") else flags.pop()[:-1]
     return flags if last == "-" else [*flags, last]
+
+
+def _command(program: str, *arguments: str) -> list[str]:
+    """A name that is no file here is a command: this environment's, or else one on PATH."""
+    python = [sys.executable, *_interpreter_flags()]
+    if program.startswith("-") or Path(program).is_file() or Path(program, "__main__.py").exists():
+        return [*python, program, *arguments]
+    folders = os.pathsep.join([sysconfig.get_path("scripts"), *os.get_exec_path()])
+    if not (found := shutil.which(program, path=folders)):
+        return [*python, program, *arguments]  # for Python to say that there is no such file
+    with open(found, "rb") as file:
+        first = file.readline(1024)
+    # Another environment's Python may lack ortkit, and would use the official package in silence.
+    is_python = first.startswith(b"#!") and b"python" in first
+    return [*(python if is_python else []), found, *arguments]
 
 
 def main(arguments: list[str]) -> int:
@@ -28,9 +45,9 @@ def main(arguments: list[str]) -> int:
     # A fresh interpreter gives the program its own __main__, sys.argv and sys.path.
     folders = [str(Path(__file__).with_name("_startup")), os.environ.get("PYTHONPATH")]
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, folders))
-    command = [sys.executable, *_interpreter_flags(), *arguments]
+    command = _command(*arguments)
     if os.name == "posix":
-        os.execv(sys.executable, command)
+        os.execv(command[0], command)
     return subprocess.call(command)
 
 

@@ -7,8 +7,9 @@ import numpy as np
 
 import ortkit
 from ortkit.compat.exceptions import as_runtime_error
+from ortkit.compat.feeds import plain_value
 from ortkit.compat.memory import device_named
-from ortkit.compat.values import OrtValue, numeric_dtype
+from ortkit.compat.values import OrtValue, OrtValueVector, numeric_dtype
 
 
 class _InferenceSession(Protocol):
@@ -26,6 +27,7 @@ class IOBinding:
         self._targets: dict[str, str | ortkit.Tensor] = {}
         self._targets_changed = False
         self._results: dict[str, Any] = {}
+        self._filled_after: dict[str, ortkit.Tensor] = {}
 
     def bind_cpu_input(self, name: str, arr_on_cpu: Any) -> None:
         declared = self._session.inputs.get(name)
@@ -38,7 +40,7 @@ class IOBinding:
             # A converted copy would miss what is later written to the bound memory.
             raise RuntimeError(f"Input {name!r} is {declared.dtype}; got {arr_on_cpu.dtype}.")
         with as_runtime_error():
-            self._binding.bind({name: arr_on_cpu})
+            self._binding.bind({name: plain_value(self._session, name, arr_on_cpu)})
 
     def bind_input(
         self,
@@ -93,8 +95,8 @@ class IOBinding:
         """In the order in which they were first bound."""
         return [OrtValue._of(self._results.get(name)) for name in self._targets]
 
-    def get_outputs_as_ortvaluevector(self) -> list[OrtValue]:
-        return self.get_outputs()
+    def get_outputs_as_ortvaluevector(self) -> OrtValueVector:
+        return OrtValueVector(self.get_outputs())
 
     def copy_outputs_to_cpu(self) -> list[Any]:
         with as_runtime_error():
@@ -117,9 +119,26 @@ class IOBinding:
         with as_runtime_error("Error in execution: "):
             if self._targets_changed:
                 self._binding.clear_outputs()
-                self._binding.bind(outputs=self._targets)
+                self._filled_after = self._larger_than_declared()
+                devices = {name: each.device for name, each in self._filled_after.items()}
+                self._binding.bind(outputs=self._targets | devices)
                 self._targets_changed = False
-            self._results = self._binding.run(**run_keywords)
+            results = self._binding.run(**run_keywords)
+            for name, buffer in self._filled_after.items():
+                buffer.copy_from(results[name])
+            self._results = results | self._filled_after
+
+    def _larger_than_declared(self) -> dict[str, ortkit.Tensor]:
+        """The engine takes a buffer of any shape for an output that is declared a scalar."""
+        declared = self._session.outputs
+        return {
+            name: target
+            for name, target in self._targets.items()
+            if isinstance(target, ortkit.Tensor)
+            and target.shape
+            and getattr(declared.get(name), "shape", None) == ()
+            and declared[name].dtype == target.dtype
+        }
 
 
 def _tensor_at(address: int, shape: Sequence[int], element_type: Any, device: str) -> ortkit.Tensor:

@@ -55,6 +55,14 @@ class OrtCompiledModelCompatibility(_Enum):
     EP_UNSUPPORTED = 3
 
 
+class OrtDeviceEpIncompatibilityReason(_Enum):
+    NONE = 0
+    DRIVER_INCOMPATIBLE = 1
+    DEVICE_INCOMPATIBLE = 2
+    MISSING_DEPENDENCY = 4
+    UNKNOWN = -(2**31)
+
+
 class OrtDeviceMemoryType(_Enum):
     DEFAULT = 0
     HOST_ACCESSIBLE = 5
@@ -108,5 +116,6 @@ class OrtSparseFormat(_Enum):
     ORT_SPARSE_BLOCK_SPARSE = 4
 
 
-# Only the official extension module has these two, so that is where pickles name them.
-ArenaExtendStrategy.__module__ = OrtCompiledModelCompatibility.__module__ = EXTENSION_MODULE
+# Only the official extension module has these, so that is where pickles name them.
+for _kind in (ArenaExtendStrategy, OrtCompiledModelCompatibility, OrtDeviceEpIncompatibilityReason):
+    _kind.__module__ = EXTENSION_MODULE

@@ -107,9 +107,20 @@ def translate(error: ortkit.Error) -> Exception:
     """Programs search the engine's own words, so those are kept where there are any."""
     code = error.code or _NEAREST_CODE.get(type(error))
     if code is None:
-        return (ImportError if isinstance(error, ImportError) else RuntimeError)(str(error))
+        plain = ImportError if isinstance(error, ImportError) else RuntimeError
+        return _explained(plain(str(error)), error)
     kind, word = _BY_CODE.get(code, _BY_CODE[1])
-    return kind(f"[ONNXRuntimeError] : {code} : {word} : {error.detail or error}")
+    return _explained(
+        kind(f"[ONNXRuntimeError] : {code} : {word} : {error.detail or error}"), error
+    )
+
+
+def _explained(official: Exception, error: ortkit.Error) -> Exception:
+    """With ortkit's own words as notes, where they say something else."""
+    for note in (str(error), *getattr(error, "__notes__", ())):
+        if note not in str(official):
+            official.add_note(note)
+    return official
 
 
 @contextmanager
@@ -131,11 +142,11 @@ def as_runtime_error(prefix: str = "") -> Iterator[None]:
     try:
         yield
     except ortkit.Error as error:
-        raise RuntimeError(f"{prefix}{error.detail or error}") from error
+        raise _explained(RuntimeError(f"{prefix}{error.detail or error}"), error) from error
 
 
 class _Omitted(type):
-    """An official class that is left out. It can be imported, and says why when it is used."""
+    """An official name that is left out. It can be imported, and says why when it is used."""
 
     _reason: str
 
@@ -148,7 +159,7 @@ class _Omitted(type):
         raise left_out(cls.__name__, cls._reason)
 
 
-def _omit(name: str, reason: str) -> type:
+def omitted(name: str, reason: str) -> type:
     return _Omitted(name, (), {"_reason": reason, "__module__": __name__})
 
 
@@ -156,15 +167,14 @@ _PACKAGES = "ortkit has no model packages, so load the variant's model file"
 NO_STREAMS = "every copy waits for its end"
 _CALLBACKS = "keep EP context data in a file"
 
-ModelPackage = _omit("ModelPackage", _PACKAGES)
-ModelPackageComponentContext = _omit("ModelPackageComponentContext", _PACKAGES)
-ModelPackageContext = _omit("ModelPackageContext", _PACKAGES)
-ModelPackageOptions = _omit("ModelPackageOptions", _PACKAGES)
-ModelPackageWriteMode = _omit("ModelPackageWriteMode", _PACKAGES)
-OrtEpContextData = _omit("OrtEpContextData", _CALLBACKS)
-OrtEpContextDataBuffer = _omit("OrtEpContextDataBuffer", _CALLBACKS)
-OrtExternalInitializerInfo = _omit(
+ModelPackage = omitted("ModelPackage", _PACKAGES)
+ModelPackageComponentContext = omitted("ModelPackageComponentContext", _PACKAGES)
+ModelPackageContext = omitted("ModelPackageContext", _PACKAGES)
+ModelPackageOptions = omitted("ModelPackageOptions", _PACKAGES)
+ModelPackageWriteMode = omitted("ModelPackageWriteMode", _PACKAGES)
+OrtEpContextData = omitted("OrtEpContextData", _CALLBACKS)
+OrtEpContextDataBuffer = omitted("OrtEpContextDataBuffer", _CALLBACKS)
+OrtExternalInitializerInfo = omitted(
     "OrtExternalInitializerInfo", "use external_initializers_file_path"
 )
-OrtSyncStream = _omit("OrtSyncStream", NO_STREAMS)
-SessionIOBinding = _omit("SessionIOBinding", "use IOBinding")
+OrtSyncStream = omitted("OrtSyncStream", NO_STREAMS)

@@ -35,6 +35,8 @@ class _Importer:
         if name == _OFFICIAL and (official := PathFinder.find_spec(name)) and official.origin:
             spec.origin = official.origin
             spec.submodule_search_locations = official.submodule_search_locations
+        if rest == ".capi" and (official := PathFinder.find_spec(name, path)):
+            spec.submodule_search_locations = official.submodule_search_locations
         return spec
 
     def create_module(self, spec: ModuleSpec) -> None:

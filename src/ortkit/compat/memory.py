@@ -27,6 +27,8 @@ _OFFICIAL_DEVICES = {
     "cann": (_Type.NPU, _Vendor.HUAWEI),
     "npu": (_Type.NPU, _Vendor.NONE),
 }
+_DIRECTML = 4
+"""The type that the official extension module has for it. To the engine it is a GPU."""
 _PROVIDERS: dict[tuple[int, int], str] = {
     (_Type.GPU, _Vendor.NVIDIA): "cuda",
     (_Type.GPU, _Vendor.AMD): "migraphx",
@@ -56,22 +58,72 @@ class Place:
         return f"{_PROVIDERS[self.type, self.vendor]}:{self.index}"
 
 
-class OrtDevice:
-    """Get one from `make`."""
+def _official_device(name: str) -> tuple[OrtMemoryInfoDeviceType, OrtDeviceVendorId]:
+    if name not in _OFFICIAL_DEVICES:
+        raise Exception(f"Unsupported device type: {name}. They are: {listing(_OFFICIAL_DEVICES)}.")
+    return _OFFICIAL_DEVICES[name]
 
-    def __init__(self, c_ort_device: Place) -> None:
-        if not isinstance(c_ort_device, Place):
+
+def get_ort_device_type(device_type: str) -> int:
+    return _DIRECTML if device_type == "dml" else int(_official_device(device_type)[0])
+
+
+def get_vendor_id_for_device_type(device_type: str) -> OrtDeviceVendorId | None:
+    own = device_type in ("cuda", "dml", "cann", "webgpu")
+    return _OFFICIAL_DEVICES[device_type][1] if own else None
+
+
+def _numbered_place(kind: int, memory: int, *ids: int) -> Place:
+    """`ids` are a vendor and an index, or only an index: the vendor is then the library's."""
+    *vendors, index = ids
+    if kind == _DIRECTML:
+        kind, *vendors = _OFFICIAL_DEVICES["dml"]
+    if not vendors and kind != _Type.CPU:
+        built = {name.casefold() for name in ortkit.load_runtime().providers}
+        vendors = [
+            vendor
+            for (its_kind, vendor), name in _PROVIDERS.items()
+            if its_kind == kind and f"{name}executionprovider" in built
+        ]
+    return Place(int(kind), int(vendors[0] if vendors else 0), index, OrtDeviceMemoryType(memory))
+
+
+def _type_of(name: str) -> Any:
+    return staticmethod(lambda: get_ort_device_type(name))
+
+
+class OrtDevice:
+    """Get one from `make`.
+
+    The official extension module's class is this one too. That is made from numbers: a type such
+    as `OrtDevice.cpu()`, a kind of memory, optionally a vendor, and an index.
+    """
+
+    cpu, cuda, dml, webgpu, gpu, cann, npu = map(_type_of, _OFFICIAL_DEVICES)
+
+    def __init__(self, c_ort_device: Any, *numbers: int) -> None:
+        if len(numbers) in (2, 3):
+            c_ort_device = _numbered_place(c_ort_device, *numbers)
+        self._place: Place = getattr(c_ort_device, "_place", c_ort_device)
+        if not isinstance(self._place, Place):
             raise ValueError("Use OrtDevice.make(name, device_id).")
-        self._place = c_ort_device
 
     @staticmethod
     def make(ort_device_name: str, device_id: int, vendor_id: int = -1) -> OrtDevice:
-        if ort_device_name not in _OFFICIAL_DEVICES:
-            known = listing(_OFFICIAL_DEVICES)
-            raise Exception(f"Unsupported device type: {ort_device_name}. They are: {known}.")
-        kind, vendor = _OFFICIAL_DEVICES[ort_device_name]
+        kind, vendor = _official_device(ort_device_name)
         own = vendor_id < 0 or ort_device_name == "dml"  # DirectML hides the hardware's vendor
         return OrtDevice(Place(int(kind), int(vendor if own else vendor_id), device_id))
+
+    @staticmethod
+    def fpga() -> int:
+        return int(_Type.FPGA)
+
+    @staticmethod
+    def default_memory() -> int:
+        return int(OrtDeviceMemoryType.DEFAULT)
+
+    def _get_c_device(self) -> Self:
+        return self
 
     def device_id(self) -> int:
         return self._place.index
@@ -85,9 +137,13 @@ class OrtDevice:
     def device_mem_type(self) -> int:
         return int(self._place.memory)
 
+    vendor_id, mem_type = device_vendor_id, device_mem_type
 
-def device_named(device_type: str, device_id: int, vendor_id: int = -1) -> str:
-    """ortkit's name for a device that is given the official way."""
+
+def device_named(device_type: str | OrtDevice, device_id: int, vendor_id: int = -1) -> str:
+    """ortkit's name for a device that is given either official way."""
+    if isinstance(device_type, OrtDevice):
+        return device_type._place.device
     return OrtDevice.make(device_type, device_id, vendor_id)._place.device
 
 

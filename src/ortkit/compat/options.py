@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Generic, TypeVar
 
 import ortkit
+from ortkit.compat import logs
 from ortkit.compat.enums import (
     ExecutionMode,
     ExecutionOrder,
@@ -16,10 +17,21 @@ from ortkit.compat.exceptions import Fail, left_out, translated
 
 T = TypeVar("T")
 
-LOG_LEVELS: tuple[Any, ...] = ("verbose", "info", "warning", "error", "fatal")
+_STORABLE = (
+    *("intra_op_num_threads", "inter_op_num_threads", "execution_mode"),
+    *("graph_optimization_level", "enable_profiling"),
+)
 _OPTIMIZE = dict(
     zip(GraphOptimizationLevel, ("none", "basic", "extended", "layout", "all"), strict=True)
 )
+
+
+class process:
+    """What functions of the package have set, for the sessions that load after them."""
+
+    seed: int | None = None
+    late_pool = (0, 0)
+    """The sizes of a global thread pool that came too late to be shared."""
 
 
 def _text(value: Any) -> str:
@@ -79,10 +91,10 @@ class _Options:
 
     def _log_keywords(self) -> dict[str, Any]:
         severity = self.log_severity_level
-        if not -1 <= severity < len(LOG_LEVELS):
+        if not -1 <= severity < len(logs.LEVELS):
             raise RuntimeError(f"log_severity_level must be from 0 to 4; got {severity}.")
         return {
-            "log_level": None if severity < 0 else LOG_LEVELS[severity],
+            "log_level": None if severity < 0 else logs.LEVELS[severity],
             "log_verbosity": max(self.log_verbosity_level, 0),
         }
 
@@ -200,7 +212,9 @@ class SessionOptions(_Options):
     def _keywords(self) -> dict[str, Any]:
         """For `ortkit.Session`."""
         parallel = self.execution_mode == ExecutionMode.ORT_PARALLEL
-        own_threads = self.use_per_session_threads
+        own = (self.intra_op_num_threads, self.inter_op_num_threads)
+        intra_op, inter_op = own if self.use_per_session_threads else process.late_pool
+        logs.listen()
         return {
             **self._log_keywords(),
             **self._dims,
@@ -208,10 +222,8 @@ class SessionOptions(_Options):
             "providers": list(self._providers),
             "device_policy": None if self._providers else self._policy,
             "op_libraries": list(dict.fromkeys(self._libraries)),
-            "threads": _threads(self.intra_op_num_threads) if own_threads else None,
-            "inter_op_threads": (
-                _threads(self.inter_op_num_threads) if own_threads and parallel else None
-            ),
+            "threads": _threads(intra_op),
+            "inter_op_threads": _threads(inter_op) if parallel else None,
             "parallel": parallel,
             "optimize": _OPTIMIZE[self.graph_optimization_level],
             "deterministic": self.use_deterministic_compute,
@@ -219,11 +231,25 @@ class SessionOptions(_Options):
             "memory_pattern": self.enable_mem_pattern,
             "external_data": self._files or None,
             "profile": self.enable_profiling and (self.profile_file_prefix or True),
-            "log_id": self.logid,
+            "log_id": logs.marked(self.logid),
             # In the official package, a session uses a shared arena only if it asks to.
             "config": ({"session.use_env_allocators": "0"} if _shares_arena() else {})
             | self._config,
         }
+
+
+def stored_in(metadata: Mapping[str, str]) -> SessionOptions:
+    """The options that the engine takes from a model, in place of those that it was given."""
+    import json
+
+    options = SessionOptions()
+    # The engine has loaded the model, so it has checked these.
+    config = json.loads(metadata.get("ort_config", "{}"))
+    stored = config.get("session_options") if isinstance(config, dict) else None
+    for name in _STORABLE:
+        if isinstance(stored, dict) and name in stored:
+            setattr(options, name, stored[name])
+    return options
 
 
 def _shares_arena() -> bool:

@@ -1,16 +1,16 @@
 """What holds for the whole process: the version, the log, and the providers and their devices."""
 
-import logging
 import os
 import platform
 from collections.abc import Callable
 from typing import Any, NoReturn
 
 import ortkit
+from ortkit.compat import logs
 from ortkit.compat.enums import OrtDeviceMemoryType, OrtHardwareDeviceType
 from ortkit.compat.exceptions import NO_STREAMS, Fail, left_out, translated
 from ortkit.compat.memory import OrtMemoryInfo
-from ortkit.compat.options import LOG_LEVELS
+from ortkit.compat.options import process
 
 _ALL_PROVIDERS = (
     *("Tensorrt", "CUDA", "MIGraphX", "OpenVINO", "Dnnl", "VitisAI", "QNN", "Nnapi", "VSINPU"),
@@ -25,6 +25,7 @@ _hidden: set[str] = set()
 
 
 def _runtime() -> ortkit.Runtime:
+    logs.listen()
     with translated():
         return ortkit.load_runtime()
 
@@ -92,46 +93,30 @@ def set_global_thread_pool_sizes(
         pool = ortkit.ThreadPool(
             threads=intra_op_num_threads or None, inter_op_threads=inter_op_num_threads or 1
         )
-        ortkit.load_runtime(thread_pool=pool)
+        try:
+            ortkit.load_runtime(thread_pool=pool)
+        except ortkit.OptionError:  # the library is loaded, so each session gets threads of its own
+            process.late_pool = (intra_op_num_threads, inter_op_num_threads)
 
 
 def set_default_logger_severity(severity: int, /) -> None:
-    if not 0 <= severity < len(LOG_LEVELS):
+    if not 0 <= severity < len(logs.LEVELS):
         raise RuntimeError(f"The severity must be from 0 (verbose) to 4 (fatal); got {severity}.")
     with translated():
-        _runtime().log_level = LOG_LEVELS[severity]
+        _runtime().log_level = logs.LEVELS[severity]
 
 
 def set_default_logger_verbosity(verbosity: int, /) -> None:
     """Does nothing: only a debug build of the engine reads it."""
 
 
-class _Callback(logging.Handler):
-    def __init__(self, callback: Callable[..., object]) -> None:
-        super().__init__()
-        self._callback = callback
-
-    def emit(self, record: logging.LogRecord) -> None:
-        if hasattr(record, "detail"):
-            texts = [getattr(record, name) for name in ("log_id", "location", "detail")]
-            try:
-                self._callback(record.levelno // 10 - 1, "onnxruntime", *texts)
-            except Exception:
-                self.handleError(record)
-
-
 def set_default_logger_callback(callback: Callable[..., object] | None, severity: int = 2) -> None:
     """`callback(severity, category, logid, code_location, message)` gets the engine's log."""
-    logger = logging.getLogger("ortkit")
     if callback is not None:
         if not callable(callback):
             raise TypeError("callback must be callable, or None.")
         set_default_logger_severity(severity)
-    for handler in [each for each in logger.handlers if isinstance(each, _Callback)]:
-        logger.removeHandler(handler)
-    if callback is not None:
-        logger.addHandler(_Callback(callback))
-        logger.setLevel(logging.DEBUG)  # the engine's own severity does the filtering
+    logs.set_callback(callback)
 
 
 class OrtHardwareDevice:

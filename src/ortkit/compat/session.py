@@ -1,4 +1,4 @@
-"""`InferenceSession`: its load, its runs, and what it says of its model."""
+"""`InferenceSession`: its load and its runs."""
 
 from __future__ import annotations
 
@@ -8,13 +8,10 @@ import logging
 import os
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 import ortkit
-from ortkit.compat import providers as choosing
+from ortkit.compat import feeds, providers as choosing
 from ortkit.compat.binding import IOBinding
 from ortkit.compat.enums import OrtAllocatorType, OrtMemType
 from ortkit.compat.exceptions import (
@@ -25,10 +22,12 @@ from ortkit.compat.exceptions import (
     translate,
     translated,
 )
+from ortkit.compat.extension import Derived, InnerSession, vector_binding
 from ortkit.compat.memory import OrtMemoryInfo
-from ortkit.compat.options import RunOptions, SessionOptions
+from ortkit.compat.metadata import ModelMetadata, NodeArg, OrtEpAssignedNode, OrtEpAssignedSubgraph
+from ortkit.compat.options import RunOptions, SessionOptions, stored_in
 from ortkit.compat.runtime import OrtEpDevice, get_ep_devices
-from ortkit.compat.values import OrtValue, SparseTensor, onnx_name
+from ortkit.compat.values import OrtValue, SparseTensor
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor
@@ -45,6 +44,17 @@ _SHARED_OPTIONS = ("dims", "denoted_dims", "initializers")
 class InferenceSession:
     """A loaded model."""
 
+    _stored_options: SessionOptions | None = None
+    """Those that the engine has read from the model, which ortkit's session knows nothing of."""
+
+    _sess = Derived(lambda self: InnerSession(self, InferenceSession))
+    _inputs_meta = Derived(lambda self: InferenceSession.get_inputs(self))
+    _outputs_meta = Derived(lambda self: InferenceSession.get_outputs(self))
+    _overridable_initializers = Derived(
+        lambda self: InferenceSession.get_overridable_initializers(self)
+    )
+    _model_meta = Derived(lambda self: InferenceSession.get_modelmeta(self))
+
     def __init__(
         self,
         path_or_bytes: str | bytes | os.PathLike[str],
@@ -57,8 +67,7 @@ class InferenceSession:
             raise TypeError(f"Unable to load from type '{type(path_or_bytes)}'")
         if not isinstance(sess_options, SessionOptions | None):
             raise TypeError(f"sess_options must be a SessionOptions, not {type(sess_options)}.")
-        if kwargs.pop("read_config_from_model", False):
-            raise left_out("read_config_from_model", "set ORT_LOAD_CONFIG_FROM_MODEL=1")
+        kwargs.pop("read_config_from_model", None)  # the engine goes by its environment variable
         self._model_bytes = path_or_bytes if isinstance(path_or_bytes, bytes) else None
         self._model_path = None if self._model_bytes is not None else os.fsdecode(path_or_bytes)
         self._sess_options = sess_options or SessionOptions()
@@ -83,12 +92,20 @@ class InferenceSession:
                 **keywords["config"],
             }
         model = self._model_path or self._model_bytes or b""
-        self._session = session = _load(model, keywords)
+        session = _load(model, keywords)
+        if os.environ.get("ORT_LOAD_CONFIG_FROM_MODEL") == "1":
+            self._stored_options = stored_in(session.metadata.custom)
+        self._session = session
         self._provider_options = choosing.active(session, asked)
         self._providers = list(self._provider_options)
-        self._wraps_outputs = any(
+        self._wraps_outputs = len(_listed_outputs(session)) > len(session.outputs) or any(
             isinstance(each, ortkit.SparseTensorType) for each in session.outputs.values()
         )
+
+    @property
+    def ortkit_session(self) -> ortkit.Session:
+        """The session that this one runs, for what only ortkit has. `set_providers` replaces it."""
+        return self._session
 
     def run(
         self, output_names: Names, input_feed: Feed, run_options: RunOptions | None = None
@@ -109,15 +126,16 @@ class InferenceSession:
 
     def __run(self, output_names: Names, feed: Feed, run_options: RunOptions | None) -> list[Any]:
         names = _output_list(self._session, output_names)
+        plain = feeds.plain_feed(self._session, feed)
         try:
             results = self._session.run(
-                _plain_feed(self._session, feed),
-                list(dict.fromkeys(names)),
-                **_run_keywords(run_options),
+                plain, list(dict.fromkeys(names)), **_run_keywords(run_options)
             )
         except ortkit.Error as error:
             if self.__fell_back(error):
                 return self.__run(names, feed, run_options)
+            for misfit in feeds.misfits(self._session, plain):
+                error.add_note(misfit)
             raise translate(error) from error
         return [results[name] for name in names]
 
@@ -138,7 +156,7 @@ class InferenceSession:
         run_options: RunOptions | None = None,
     ) -> None:
         """Return at once. Another thread then calls `callback(results, user_data, error)`."""
-        _refuse_missing(self._session, input_feed)
+        feeds.refuse_missing(self._session, input_feed)
         names, feed = _output_list(self._session, output_names), dict(input_feed)
 
         def work() -> None:
@@ -189,7 +207,8 @@ class InferenceSession:
         return [NodeArg(*port) for port in self._session.inputs.items()]
 
     def get_outputs(self) -> list[NodeArg]:
-        return [NodeArg(*port) for port in self._session.outputs.items()]
+        outputs = self._session.outputs
+        return [NodeArg(name, outputs[name]) for name in _listed_outputs(self._session)]
 
     def get_overridable_initializers(self) -> list[NodeArg]:
         return [NodeArg(*port) for port in self._session.initializers.items()]
@@ -198,7 +217,7 @@ class InferenceSession:
         return ModelMetadata(self._session.metadata)
 
     def get_session_options(self) -> SessionOptions:
-        return self._sess_options
+        return self._stored_options or self._sess_options
 
     def get_providers(self) -> list[str]:
         return self._providers
@@ -217,29 +236,36 @@ class InferenceSession:
         self._enable_fallback = True
 
     def get_provider_graph_assignment_info(self) -> list[OrtEpAssignedSubgraph]:
+        """The engine makes each node of the CPU a part of its own. Unless it was asked to record
+        that, as the official package requires, a provider's nodes come as one part."""
         with translated():
             placement = self._session.placement
-        return [
-            OrtEpAssignedSubgraph(
-                name, tuple(OrtEpAssignedNode(each.node, each.domain, each.op) for each in nodes)
-            )
-            for name, nodes in itertools.groupby(placement, lambda each: each.provider)
-        ]
+        asked = self._session.options.config.get("session.record_ep_graph_assignment_info") == "1"
+        parts = []
+        for name, placed in itertools.groupby(placement, lambda each: each.provider):
+            nodes = tuple(OrtEpAssignedNode(each.node, each.domain, each.op) for each in placed)
+            groups = [(node,) for node in nodes] if asked and name == choosing.CPU else [nodes]
+            parts += [OrtEpAssignedSubgraph(name, group) for group in groups]
+        return parts
 
     def end_profiling(self) -> str:
-        if self._session.options.profile is None:
+        if not self.__profiles():
             return ""
         with translated():
-            return str(self._session.end_profiling())
+            return str(self._session._loaded.end_profiling())
 
     def get_profiling_start_time_ns(self) -> int:
-        return self._session.profiling_start_ns if self._session.options.profile else 0
+        return self._session.profiling_start_ns if self.__profiles() else 0
+
+    def __profiles(self) -> bool:
+        stored = self._stored_options
+        return stored.enable_profiling if stored else bool(self._session.options.profile)
 
     def get_input_memory_infos(self) -> list[OrtMemoryInfo]:
         return [self.__host_memory() for _ in self._session.inputs]
 
     def get_output_memory_infos(self) -> list[OrtMemoryInfo]:
-        return [self.__host_memory() for _ in self._session.outputs]
+        return [self.__host_memory() for _ in _listed_outputs(self._session)]
 
     def get_input_epdevices(self) -> list[OrtEpDevice]:
         self.__require_cpu("get_input_epdevices")
@@ -269,7 +295,12 @@ class InferenceSession:
         fetches: Any,
         fetch_devices: Any,
     ) -> None:
-        raise left_out("run_with_ortvaluevector", "use run_with_ort_values")
+        """The results replace what `fetches` holds."""
+        given = zip(feed_names, feeds, strict=True)
+        binding = vector_binding(IOBinding(self), given, fetch_names, fetches, fetch_devices)
+        InferenceSession.run_with_iobinding(self, binding, run_options)
+        results = dict(zip(dict.fromkeys(fetch_names), binding.get_outputs(), strict=True))
+        fetches[:] = [results[name] for name in fetch_names]
 
     def __host_memory(self) -> OrtMemoryInfo:
         self.__require_cpu("asking for a session's memory")
@@ -308,40 +339,11 @@ def _run_keywords(run_options: RunOptions | None) -> dict[str, Any]:
 
 
 def _output_list(session: ortkit.Session, names: Iterable[str] | None) -> list[str]:
-    return [names] if names and isinstance(names, str) else list(names or session.outputs)
+    return [names] if names and isinstance(names, str) else list(names or _listed_outputs(session))
 
 
-def _refuse_missing(session: ortkit.Session, feed: Mapping[str, Any]) -> None:
-    given = list(feed.keys())
-    missing = [
-        name
-        for name, declared in session.inputs.items()
-        if name not in given and not isinstance(declared, ortkit.OptionalType)
-    ]
-    if missing:
-        raise ValueError(f"Required inputs ({missing}) are missing from input feed ({given}).")
-
-
-def _plain_feed(session: ortkit.Session, feed: Mapping[str, Any]) -> dict[str, Any]:
-    """The slow way in: for what the official package takes and `Session.run` does not."""
-    _refuse_missing(session, feed)
-    plain = {}
-    for name, value in feed.items():
-        if value is None and name not in session.inputs:
-            continue
-        declared = session.inputs.get(name) or session.initializers.get(name)
-        inner = value._value if isinstance(value, OrtValue | SparseTensor) else value
-        plain[name] = _as_declared(inner, declared)
-    return plain
-
-
-def _as_declared(value: Any, declared: ortkit.ValueType | None) -> Any:
-    """The engine does not check the shape of what feeds a scalar, and programs rely on that."""
-    if isinstance(declared, ortkit.TensorType) and declared.shape == ():
-        array = value.numpy() if isinstance(value, ortkit.Tensor) and value.shape else value
-        if isinstance(array, np.ndarray | list) and np.size(array) == 1:
-            return np.reshape(array, ())
-    return value
+def _listed_outputs(session: ortkit.Session) -> tuple[str, ...]:
+    return session._loaded.description.listed_outputs
 
 
 @functools.cache
@@ -362,84 +364,3 @@ def _executor_of(process: int) -> Executor:
 def _executor() -> Executor:
     """A forked child has none of its parent's workers."""
     return _executor_of(os.getpid())
-
-
-def _type_name(declared: ortkit.ValueType) -> str:
-    match declared:
-        case ortkit.TensorType():
-            return f"tensor({onnx_name(declared.dtype)})"
-        case ortkit.SparseTensorType():
-            return f"sparse_tensor({onnx_name(declared.dtype)})"
-        case ortkit.SequenceType():
-            return f"seq({_type_name(declared.element)})"
-        case ortkit.MapType():
-            return f"map({onnx_name(declared.key)},{_type_name(declared.value)})"
-        case ortkit.OptionalType():
-            return f"optional({_type_name(declared.element)})"
-    return f"opaque({','.join(filter(None, (declared.domain, declared.name)))})"
-
-
-class NodeArg:
-    """An input, an output or an overridable initializer."""
-
-    def __init__(self, name: str, declared: ortkit.ValueType) -> None:
-        self._name, self._declared = name, declared
-
-    @property
-    def name(self) -> str:
-        return self._name
-
-    @property
-    def type(self) -> str:
-        return _type_name(self._declared)
-
-    @property
-    def shape(self) -> list[int | str | None]:
-        """Empty for a scalar, for an unknown rank, and for what is no tensor."""
-        declared = self._declared
-        inner = declared.element if isinstance(declared, ortkit.OptionalType) else declared
-        return list(getattr(inner, "shape", None) or ())
-
-    def __repr__(self) -> str:
-        return f"NodeArg(name='{self.name}', type='{self.type}', shape={self.shape})"
-
-
-class ModelMetadata:
-    """What the model's author wrote about it."""
-
-    producer_name: str = ""
-    graph_name: str = ""
-    domain: str = ""
-    description: str = ""
-    graph_description: str = ""
-    version: int = 0
-
-    def __init__(self, metadata: ortkit.Metadata) -> None:
-        self.producer_name, self.version = metadata.producer, metadata.version
-        self.graph_name, self.graph_description = metadata.graph_name, metadata.graph_description
-        self.domain, self.description = metadata.domain, metadata.description
-        self._custom = metadata.custom
-
-    @property
-    def custom_metadata_map(self) -> dict[str, str]:
-        return dict(self._custom)
-
-
-@dataclass(frozen=True)
-class OrtEpAssignedNode:
-    """A node of the optimised graph."""
-
-    name: str = ""
-    domain: str = ""
-    op_type: str = ""
-
-
-@dataclass(frozen=True)
-class OrtEpAssignedSubgraph:
-    """The nodes that one provider runs."""
-
-    ep_name: str = ""
-    _nodes: tuple[OrtEpAssignedNode, ...] = ()
-
-    def get_nodes(self) -> list[OrtEpAssignedNode]:
-        return list(self._nodes)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NoReturn, Self
 
 import numpy as np
@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike, NDArray
 
 import ortkit
 from ortkit.compat.enums import OrtSparseFormat
-from ortkit.compat.exceptions import NO_STREAMS, as_runtime_error, left_out
+from ortkit.compat.exceptions import EXTENSION_MODULE, NO_STREAMS, as_runtime_error, left_out
 from ortkit.compat.memory import OrtDevice, OrtMemoryInfo, device_named
 from ortkit.formats import dlpack
 from ortkit.types import elements
@@ -23,6 +23,7 @@ _ONNX_NAMES = {
     "float8_e8m0fnu": "float8e8m0",
 }
 
+_DLPACK_UNSIGNED = 1
 _FORMATS = {
     "coo": OrtSparseFormat.ORT_SPARSE_COO,
     "csr": OrtSparseFormat.ORT_SPARSE_CSRC,
@@ -138,6 +139,8 @@ class OrtValue:
         with as_runtime_error():
             return cls._of(ortkit.Tensor.zeros(shape, numeric_dtype(element_type), device=device))
 
+    ortvalue_from_shape_and_onnx_type = ortvalue_from_shape_and_type
+
     @classmethod
     def ort_value_from_sparse_tensor(cls, sparse_tensor: SparseTensor) -> Self:
         made = cls._of(sparse_tensor._value)
@@ -145,13 +148,21 @@ class OrtValue:
         return made
 
     @classmethod
-    def from_dlpack(cls, data: Any, /) -> Self:
-        """Share the contiguous memory of a DLPack producer or capsule."""
+    def from_dlpack(cls, data: Any, is_bool_tensor: bool = False, /) -> Self:
+        """Share the contiguous memory of a DLPack producer or capsule.
+
+        `is_bool_tensor` reads its bytes as bools, which older producers have no type for.
+        """
         capsule = _Capsule(data.__dlpack__() if hasattr(data, "__dlpack__") else data)
         with as_runtime_error():
             tensor = ortkit.Tensor.from_dlpack(capsule)
         if tensor.size and tensor.data_ptr != capsule.address:
             raise RuntimeError("Only contiguous memory can be shared by DLPack.")
+        if is_bool_tensor and tensor.dtype == np.uint8:
+            with as_runtime_error():
+                tensor = ortkit.Tensor.from_pointer(
+                    tensor.data_ptr, tensor.shape, bool, owner=tensor, device=tensor.device
+                )
         return cls._of(tensor)
 
     def as_sparse_tensor(self) -> SparseTensor:
@@ -230,6 +241,37 @@ class OrtValue:
         return self._value
 
 
+class OrtValueVector(list[OrtValue]):
+    """A list, with the methods of the official extension module's class."""
+
+    __module__ = EXTENSION_MODULE
+
+    def push_back(self, value: Any, is_bool_tensor: bool = False) -> None:
+        """An OrtValue, or what `OrtValue.from_dlpack` takes."""
+        own = isinstance(value, OrtValue)
+        self.append(value if own else OrtValue.from_dlpack(value, is_bool_tensor))
+
+    def reserve(self, count: int, /) -> None:
+        """A list manages its own room."""
+
+    def shrink_to_fit(self) -> None:
+        """A list manages its own room."""
+
+    def element_type_at(self, index: int) -> int:
+        return self[index].element_type()
+
+    def dlpack_at(self, index: int, /) -> Any:
+        return self[index].to_dlpack()
+
+    def to_dlpacks(self, to_tensor: Callable[[Any], Any] | None) -> list[Any]:
+        capsules = [each.to_dlpack() for each in self]
+        return capsules if to_tensor is None else list(map(to_tensor, capsules))
+
+
+def is_dlpack_uint8_tensor(capsule: object, /) -> bool:
+    return _Capsule(capsule).holds_bytes
+
+
 def _type_name(value: Any) -> str:
     if isinstance(value, ortkit.SparseTensor):
         return SparseTensor(value).data_type()
@@ -272,6 +314,7 @@ class _Capsule:
                 "Expected an object with __dlpack__, or an unused capsule."
             ) from None
         self.address: int = (tensor.data or 0) + tensor.byte_offset
+        self.holds_bytes = (tensor.code, tensor.bits) == (_DLPACK_UNSIGNED, 8)
         self._capsule, self._device = capsule, (tensor.device[0], tensor.device[1])
 
     def __dlpack__(self, **_: Any) -> object:
@@ -355,6 +398,9 @@ class SparseTensor:
 
     def as_blocksparse_view(self) -> SparseIndexView:
         return SparseIndexView(self._in_format("block").indices.T.astype(np.int32))
+
+    get_coo_data, get_csrc_data = as_coo_view, as_csrc_view
+    get_blocksparse_data = as_blocksparse_view
 
     def to_cuda(self, ort_device: OrtDevice) -> NoReturn:
         raise left_out("to_cuda", "sparse tensors stay on the host")

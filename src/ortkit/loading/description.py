@@ -49,6 +49,8 @@ class Description(NamedTuple):
     metadata: Metadata
     labels: Mapping[str, Labels]
     weight_files: Mapping[str, tuple[int, int] | None]
+    listed_outputs: tuple[str, ...]
+    """Their names as the model lists them, which may be more than once."""
 
 
 def describe(job: Job, session: EngineSession) -> Description:
@@ -66,6 +68,7 @@ def describe(job: Job, session: EngineSession) -> Description:
                 _read_metadata(job.env, pointer),
                 job.labels,
                 job.weight_files,
+                tuple(name for name, _ in ports(job.env, pointer, "Output")),
             )
     except BaseException:
         session.handle.close()

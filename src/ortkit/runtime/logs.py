@@ -5,6 +5,7 @@ from typing import Literal, TypeAlias
 
 from ortkit._base import checks
 from ortkit._native import native
+from ortkit.capi import messages
 from ortkit.capi.cdata import ffi
 from ortkit.capi.messages import logger, plain_message
 
@@ -25,13 +26,17 @@ def _deliver(records: list[tuple[int, bytes, bytes, bytes]], dropped: int) -> No
         return
     levels = list(LEVELS.values())
     for number, *texts in records:
-        level = levels[min(max(number, 0), len(levels) - 1)]
-        if logger().isEnabledFor(level):
-            log_id, location, detail = (text.decode("utf-8", "replace") for text in texts)
+        number = min(max(number, 0), len(levels) - 1)
+        log_id, location, detail = (text.decode("utf-8", "replace") for text in texts)
+        taken = messages.tap and messages.tap(number, log_id, location, detail)
+        if not taken and logger().isEnabledFor(level := levels[number]):
             extra = {"log_id": log_id, "location": location, "detail": detail}
             logger().log(level, "%s", plain_message(detail), extra=extra)
     if dropped:
-        logger().warning("%d more log records of one call were dropped.", dropped)
+        notice = f"{dropped} more log records of one call were dropped."
+        if messages.tap:
+            messages.tap(severity("warning"), "ortkit", "", notice)
+        logger().warning("%s", notice)
 
 
 SINK = ffi.cast("OrtLoggingFunction", native.open_log_queue(_deliver))

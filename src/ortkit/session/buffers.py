@@ -10,7 +10,8 @@ from ortkit.handle import Handle
 from ortkit.session.loaded import Loaded
 from ortkit.types import Array, TensorType, ValueType, elements
 from ortkit.types.descriptions import format_shape
-from ortkit.values import convert, policy
+from ortkit.types.retyped import Retyped
+from ortkit.values import convert, dense, policy
 from ortkit.values.tensor import Tensor, on_device
 
 Buffer = Array | Tensor
@@ -18,6 +19,10 @@ Buffer = Array | Tensor
 
 
 def to_feed(loaded: Loaded, name: str, declared: ValueType, value: Any) -> Array | Handle | None:
+    if type(value) is Retyped:  # as a handle, whose shape the hot path does not check again
+        fed = to_feed(loaded, name, value.declared, value.value)
+        with policy.naming(f"Input {name!r}"):
+            return dense.tensor_from_array(loaded.env, fed) if isinstance(fed, np.ndarray) else fed
     try:
         if (tensor := on_device(loaded.env, value)) is not None:
             value = _within_reach(loaded, name, tensor)
