@@ -6,16 +6,18 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
+from google.protobuf.descriptor_pb2 import FieldDescriptorProto
 from onnx import helper, numpy_helper
 
 import ortkit
 from ortkit.formats import encode, onnx as ours
+from ortkit.formats.protobuf import Field
 from ortkit.types import elements
 
 
 def messages(owner, descriptors):
     for name, each in vars(owner).items():
-        if isinstance(each, type):
+        if isinstance(each, type) and each is not Field:
             yield each, descriptors[name]
             yield from messages(each, descriptors[name].nested_types_by_name)
 
@@ -24,10 +26,25 @@ def test_each_number_is_that_of_the_specification():
     found = list(messages(ours, onnx.ModelProto.DESCRIPTOR.file.message_types_by_name))
     assert len(found) > 15
     for message, descriptor in found:
-        official = {**descriptor.fields_by_name, **descriptor.enum_values_by_name}
-        numbers = {name: each for name, each in vars(message).items() if type(each) is int}
-        numbers.pop("__firstlineno__", None)
-        assert numbers == {name: official[name].number for name in numbers}
+        for name, number in vars(message).items():
+            if isinstance(number, Field):
+                assert (number, *how_it_is_read(number)) == specified(descriptor, name), name
+            elif isinstance(number, int) and name != "__firstlineno__":
+                assert number == descriptor.enum_values_by_name[name].number
+
+
+def how_it_is_read(field):
+    values = field.values and set(field.values)
+    return field.holds, field.repeated, values, {key >> 3 for key in field.rivals}
+
+
+def specified(descriptor, name):
+    field = descriptor.fields_by_name[name]
+    kind = FieldDescriptorProto.Type.Name(field.type).removeprefix("TYPE_").lower()
+    holds = {"string": "bytes", "enum": "int32", "uint64": "int64"}.get(kind, kind)
+    values = field.enum_type and set(field.enum_type.values_by_number)
+    members = {each.number for each in getattr(field.containing_oneof, "fields", ())}
+    return field.number, holds, field.is_repeated, values, members - {field.number}
 
 
 def test_no_other_file_has_a_bare_field_number():

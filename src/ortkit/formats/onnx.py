@@ -1,122 +1,140 @@
-"""ONNX's field numbers, under the names that `onnx.proto` gives them. No other file has any."""
+"""ONNX's fields, under the names that `onnx.proto` gives them. No other file has their numbers."""
+
+from ortkit.formats.protobuf import Field, oneof
 
 
 class ModelProto:
-    ir_version = 1
-    producer_name = 2
-    domain = 4
-    model_version = 5
-    doc_string = 6
-    graph = 7
-    opset_import = 8
-    metadata_props = 14
-    functions = 25
+    ir_version = Field(1, "int64")
+    producer_name = Field(2, "bytes")
+    domain = Field(4, "bytes")
+    model_version = Field(5, "int64")
+    doc_string = Field(6, "bytes")
+    graph = Field(7, "message")
+    opset_import = Field(8, "message", repeated=True)
+    metadata_props = Field(14, "message", repeated=True)
+    functions = Field(25, "message", repeated=True)
 
 
 class OperatorSetIdProto:
-    domain = 1
-    version = 2
+    domain = Field(1, "bytes")
+    version = Field(2, "int64")
 
 
 class FunctionProto:
-    node = 7
+    node = Field(7, "message", repeated=True)
+    attribute_proto = Field(11, "message", repeated=True)
 
 
 class GraphProto:
-    node = 1
-    name = 2
-    initializer = 5
-    input = 11
-    output = 12
-    value_info = 13
-    sparse_initializer = 15
+    node = Field(1, "message", repeated=True)
+    name = Field(2, "bytes")
+    initializer = Field(5, "message", repeated=True)
+    input = Field(11, "message", repeated=True)
+    output = Field(12, "message", repeated=True)
+    value_info = Field(13, "message", repeated=True)
+    sparse_initializer = Field(15, "message", repeated=True)
 
 
 class NodeProto:
-    input = 1
-    output = 2
-    name = 3
-    op_type = 4
-    attribute = 5
-    domain = 7
+    input = Field(1, "bytes", repeated=True)
+    output = Field(2, "bytes", repeated=True)
+    name = Field(3, "bytes")
+    op_type = Field(4, "bytes")
+    attribute = Field(5, "message", repeated=True)
+    domain = Field(7, "bytes")
 
 
 class AttributeProto:
-    name = 1
-    i = 3
-    t = 5
-    g = 6
-    floats = 7
-    ints = 8
-    strings = 9
-    tensors = 10
-    graphs = 11
-    tp = 14
-    type = 20
-    sparse_tensor = 22
-    sparse_tensors = 23
+    name = Field(1, "bytes")
+    f = Field(2, "float")
+    i = Field(3, "int64")
+    s = Field(4, "bytes")
+    t = Field(5, "message")
+    g = Field(6, "message")
+    floats = Field(7, "float", repeated=True)
+    ints = Field(8, "int64", repeated=True)
+    strings = Field(9, "bytes", repeated=True)
+    tensors = Field(10, "message", repeated=True)
+    graphs = Field(11, "message", repeated=True)
+    tp = Field(14, "message")
+    type_protos = Field(15, "message", repeated=True)
+    type = Field(20, "int32", values=range(15))
+    ref_attr_name = Field(21, "bytes")
+    sparse_tensor = Field(22, "message")
+    sparse_tensors = Field(23, "message", repeated=True)
 
+    VALUES: tuple[Field, ...] = (f, i, s, t, g, tp, sparse_tensor)
+    VALUES += (floats, ints, strings, tensors, graphs, type_protos, sparse_tensors)
     # The values of `type`.
     FLOAT, INT, STRING, FLOATS, INTS, STRINGS = 1, 2, 3, 6, 7, 8
 
 
 class TensorProto:
-    dims = 1
-    data_type = 2
-    string_data = 6
-    name = 8
-    raw_data = 9
-    external_data = 13
-    data_location = 14
+    dims = Field(1, "int64", repeated=True)
+    data_type = Field(2, "int32")
+    float_data = Field(4, "float", repeated=True)
+    int32_data = Field(5, "int32", repeated=True)
+    string_data = Field(6, "bytes", repeated=True)
+    int64_data = Field(7, "int64", repeated=True)
+    name = Field(8, "bytes")
+    raw_data = Field(9, "bytes")
+    double_data = Field(10, "double", repeated=True)
+    uint64_data = Field(11, "int64", repeated=True)
+    external_data = Field(13, "message", repeated=True)
+    data_location = Field(14, "int32", values=range(2))
 
     # A value of `data_location`.
     EXTERNAL = 1
 
 
 class SparseTensorProto:
-    values = 1
-    indices = 2
+    values = Field(1, "message")
+    indices = Field(2, "message")
 
 
 class StringStringEntryProto:
-    key = 1
-    value = 2
+    key = Field(1, "bytes")
+    value = Field(2, "bytes")
 
 
 class ValueInfoProto:
-    name = 1
-    type = 2
+    name = Field(1, "bytes")
+    type = Field(2, "message")
 
 
 class TypeProto:
-    tensor_type = 1
-    sequence_type = 4
-    map_type = 5
-    denotation = 6
-    opaque_type = 7
-    sparse_tensor_type = 8
-    optional_type = 9
+    tensor_type = Field(1, "message")
+    sequence_type = Field(4, "message")
+    map_type = Field(5, "message")
+    denotation = Field(6, "bytes")
+    opaque_type = Field(7, "message")
+    sparse_tensor_type = Field(8, "message")
+    optional_type = Field(9, "message")
+    value = oneof(
+        tensor_type, sequence_type, map_type, opaque_type, sparse_tensor_type, optional_type
+    )
 
     class Tensor:  # and SparseTensor
-        elem_type = 1
-        shape = 2
+        elem_type = Field(1, "int32")
+        shape = Field(2, "message")
 
     class Sequence:  # and Optional
-        elem_type = 1
+        elem_type = Field(1, "message")
 
     class Map:
-        key_type = 1
-        value_type = 2
+        key_type = Field(1, "int32")
+        value_type = Field(2, "message")
 
     class Opaque:
-        domain = 1
-        name = 2
+        domain = Field(1, "bytes")
+        name = Field(2, "bytes")
 
 
 class TensorShapeProto:
-    dim = 1
+    dim = Field(1, "message", repeated=True)
 
     class Dimension:
-        dim_value = 1
-        dim_param = 2
-        denotation = 3
+        dim_value = Field(1, "int64")
+        dim_param = Field(2, "bytes")
+        denotation = Field(3, "bytes")
+        value = oneof(dim_value, dim_param)

@@ -18,7 +18,7 @@ from ortkit.formats.onnx import (
     TypeProto,
     ValueInfoProto,
 )
-from ortkit.formats.protobuf import Data, MalformedError, Message, field
+from ortkit.formats.protobuf import DEEPEST, Data, Field, MalformedError, Message, field, merged
 from ortkit.types import (
     Dimension,
     MapType,
@@ -32,9 +32,9 @@ from ortkit.types import (
 )
 
 # For each message on the way down to a tensor: the fields that lead there, and what they hold.
-_CONTAINS: dict[type, dict[int, type]] = {
+CONTAINS: dict[type, dict[Field, type]] = {
     ModelProto: {ModelProto.graph: GraphProto, ModelProto.functions: FunctionProto},
-    FunctionProto: {FunctionProto.node: NodeProto},
+    FunctionProto: {FunctionProto.node: NodeProto, FunctionProto.attribute_proto: AttributeProto},
     GraphProto: {
         GraphProto.node: NodeProto,
         GraphProto.initializer: TensorProto,
@@ -54,57 +54,80 @@ _CONTAINS: dict[type, dict[int, type]] = {
         SparseTensorProto.indices: TensorProto,
     },
 }
-_PLAIN_LISTS = (AttributeProto.floats, AttributeProto.ints, AttributeProto.strings)
 _PORTS = (GraphProto.input, GraphProto.output)
+# Up to this size, searching a model's bytes is quicker than walking its nodes.
+_QUICK_TO_SEARCH = 1 << 22
 
 
 def is_ort_format(data: Data) -> bool:
-    return data[4:8] == ort.IDENTIFIER
+    """A small offset, then the identifier. An ONNX file from "ORTModule" has only the latter."""
+    return data[2:8] == bytes(2) + ort.IDENTIFIER
 
 
-def walk(data: Data, *, nodes_with: bytes = b"") -> Iterator[tuple[type, Message]]:
+def walk(
+    data: Data, *, nodes_with: bytes | tuple[bytes, ...] = b""
+) -> Iterator[tuple[type, Message]]:
     """Every graph, node, attribute and tensor with its kind, those of subgraphs and functions too.
 
-    A node is skipped unless it holds the bytes `nodes_with`: searching is quicker than parsing.
+    A node is skipped unless it holds the bytes `nodes_with`, or one of several: searching is
+    quicker than parsing. A graph that was written in parts comes in parts.
     """
-    pending: list[tuple[type, Message]] = (
-        [] if is_ort_format(data) else [(ModelProto, Message.of(data))]
+    needles = (nodes_with,) if isinstance(nodes_with, bytes) else nodes_with
+    pending: list[tuple[type, Message, int]] = (
+        [] if is_ort_format(data) else [(ModelProto, Message.of(data), 0)]
     )
     while pending:
-        kind, message = pending.pop()
-        if kind is NodeProto and data.find(nodes_with, message.start, message.end) < 0:
-            continue
+        kind, message, depth = pending.pop()
+        _refuse_depth(depth)
         yield kind, message
-        inside = _CONTAINS.get(kind, {})
-        # An attribute holds one kind of thing, and a tree ensemble's lists run to millions.
-        last = _PLAIN_LISTS if kind is AttributeProto else ()
-        for number, child in message.fields(*inside, *last) if inside else ():
-            if number in last:
-                break
-            if isinstance(child, Message):
-                pending.append((inside[number], child))
+        if kind in CONTAINS:
+            for inner, children in _inside(message, CONTAINS[kind]):
+                if inner is NodeProto:
+                    children = [node for node in children if any(map(node.holds, needles))]
+                pending += [(inner, child, depth + 1) for child in children]
 
 
-def every(kind: type, data: Data, *, nodes_with: bytes = b"") -> Iterator[Message]:
+def _inside(message: Message, kinds: dict[Field, type]) -> Iterator[tuple[type, list[Message]]]:
+    """The children of each of these fields, found in one pass."""
+    written: dict[int, list[Message]] = {}
+    for number, child in message.fields(*kinds):
+        if isinstance(child, Message):
+            written.setdefault(number, []).append(child)
+    for each, kind in kinds.items():
+        if parts := written.get(each):
+            yield kind, parts if each.repeated or kind is GraphProto else [merged(parts)]
+
+
+def _refuse_depth(depth: int) -> None:
+    if depth > DEEPEST:
+        raise MalformedError(f"it nests more than {DEEPEST} deep")
+
+
+def every(
+    kind: type, data: Data, *, nodes_with: bytes | tuple[bytes, ...] = b""
+) -> Iterator[Message]:
     """The messages of one kind that `walk` finds."""
     return (message for each, message in walk(data, nodes_with=nodes_with) if each is kind)
 
 
-def in_main_graph(data: Data, *numbers: int) -> Iterator[Message]:
-    """The main graph's own nodes, inputs or other fields."""
-    graphs = () if is_ort_format(data) else Message.of(data).children(ModelProto.graph)
+def in_main_graph(data: Data, *numbers: Field) -> Iterator[Message]:
+    """The main graph's own nodes, inputs or other repeated fields."""
+    graphs = () if is_ort_format(data) else Message.of(data).parts(ModelProto.graph)
     return (child for graph in graphs for child in graph.children(*numbers))
 
 
 def versions(data: Data) -> tuple[int | None, dict[str, int]]:
     """The IR version, and the opset of each domain."""
-    model = Message.of(data)
-    opsets = {
+    return Message.of(data).integer(ModelProto.ir_version), opsets(data)
+
+
+def opsets(data: Data) -> dict[str, int]:
+    """The opset of each domain."""
+    return {
         each.text(OperatorSetIdProto.domain) or "ai.onnx": each.integer(OperatorSetIdProto.version)
         or 0
-        for each in model.children(ModelProto.opset_import)
+        for each in Message.of(data).children(ModelProto.opset_import)
     }
-    return model.integer(ModelProto.ir_version), opsets
 
 
 def names(data: Data) -> set[str]:
@@ -132,7 +155,7 @@ def declared_types(data: Data) -> dict[str, ValueType] | None:
             for value in in_main_graph(data, *_PORTS)
             if (declared := parse_type(value.child(ValueInfoProto.type)))
         }
-    except (MalformedError, RecursionError):
+    except MalformedError:
         return None
 
 
@@ -145,36 +168,32 @@ def interface(data: Data) -> bytes:
     )
 
 
-def parse_type(proto: Message | None) -> ValueType | None:
+def parse_type(proto: Message | None, depth: int = 0) -> ValueType | None:
     """The description of a TypeProto."""
-    if proto is None:
+    _refuse_depth(depth)
+    if proto is None or (chosen := proto.chosen(TypeProto.value)) is None:
         return None
-    denotation = proto.text(TypeProto.denotation)
-    for number, body in proto.fields():
-        if not isinstance(body, Message):
-            continue
-        match number:
-            case TypeProto.tensor_type | TypeProto.sparse_tensor_type:
-                shape = body.child(TypeProto.Tensor.shape)
-                dims = list(shape.children(TensorShapeProto.dim)) if shape else []
-                return (TensorType if number == TypeProto.tensor_type else SparseTensorType)(
-                    elements.onnx_numbered(body.integer(TypeProto.Tensor.elem_type) or 0).name,
-                    None if shape is None else map(_parse_dimension, dims),
-                    denotation=denotation,
-                    dim_denotations=(d.text(TensorShapeProto.Dimension.denotation) for d in dims),
-                )
-            case TypeProto.sequence_type | TypeProto.optional_type:
-                item = parse_type(body.child(TypeProto.Sequence.elem_type)) or OpaqueType()
-                wrapper = SequenceType if number == TypeProto.sequence_type else OptionalType
-                return wrapper(item, denotation=denotation)
-            case TypeProto.map_type:
-                key = elements.onnx_numbered(body.integer(TypeProto.Map.key_type) or 0).dtype
-                item = parse_type(body.child(TypeProto.Map.value_type)) or OpaqueType()
-                return MapType(key, item, denotation=denotation)
-            case TypeProto.opaque_type:
-                domain, name = body.text(TypeProto.Opaque.domain), body.text(TypeProto.Opaque.name)
-                return OpaqueType(domain, name, denotation=denotation)
-    return None
+    (number, body), denotation = chosen, proto.text(TypeProto.denotation)
+    match number:
+        case TypeProto.tensor_type | TypeProto.sparse_tensor_type:
+            shape = body.child(TypeProto.Tensor.shape)
+            dims = list(shape.children(TensorShapeProto.dim)) if shape else []
+            return (TensorType if number == TypeProto.tensor_type else SparseTensorType)(
+                elements.onnx_numbered(body.integer(TypeProto.Tensor.elem_type) or 0).name,
+                None if shape is None else map(_parse_dimension, dims),
+                denotation=denotation,
+                dim_denotations=(d.text(TensorShapeProto.Dimension.denotation) for d in dims),
+            )
+        case TypeProto.sequence_type | TypeProto.optional_type:
+            item = parse_type(body.child(TypeProto.Sequence.elem_type), depth + 2) or OpaqueType()
+            wrapper = SequenceType if number == TypeProto.sequence_type else OptionalType
+            return wrapper(item, denotation=denotation)
+        case TypeProto.map_type:
+            key = elements.onnx_numbered(body.integer(TypeProto.Map.key_type) or 0).dtype
+            item = parse_type(body.child(TypeProto.Map.value_type), depth + 2) or OpaqueType()
+            return MapType(key, item, denotation=denotation)
+    domain, name = body.text(TypeProto.Opaque.domain), body.text(TypeProto.Opaque.name)
+    return OpaqueType(domain, name, denotation=denotation)
 
 
 def _parse_dimension(dim: Message) -> Dimension:
@@ -204,33 +223,63 @@ def external_data(tensor: Message) -> dict[str, str] | None:
     """Where a tensor's data lies, as "location", "offset" and so on; None if it is inside."""
     if tensor.integer(TensorProto.data_location) != TensorProto.EXTERNAL:
         return None
-    return pairs(tensor, TensorProto.external_data)
+    entries = map(pair, tensor.children(TensorProto.external_data))
+    return {key: value for key, value in entries if value}  # the engine ignores an empty one
 
 
-def pairs(message: Message, number: int) -> dict[str, str]:
+def pair(entry: Message) -> tuple[str, str]:
+    """A key and its value."""
+    return entry.text(StringStringEntryProto.key), entry.text(StringStringEntryProto.value)
+
+
+def pairs(message: Message, number: Field) -> dict[str, str]:
     """A repeated field of keys and values."""
-    return {
-        entry.text(StringStringEntryProto.key): entry.text(StringStringEntryProto.value)
-        for entry in message.children(number)
-    }
+    return dict(map(pair, message.children(number)))
 
 
-def external_files(data: Data) -> dict[str, str]:
-    """For each tensor whose data lies outside the model: its name -> the file's relative path."""
-    try:
-        return {
-            tensor.text(TensorProto.name): place["location"]
-            for tensor in every(TensorProto, data, nodes_with=b"location")
-            if "location" in (place := external_data(tensor) or {})
-        }
-    except MalformedError:
-        return {}
+class Reference(NamedTuple):
+    """One mention of another file."""
+
+    location: str
+    """Its path, from the model's folder."""
+    initializer: str | None = None
+    """The tensor's name, if it is an initializer of the main graph. No other's is unique."""
+    compiled: bool = False
+    """Whether it is a provider's compiled code, and not a tensor's data."""
+
+
+def references(data: Data) -> list[Reference]:
+    """Every mention of another file, wherever it is in the model."""
+    needles = (b"location", b"EPContext")
+    if len(data) <= _QUICK_TO_SEARCH and not any(map(Message.of(data).holds, needles)):
+        return []
+    found, tensors = [], []
+    for kind, message in walk(data, nodes_with=needles):
+        if kind is TensorProto and "location" in (place := external_data(message) or {}):
+            tensors.append((message, place["location"]))
+        elif kind is NodeProto and (location := _compiled_code(message)):
+            found.append(Reference(location, compiled=True))
+    main = {each.start for each in in_main_graph(data, GraphProto.initializer)} if tensors else ()
+    for tensor, location in tensors:
+        is_main = tensor.data is data and tensor.start in main
+        found.append(Reference(location, tensor.text(TensorProto.name) if is_main else None))
+    return found
+
+
+def _compiled_code(node: Message) -> str:
+    """The file that an EPContext node names, if its code is not embedded."""
+    if node.text(NodeProto.op_type) != "EPContext":
+        return ""
+    named = {each.text(AttributeProto.name): each for each in node.children(NodeProto.attribute)}
+    mode, code = named.get("embed_mode"), named.get("ep_cache_context")
+    return (
+        code.text(AttributeProto.s) if code and mode and not mode.integer(AttributeProto.i) else ""
+    )
 
 
 def refers_to_files(data: Data) -> bool:
     """Whether the model needs its folder: for external data, or for a provider's compiled code."""
-    ops = (node.text(NodeProto.op_type) for node in in_main_graph(data, GraphProto.node))
-    return bool(external_files(data)) or "EPContext" in ops
+    return bool(references(data))
 
 
 class Use(NamedTuple):

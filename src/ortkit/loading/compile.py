@@ -17,7 +17,7 @@ from ortkit.formats import outline
 from ortkit.loading import errors, weights
 from ortkit.loading.engine_options import optimization_level
 from ortkit.loading.job import Job
-from ortkit.loading.load import configured, survey
+from ortkit.loading.load import configured, refusing_damage, survey
 from ortkit.loading.source import BytesSource, Source, open_source, read_header
 from ortkit.options.session_options import SessionKeywords, SessionOptions
 from ortkit.providers import drivers
@@ -83,9 +83,12 @@ def compile_model(
             raise InputError(
                 f"{source.label} is in ORT format, which cannot be compiled. Give the original."
             )
-    job = survey(Job(env, source, source, merged))
-    errors.refuse_unknown_dims(job)
-    with _compilation(weights.replace(job)) as settings:
+    job = Job(env, source, source, merged)
+    with refusing_damage(job):
+        job = survey(job)
+        errors.refuse_unknown_dims(job)
+        job = weights.replace(job)
+    with _compilation(job) as settings:
         env.api.checked.ModelCompilationOptions_SetEpContextEmbedMode(settings, embed)
         if checks.flag("must_compile", must_compile):
             env.api.require(23, "must_compile")

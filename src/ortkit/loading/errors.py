@@ -90,18 +90,20 @@ def _damage(data: Data) -> str | None:
     if outline.is_ort_format(data):
         return None
     again = "Download or copy it again."
+    model = Message.of(data)
     try:
-        numbers = {number for number, _ in Message.of(data).fields()}
+        model.check()
     except TruncatedError as cut:
         if data[0] == field(ModelProto.ir_version, 0)[0]:  # as every model starts
             return f"truncated: it has {len(data):,} bytes of at least {cut.needed:,}. {again}"
         return "not an ONNX model."
     except MalformedError:
         return "not an ONNX model, or a damaged one."
-    if not numbers & {ModelProto.ir_version, ModelProto.graph}:
+    has_graph = model.has(ModelProto.graph)
+    if not has_graph and not model.has(ModelProto.ir_version):
         return "not an ONNX model."
-    if not {ModelProto.graph, ModelProto.opset_import} <= numbers:
-        part = "opset list" if ModelProto.graph in numbers else "graph"
+    if not has_graph or not model.has(ModelProto.opset_import):
+        part = "opset list" if has_graph else "graph"
         return f"truncated, or not a whole ONNX model: it has no {part}. {again}"
     return None
 

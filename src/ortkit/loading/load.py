@@ -17,7 +17,8 @@ from typing import TYPE_CHECKING
 from ortkit import lifecycle
 from ortkit._native import native
 from ortkit.capi.cdata import NULL, CData, address, c_path, ffi
-from ortkit.errors import Error
+from ortkit.errors import Error, InvalidProtobufError
+from ortkit.formats.protobuf import MalformedError
 from ortkit.handle import Handle
 from ortkit.loading import errors, weights, zipmap
 from ortkit.loading.description import Description, describe, read_placement
@@ -37,14 +38,33 @@ def load(
 ) -> tuple[EngineSession, Description]:
     """Make a session. A load that is made `again`, after a fork, does not save the model twice."""
     job = Job(env, source, source, options, save_to=None if again else options.save_optimized)
-    cached = _look_in_cache(job)
-    job = survey(job, cached)
-    errors.refuse_unknown_dims(job)
-    job = zipmap.take_out(job)
-    job = weights.replace(job)
-    # The cache has `create` load its stored model in place of this one, or save this one.
-    session = cached.create(job, create) if cached else create(job)
+    with refusing_damage(job):
+        cached = _look_in_cache(job)
+        job = survey(job, cached)
+        errors.refuse_unknown_dims(job)
+        job = zipmap.take_out(job)
+        job = weights.replace(job)
+        # The cache has `create` load its stored model in place of this one, or save this one.
+        session = cached.create(job, create) if cached else create(job)
     return session, describe(job, session)
+
+
+@contextmanager
+def refusing_damage(job: Job) -> Iterator[None]:
+    """A model that a step cannot read is refused, in the engine's words if it has any."""
+    try:
+        yield
+    except MalformedError as fault:
+        bare = Job(job.env, job.original, job.original, SessionOptions(threads=1, optimize="none"))
+        engine = EngineOptions(job.env, bare.options)
+        try:
+            _open(bare, engine).close()
+        except Error as error:
+            if isinstance(explained := errors.explain(error, bare), InvalidProtobufError):
+                raise explained from None
+        finally:
+            engine.handle.close()
+        raise InvalidProtobufError(f"{job.original.label} is damaged: {fault}.") from None
 
 
 def _look_in_cache(job: Job) -> Entry | None:

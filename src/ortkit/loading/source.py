@@ -84,7 +84,7 @@ class Source(ABC):
         """Each node's operator, and each domain's opset; None if they cannot be read."""
         with self.view() as data, suppress(MalformedError):
             if not outline.is_ort_format(data):
-                return list(outline.uses(data)), outline.versions(data)[1]
+                return list(outline.uses(data)), outline.opsets(data)
         return None
 
     def check_unchanged(self) -> None:  # noqa: B027
@@ -284,8 +284,11 @@ def read_header(model: Any) -> ModelHeader:
         if outline.is_ort_format(data):
             return ModelHeader("ort", FrozenMap(), ())
         try:
-            opsets = outline.versions(data)[1]
+            opsets = outline.opsets(data)
         except MalformedError:
             return ModelHeader("unknown", FrozenMap(), ())
-        files = sorted(set(outline.external_files(data).values()))
+        try:
+            files = sorted({each.location for each in outline.references(data)})
+        except MalformedError:  # it cannot load, so it reads none
+            files = []
     return ModelHeader("onnx" if opsets else "unknown", FrozenMap(opsets), tuple(files))

@@ -12,15 +12,13 @@ from ortkit.capi.cdata import CData, c_path, c_strings, data_pointer, encode, ff
 from ortkit.errors import NoSuchFileError, OptionError
 from ortkit.formats import outline
 from ortkit.formats.onnx import GraphProto, ModelProto, TensorProto
-from ortkit.formats.protobuf import Data, Message
+from ortkit.formats.protobuf import Data, MalformedError, Message
 from ortkit.loading.engine_options import EngineOptions
 from ortkit.loading.errors import unknown_name
 from ortkit.loading.job import Job
 from ortkit.types import Array, TensorType, elements
 
 _FOLDER_KEY = "session.model_external_initializers_file_folder_path"
-# Up to this size, searching a model's bytes is quicker than walking its nodes.
-_QUICK_TO_SEARCH = 1 << 22
 
 
 def paths(job: Job) -> list[str]:
@@ -44,11 +42,9 @@ def stamps(files: Iterable[str]) -> dict[str, tuple[int, int] | None]:
 
 def _needed_files(job: Job) -> list[str]:
     with job.source.view() as data:
-        if len(data) <= _QUICK_TO_SEARCH and data.find(b"location", 0) < 0:
-            return []
-        files = outline.external_files(data)
+        found = [each for each in outline.references(data) if not each.compiled]
     supplied = {*job.options.external_initializers, *job.options.initializers}
-    return sorted({file for name, file in files.items() if name not in supplied})
+    return sorted({each.location for each in found if each.initializer not in supplied})
 
 
 def locate(job: Job, engine: EngineOptions) -> None:
@@ -111,15 +107,17 @@ def replace(job: Job) -> Job:
     external = _conformed("external_initializers", options.external_initializers, types)
     given, inside = external | shared, {}
     with source.view() as data:
-        for tensor in outline.in_main_graph(data, GraphProto.initializer):
-            if (name := tensor.text(TensorProto.name)) not in given:
+        tensors = outline.in_main_graph(data, GraphProto.initializer)
+        # Of two with one name the last counts, if the engine takes the model at all.
+        for name, tensor in {each.text(TensorProto.name): each for each in tensors}.items():
+            if name not in given:
                 continue
             if outline.external_data(tensor) is not None:
                 external[name] = given[name]
                 continue
             external.pop(name, None)
             if new := _if_other(tensor, given[name]):
-                inside[name] = new
+                inside[tensor.start] = new
         if inside:
             source = source.with_data(_with_tensors(data, inside))
     options = options.replace(initializers=shared, external_initializers=external)
@@ -144,22 +142,25 @@ def _conformed(
 
 
 def _if_other(old: Message, array: Array) -> bytes | None:
-    """The array as a tensor of the same name, unless `old` holds it already."""
-    from ortkit.formats.encode import tensor
+    """The tensor with the array as its data, unless it has that already."""
+    from ortkit.formats import tensors
     from ortkit.values.dense import engine_bytes
 
     raw, stored = engine_bytes(array), old.child(TensorProto.raw_data)
     if stored is not None and stored.read() == raw:
         return None
-    return tensor(old.text(TensorProto.name), elements.matching(array.dtype), array.shape, raw)
+    if not tensors.fits_its_shape(old):
+        raise MalformedError(f"the weight {old.text(TensorProto.name)!r} does not fit its shape")
+    return tensors.with_raw_data(old, raw)
 
 
-def _with_tensors(data: Data, tensors: Mapping[str, bytes]) -> bytes:
-    def tensor(old: Message) -> bytes:
-        return tensors.get(old.text(TensorProto.name)) or old.read()
+def _with_tensors(data: Data, tensors: Mapping[int, bytes]) -> bytes:
+    """With the initializers that start at these places replaced."""
 
-    model = Message.of(data)
-    return model.rewritten(ModelProto.graph, lambda g: g.rewritten(GraphProto.initializer, tensor))
+    def graph(old: Message) -> bytes:
+        return old.rewritten(GraphProto.initializer, lambda t: tensors.get(t.start) or t.read())
+
+    return Message.of(data).rewritten(ModelProto.graph, graph, merging=False)
 
 
 def lend(job: Job, engine: EngineOptions) -> None:
