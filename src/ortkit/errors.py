@@ -30,7 +30,8 @@ class OptionError(Error, ValueError):
     """An option has a bad value, contradicts another, or comes too late to apply."""
 
     _unknown: tuple[str, str] | None = None
-    """The option, and the name in it, if the fault is that the model has no such name."""
+    """The option, and the name in it, if the fault is that the model has no such name; or
+    "seed", and an operator that it cannot reach."""
 
 
 class ClosedError(Error):

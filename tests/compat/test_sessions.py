@@ -341,7 +341,5 @@ def test_the_log_reaches_a_callback():
 
 
 def test_what_is_left_out_raises():
-    with pytest.raises(NotImplementedError, match="set_seed"):
-        compat.set_seed(1)
     with pytest.raises(NotImplementedError, match="quantize_matmul_4bits"):
         compat.capi._pybind_state.quantize_matmul_4bits()

@@ -1,5 +1,6 @@
 """What holds for the whole process: the version, the log, and the providers and their devices."""
 
+import operator
 import os
 import platform
 from collections.abc import Callable
@@ -83,7 +84,8 @@ def print_debug_info() -> None:
 
 
 def set_seed(seed: int, /) -> None:
-    raise left_out("set_seed", "the C API has no such call; give random nodes a `seed` attribute")
+    """For the random nodes of the sessions that load from now on."""
+    process.seed = operator.index(seed) % 2**64
 
 
 def set_global_thread_pool_sizes(

@@ -25,7 +25,7 @@ from ortkit.compat.exceptions import (
 from ortkit.compat.extension import Derived, InnerSession, vector_binding
 from ortkit.compat.memory import OrtMemoryInfo
 from ortkit.compat.metadata import ModelMetadata, NodeArg, OrtEpAssignedNode, OrtEpAssignedSubgraph
-from ortkit.compat.options import RunOptions, SessionOptions, stored_in
+from ortkit.compat.options import RunOptions, SessionOptions, process, stored_in
 from ortkit.compat.runtime import OrtEpDevice, get_ep_devices
 from ortkit.compat.values import OrtValue, SparseTensor
 
@@ -92,7 +92,10 @@ class InferenceSession:
                 **keywords["config"],
             }
         model = self._model_path or self._model_bytes or b""
-        session = _load(model, keywords)
+        if process.seed is not None and keywords["save_optimized"]:
+            _load(model, keywords).close()  # the saved model must not keep the seed
+            keywords["save_optimized"] = None
+        session = _load(model, keywords | {"seed": process.seed})
         if os.environ.get("ORT_LOAD_CONFIG_FROM_MODEL") == "1":
             self._stored_options = stored_in(session.metadata.custom)
         self._session = session
@@ -325,6 +328,10 @@ def _load(model: str | bytes, keywords: dict[str, Any]) -> ortkit.Session:
             return ortkit.Session(model, **keywords)
         except ortkit.Error as error:
             option, name = getattr(error, "_unknown", None) or ("", "")
+            if option == "seed":
+                warnings.warn(f"set_seed has no effect on {name} in ORT format.", stacklevel=4)
+                keywords["seed"] = None
+                continue
             if option not in _SHARED_OPTIONS or name not in keywords[option]:
                 raise translate(error) from error
             keywords[option] = {k: v for k, v in keywords[option].items() if k != name}
@@ -355,7 +362,7 @@ def _relay_of(process: int) -> Worker:
 
 
 @functools.cache
-def _executor_of(process: int) -> Executor:
+def _executor_of(pid: int) -> Executor:
     from concurrent.futures import ThreadPoolExecutor
 
     return ThreadPoolExecutor(thread_name_prefix="ortkit-run-async")

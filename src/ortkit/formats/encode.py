@@ -62,15 +62,18 @@ def node(
         _repeated(NodeProto.output, outputs),
         field(NodeProto.name, name),
         field(NodeProto.op_type, op),
-        _repeated(NodeProto.attribute, (_attribute(*pair) for pair in (attributes or {}).items())),
+        _repeated(NodeProto.attribute, (attribute(*pair) for pair in (attributes or {}).items())),
         field(NodeProto.domain, domain),
     ]
     return b"".join(fields)
 
 
-def _attribute(name: str, value: int | Sequence[int] | Sequence[str]) -> bytes:
+def attribute(name: str, value: float | Sequence[int] | Sequence[str]) -> bytes:
+    """An AttributeProto."""
     if isinstance(value, int):
         kind, content = AttributeProto.INT, field(AttributeProto.i, value)
+    elif isinstance(value, float):
+        kind, content = AttributeProto.FLOAT, field(AttributeProto.f, value)
     elif value and isinstance(value[0], str):
         kind, content = AttributeProto.STRINGS, _repeated(AttributeProto.strings, value)
     else:

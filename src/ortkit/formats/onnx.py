@@ -21,8 +21,11 @@ class OperatorSetIdProto:
 
 
 class FunctionProto:
+    name = Field(1, "bytes")
     node = Field(7, "message", repeated=True)
+    domain = Field(10, "bytes")
     attribute_proto = Field(11, "message", repeated=True)
+    overload = Field(13, "bytes")
 
 
 class GraphProto:
@@ -42,6 +45,7 @@ class NodeProto:
     op_type = Field(4, "bytes")
     attribute = Field(5, "message", repeated=True)
     domain = Field(7, "bytes")
+    overload = Field(8, "bytes")
 
 
 class AttributeProto:

@@ -11,6 +11,7 @@ reads as the engine's parser does, however it was encoded:
 from __future__ import annotations
 
 import mmap
+import struct
 from collections.abc import Callable, Collection, Iterator
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
@@ -318,10 +319,12 @@ def _encode_varint(value: int) -> bytes:
     return bytes([*encoded, value])
 
 
-def field(number: int, *parts: int | str | bytes) -> bytes:
-    """Encode one field: an integer, or strings and encoded fields laid end to end."""
+def field(number: int, *parts: float | str | bytes) -> bytes:
+    """Encode one field: an integer, a float, or strings and encoded fields laid end to end."""
     if len(parts) == 1 and isinstance(parts[0], int):
         return _encode_varint(number << 3 | _VARINT) + _encode_varint(parts[0])
+    if len(parts) == 1 and isinstance(parts[0], float):
+        return _encode_varint(number << 3 | _FIXED32) + struct.pack("<f", parts[0])
     body = b"".join(part if isinstance(part, bytes) else encode_text(str(part)) for part in parts)
     return _header(number, len(body)) + body
 

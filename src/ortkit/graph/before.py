@@ -18,7 +18,7 @@ from ortkit.formats.protobuf import Data, MalformedError
 from ortkit.graph.editor import EDITOR_SINCE, GraphSource, lower, model_of, opsets_of
 from ortkit.graph.parts import Parts
 from ortkit.loading.description import ports
-from ortkit.loading.source import BytesSource, Request, Source, Stored
+from ortkit.loading.source import Additions, BytesSource, Request, Source, Stored
 from ortkit.runtime import Environment
 from ortkit.types import TensorType, ValueType
 
@@ -68,6 +68,9 @@ class JoinedSource(Source):
 
     def with_data(self, data: bytes) -> Source:
         return JoinedSource(self.graph, BytesSource(data, self.folder))
+
+    def with_attributes(self, additions: Additions) -> Source:
+        return JoinedSource(GraphSource(self.graph).with_attributes(additions).graph, self.model)
 
     def compiling(self, env: Environment, settings: CData) -> NoReturn:
         raise UnsupportedError(

@@ -6,7 +6,7 @@ Each of its functions takes ownership of what it is given, but only when it succ
 import itertools
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, NoReturn
 
 from ortkit.capi import Api
@@ -17,7 +17,7 @@ from ortkit.formats.encode import model as empty_model
 from ortkit.formats.outline import Use
 from ortkit.formats.protobuf import Data
 from ortkit.graph.parts import Attribute, Node, Parts, Weight
-from ortkit.loading.source import Request, Source
+from ortkit.loading.source import Additions, Request, Source
 from ortkit.runtime import Environment
 from ortkit.types import TensorType, ValueType, elements
 
@@ -79,6 +79,14 @@ class GraphSource(Source):
 
     def state(self) -> dict[str, Any]:
         return {"graph": self.graph}
+
+    def with_attributes(self, additions: Additions) -> "GraphSource":
+        def extended(node: Node) -> Node:
+            added = additions(node.domain, node.op, node.inputs, node.attributes)
+            keywords: dict[str, Any] = {**node.attributes, **added, "domain": node.domain}
+            return Node(node.op, node.inputs, node.outputs, name=node.name, **keywords)
+
+        return GraphSource(replace(self.graph, nodes=tuple(map(extended, self.graph.nodes))))
 
     def weight_types(self) -> NoReturn:
         """The engine would fold constants from the graph's own."""

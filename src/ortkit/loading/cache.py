@@ -162,6 +162,7 @@ def _key(job: Job) -> str | None:
         [sorted(each.items()) for each in (options.dims, options.denoted_dims, options.config)],
         sorted(map(repr, options.ops)),
         [(path, strict_stamp(path)) for path in options.op_libraries],
+        *([] if options.seed is None else [("seed", options.seed)]),
     )
     return sha256(repr(facts).encode())[:40]
 

@@ -44,6 +44,7 @@ def load(
         errors.refuse_unknown_dims(job)
         job = zipmap.take_out(job)
         job = weights.replace(job)
+        job = seeded(job)
         # The cache has `create` load its stored model in place of this one, or save this one.
         session = cached.create(job, create) if cached else create(job)
     return session, describe(job, session)
@@ -74,6 +75,15 @@ def _look_in_cache(job: Job) -> Entry | None:
     from ortkit.loading.cache import look_up
 
     return look_up(job)
+
+
+def seeded(job: Job) -> Job:
+    """With a seed on each random node, if the options have one."""
+    if job.options.seed is None:
+        return job
+    from ortkit.loading import seed
+
+    return seed.apply(job, job.options.seed)
 
 
 def survey(job: Job, cached: Entry | None = None) -> Job:

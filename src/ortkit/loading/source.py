@@ -5,11 +5,11 @@ import io
 import os
 import stat
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 from ortkit._base.files import absolute, mapped, sha256, stamp, strict_stamp
 from ortkit._base.frozen import FrozenMap
@@ -21,6 +21,9 @@ from ortkit.formats import outline
 from ortkit.formats.protobuf import LARGEST, Data, MalformedError
 from ortkit.runtime import Environment
 from ortkit.types import TensorType, ValueType
+
+Additions: TypeAlias = Callable[[str, str, Sequence[str], Collection[str]], Mapping[str, float]]
+"""From a node's domain, operator, inputs and names of attributes: the attributes to add."""
 
 
 class Request(NamedTuple):
@@ -69,6 +72,10 @@ class Source(ABC):
     def with_data(self, data: bytes) -> "Source":
         """The same, with an edited copy of the bytes that `view` shows."""
         return BytesSource(data, self.folder)
+
+    def with_attributes(self, additions: Additions) -> "Source":
+        """The same, with more attributes on the nodes that `view` does not show."""
+        return self
 
     def declared_types(self) -> dict[str, ValueType] | None:
         """The types of the inputs and outputs; None if they cannot be read."""

@@ -178,6 +178,7 @@ class SessionKeywords(TypedDict, total=False):
     dims: Mapping[str, int] | None
     denoted_dims: Mapping[str, int] | None
     deterministic: bool
+    seed: int | None
     save_optimized: PathLike | None
     cache: bool | PathLike | ortkit.Cache | None
     strict: bool
@@ -233,6 +234,8 @@ class SessionOptions(Options):
     denoted_dims: Mapping[str, int] = option(None, _sizes)
     """The same by denotation, such as "DATA_BATCH"."""
     deterministic: bool = option(False, checks.flag)
+    seed: int | None = option(None, checks.optional(checks.integer(0, 2**64 - 1)))
+    """Makes the random nodes draw the same numbers after each load."""
     save_optimized: Path | None = option(None, checks.optional(checks.path))
     """Write the optimised model here; in ORT format if the name ends in `.ort`."""
     cache: ortkit.Cache | bool | None = option(None, _cache)
