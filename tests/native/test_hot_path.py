@@ -168,3 +168,17 @@ def test_a_model_that_misdeclares_an_output_whose_shape_depends_on_the_data():
     function = ortkit.Session(models.build(nodes, [x], [y])).function()
     for values in [[1, 2, 3]] * 4 + [[1, 0, 3], [0, 0, 0]] * 3 + [[4, 5, 6]] * 4:
         assert function(np.float32(values)).tolist() == list(filter(None, values))
+
+
+def test_an_array_shaped_like_the_last_is_still_checked():
+    plain = np.arange(4, dtype="f").reshape(2, 2)
+    function = ortkit.Session(models.identity()).function()
+    for like in (plain.T, plain[::-1], plain.astype(">f4"), plain.astype("f2"), plain + 1):
+        function(plain)
+        assert_same(function(like), like.astype("f"))
+    with pytest.raises(ortkit.InputError, match="mask"):
+        function(np.ma.masked_equal(plain, 0))
+
+    negate = ortkit.Session(models.unary("Not", "bool")).function()
+    for byte in (0, 1, 2):
+        assert negate(np.uint8([byte]).view(bool)).view("u1").tolist() == [not byte]

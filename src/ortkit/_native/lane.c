@@ -79,23 +79,17 @@ void *slot_staging(Slot *slot, size_t bytes) {
     return slot->staging;
 }
 
-static bool slot_has_shape(const Slot *slot, PyArrayObject *array) {
-    if (slot->rank != PyArray_NDIM(array) || slot->rank > CACHED_RANK) return false;
-    for (int axis = 0; axis < slot->rank; axis++)
-        if (slot->dims[axis] != PyArray_DIM(array, axis)) return false;
-    return true;
-}
-
 /* Make `slot->tensor` a tensor over `data`, shaped like `array`. */
 int slot_point(Engine *engine, Slot *slot, int element, PyArrayObject *array, void *data) {
     if (slot->tensor && slot->data == data && slot_has_shape(slot, array)) return 0;
     if (slot->tensor) engine->ReleaseValue(slot->tensor);
     slot->tensor = NULL;
     slot->data = data;
+    slot->bytes = array_bytes(array);
     slot->rank = PyArray_NDIM(array);
     for (int axis = 0; axis < slot->rank && axis < CACHED_RANK; axis++)
         slot->dims[axis] = PyArray_DIM(array, axis);
     return engine_check(engine, engine->CreateTensorWithDataAsOrtValue(
-                                    engine->cpu_memory, data, array_bytes(array),
-                                    PyArray_DIMS(array), slot->rank, element, &slot->tensor));
+                                    engine->cpu_memory, data, slot->bytes, PyArray_DIMS(array),
+                                    slot->rank, element, &slot->tensor));
 }

@@ -48,8 +48,14 @@ static OrtValue *wrap_numbers(Engine *engine, Slot *slot, int element) {
     return slot_point(engine, slot, element, array, data) < 0 ? NULL : slot->tensor;
 }
 
+static int add_input(Lane *lane, const Port *port, OrtValue *value) {
+    lane->names[lane->fed] = port->c_name;
+    lane->inputs[lane->fed++] = value;
+    return 0;
+}
+
 /* `_convert` returns an array that fits, a Handle to a value, or None for an absent optional. */
-int marshal_input(Plan *plan, Lane *lane, Py_ssize_t index, PyObject *value) {
+Py_NO_INLINE static int feed_any(Plan *plan, Lane *lane, Py_ssize_t index, PyObject *value) {
     const Port *port = &plan->inputs[index];
     Slot *slot = &lane->input_slots[index];
     bool fits = array_fits(value, &port->declared);
@@ -67,10 +73,23 @@ int marshal_input(Plan *plan, Lane *lane, Py_ssize_t index, PyObject *value) {
     else if (fits) fed = wrap_numbers(plan->engine, slot, port->declared.element);
     else if (PyObject_TypeCheck(slot->held, counter_type)) fed = hold_handle(slot);
     else refuse_changed(port);
-    if (!fed) return -1;
-    lane->names[lane->fed] = port->c_name;
-    lane->inputs[lane->fed++] = fed;
-    return 0;
+    return fed ? add_input(lane, port, fed) : -1;
+}
+
+/* An array like the one last staged fits as that did. Only bools have their values checked. */
+static bool is_like_staged(const Slot *slot, const Declared *declared, PyObject *value) {
+    PyArrayObject *array = (PyArrayObject *)value;
+    return slot->tensor && slot->data == slot->staging && PyArray_CheckExact(value) &&
+           PyArray_DESCR(array) == declared->dtype && declared->element != ELEMENT_BOOL &&
+           PyArray_CHKFLAGS(array, NPY_ARRAY_CARRAY_RO) && slot_has_shape(slot, array);
+}
+
+int marshal_input(Plan *plan, Lane *lane, Py_ssize_t index, PyObject *value) {
+    const Port *port = &plan->inputs[index];
+    Slot *slot = &lane->input_slots[index];
+    if (!is_like_staged(slot, &port->declared, value)) return feed_any(plan, lane, index, value);
+    memcpy(slot->staging, PyArray_DATA((PyArrayObject *)value), slot->bytes);
+    return add_input(lane, port, slot->tensor);
 }
 
 static bool overlaps(PyObject *object, const void *data, size_t bytes) {
@@ -202,5 +221,9 @@ PyObject *unmarshal_output(Plan *plan, Lane *lane, Py_ssize_t index) {
         if (!shares_memory(plan, lane, data, bytes))
             return lend(engine, slot, dtype, &layout, data);
     }
-    return array_from_value(engine, slot->owned, &layout, dtype);
+    PyObject *copy = array_from_value(engine, slot->owned, &layout, dtype);
+    /* At once, so that the next output's array finds these blocks in malloc's per-thread cache. */
+    engine->ReleaseValue(slot->owned);
+    slot->owned = NULL;
+    return copy;
 }

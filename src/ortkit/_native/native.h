@@ -202,8 +202,6 @@ int declared_parse(Declared *declared, PyObject *dtype, int element, PyObject *d
 void declared_clear(Declared *declared);
 bool array_fits(PyObject *object, const Declared *declared);
 OrtStatus *layout_query(Engine *engine, OrtValue *value, Layout *layout);
-size_t layout_bytes(const Layout *layout, PyArray_Descr *dtype);
-PyObject *array_copied(PyArray_Descr *dtype, int rank, const npy_intp *dims, const void *data);
 PyObject *array_over(PyArray_Descr *dtype, const Layout *layout, void *data, int flags,
                      PyObject *base);
 PyObject *array_from_value(Engine *engine, OrtValue *value, const Layout *layout,
@@ -215,6 +213,12 @@ PyObject *strings_read(Engine *engine, OrtValue *value, const Layout *layout);
 
 static inline int layout_read(Engine *engine, OrtValue *value, Layout *layout) {
     return engine_check(engine, layout_query(engine, value, layout));
+}
+
+static inline size_t layout_bytes(const Layout *layout, PyArray_Descr *dtype) {
+    size_t bytes = PyDataType_ELSIZE(dtype);
+    for (int axis = 0; axis < layout->rank; axis++) bytes *= layout->dims[axis];
+    return bytes;
 }
 
 static inline size_t array_bytes(PyArrayObject *array) {

@@ -26,6 +26,7 @@ typedef struct Slot {
      * address and the shape are the same. */
     OrtValue *tensor;
     void *data;
+    size_t bytes;
     int rank;
     npy_intp dims[CACHED_RANK];
     void *staging;
@@ -65,6 +66,13 @@ void lane_free(Plan *plan, Lane *lane);
 int slot_point(Engine *engine, Slot *slot, int element, PyArrayObject *array, void *data);
 void *slot_staging(Slot *slot, size_t bytes);
 const Port *lane_find_moved(Plan *plan, Lane *lane);
+
+static inline bool slot_has_shape(const Slot *slot, PyArrayObject *array) {
+    if (slot->rank != PyArray_NDIM(array) || slot->rank > CACHED_RANK) return false;
+    for (int axis = 0; axis < slot->rank; axis++)
+        if (slot->dims[axis] != PyArray_DIM(array, axis)) return false;
+    return true;
+}
 
 int refuse_changed(const Port *port);
 int marshal_input(Plan *plan, Lane *lane, Py_ssize_t index, PyObject *value);

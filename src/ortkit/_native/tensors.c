@@ -83,20 +83,6 @@ OrtStatus *layout_query(Engine *engine, OrtValue *value, Layout *layout) {
     return status;
 }
 
-size_t layout_bytes(const Layout *layout, PyArray_Descr *dtype) {
-    size_t bytes = PyDataType_ELSIZE(dtype);
-    for (int axis = 0; axis < layout->rank; axis++) bytes *= layout->dims[axis];
-    return bytes;
-}
-
-PyObject *array_copied(PyArray_Descr *dtype, int rank, const npy_intp *dims, const void *data) {
-    Py_INCREF((PyObject *)dtype);
-    PyObject *array = PyArray_NewFromDescr(&PyArray_Type, dtype, rank, dims, NULL, NULL, 0, NULL);
-    size_t bytes = array ? array_bytes((PyArrayObject *)array) : 0;
-    if (bytes) memcpy(PyArray_DATA((PyArrayObject *)array), data, bytes);
-    return array;
-}
-
 /* An array over memory that `base` keeps alive. Takes over the reference to `base`. */
 PyObject *array_over(PyArray_Descr *dtype, const Layout *layout, void *data, int flags,
                      PyObject *base) {
@@ -114,5 +100,10 @@ PyObject *array_from_value(Engine *engine, OrtValue *value, const Layout *layout
     if (layout->element == ELEMENT_STRING) return strings_read(engine, value, layout);
     void *data;
     if (engine_check(engine, engine->GetTensorMutableData(value, &data)) < 0) return NULL;
-    return array_copied(dtype, layout->rank, layout->dims, data);
+    Py_INCREF((PyObject *)dtype);
+    PyObject *array = PyArray_NewFromDescr(&PyArray_Type, dtype, layout->rank, layout->dims, NULL,
+                                           NULL, 0, NULL);
+    size_t bytes = array ? layout_bytes(layout, dtype) : 0;
+    if (bytes) memcpy(PyArray_DATA((PyArrayObject *)array), data, bytes);
+    return array;
 }
