@@ -43,7 +43,9 @@ class BuildExtension(build_ext):
             return
         if self.compiler.compiler_type == "unix":
             for extension in self.extensions:
-                extension.extra_compile_args += ["-O2", "-fvisibility=hidden"]
+                # The tree kernel needs its loops vectorised, and its sums rounded as written.
+                extension.extra_compile_args += ["-O3", "-ffp-contract=off", "-fvisibility=hidden"]
+                extension.libraries.append("m")
         super().build_extensions()
 
     def compile_probe(self):
@@ -109,8 +111,8 @@ setup(
     ext_modules=[
         Extension(
             "ortkit._native._compiled",
-            sources=sorted(path.as_posix() for path in NATIVE.glob("*.c")),
-            depends=sorted(path.as_posix() for path in NATIVE.glob("*.h")),
+            sources=sorted(path.as_posix() for path in NATIVE.rglob("*.c")),
+            depends=sorted(path.as_posix() for path in NATIVE.rglob("*.h")),
             include_dirs=[numpy.get_include()],
             define_macros=[("Py_LIMITED_API", "0x030B0000")] if LIMITED_API else [],
             py_limited_api=LIMITED_API,

@@ -32,7 +32,7 @@ def machine_line() -> str:
     return (line + " and ONNX Runtime {onnxruntime}.").format_map(machine())
 
 
-def write_whole(path: Path, text: str) -> None:
+def write_whole(path: Path, content: str | bytes) -> None:
     partial = path.with_name(path.name + ".partial")
-    partial.write_text(text, "utf-8")
+    partial.write_bytes(content.encode() if isinstance(content, str) else content)
     partial.replace(path)

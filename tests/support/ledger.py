@@ -54,7 +54,7 @@ RAW_ONLY = {
         CreateOp InvokeOp ReleaseOp""",
     "A Python kernel runs on the host under the GIL, in numpy's memory.": """
         KernelContext_GetAllocator KernelInfoGetAllocator KernelContext_GetScratchBuffer
-        KernelContext_GetResource KernelContext_ParallelFor""",
+        KernelContext_GetResource""",
     "A kernel's facts are copied once, as it is made.": "CopyKernelInfo ReleaseKernelInfo",
     "A kernel knows its own declaration, and gets its inputs by position, as arrays.": """
         KernelInfo_GetOperator* KernelInfo_GetInputName KernelInfo_GetInputTypeInfo""",

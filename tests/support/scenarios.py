@@ -18,7 +18,7 @@ from ortkit.runtime import Environment, environment_of
 from ortkit.types import elements
 from ortkit.values import convert
 from ortkit.values.containers import share_opaque
-from support import models, native_hooks, need, need_webgpu, op_models
+from support import forests, models, native_hooks, need, need_webgpu, op_models
 
 SCENARIOS = []
 
@@ -212,6 +212,12 @@ def graphs(folder):
 def joined_graphs(folder):
     load(layer().before(folder / "overridable.onnx"))
     load(layer().before(models.relu()))
+
+
+@scenario
+def tree_ensembles(folder):
+    with ortkit.Session(forests.regressor()) as session:
+        session.run({"x": np.zeros((1, 2), np.float32)})
 
 
 @scenario

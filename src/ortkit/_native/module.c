@@ -38,6 +38,7 @@ PyMODINIT_FUNC PyInit__compiled(void) {
     if (!(engine_type = add_type(module, &engine_spec)) ||
         !(counter_type = add_type(module, &counter_spec)) || !add_type(module, &flight_spec) ||
         !add_type(module, &plan_spec) || PyModule_AddFunctions(module, flight_functions) < 0 ||
+        !add_type(module, &forests_spec) || PyModule_AddFunctions(module, repeated_functions) < 0 ||
         PyModule_AddFunctions(module, interrupt_functions) < 0 ||
         PyModule_AddFunctions(module, shield_functions) < 0 ||
         PyModule_AddFunctions(module, recycler_functions) < 0 ||

@@ -51,6 +51,7 @@ _Static_assert(sizeof(npy_intp) == sizeof(int64_t), "shapes pass between numpy a
 
 typedef struct OrtStatus OrtStatus;
 typedef struct OrtValue OrtValue;
+typedef void Task(void *argument, size_t index);
 
 enum { ELEMENT_STRING = 8, ELEMENT_BOOL = 9 };
 
@@ -80,6 +81,17 @@ enum { ELEMENT_STRING = 8, ELEMENT_BOOL = 9 };
     X(OrtStatus *, KernelContext_GetInputCount, void *, size_t *)                                  \
     X(OrtStatus *, KernelContext_GetInput, void *, size_t, OrtValue **)                            \
     X(OrtStatus *, KernelContext_GetOutput, void *, size_t, const npy_intp *, size_t, OrtValue **) \
+    X(OrtStatus *, KernelContext_ParallelFor, void *, Task *, size_t, size_t, void *)              \
+    X(OrtStatus *, KernelInfoGetAttribute_int64, void *, const char *, int64_t *)                  \
+    X(OrtStatus *, ShapeInferContext_GetAttribute, void *, const char *, void **)                  \
+    X(OrtStatus *, ShapeInferContext_GetInputTypeShape, void *, size_t, void **)                   \
+    X(OrtStatus *, ShapeInferContext_SetOutputTypeShape, void *, size_t, void *)                   \
+    X(OrtStatus *, ReadOpAttr, void *, int, void *, size_t, size_t *)                              \
+    X(OrtStatus *, CreateTensorTypeAndShapeInfo, void **)                                          \
+    X(OrtStatus *, SetTensorElementType, void *, int)                                              \
+    X(OrtStatus *, SetDimensions, void *, const npy_intp *, size_t)                                \
+    X(OrtStatus *, GetSymbolicDimensions, void *, const char **, size_t)                           \
+    X(OrtStatus *, SetSymbolicDimensions, void *, const char **, size_t)                           \
     X(OrtStatus *, CreateStatus, int, const char *)                                                \
     X(void, ReleaseStatus, OrtStatus *)                                                            \
     X(void, ReleaseValue, OrtValue *)                                                              \
@@ -234,6 +246,11 @@ extern PyType_Spec plan_spec;
 /* ---- kernel.c: the trampoline of custom ops ---- */
 
 int kernel_add_to(PyObject *module);
+
+/* ---- forests.c and repeated.c: tree ensembles ---- */
+
+extern PyType_Spec forests_spec;
+extern PyMethodDef repeated_functions[];
 
 /* ---- recycler.c ---- */
 

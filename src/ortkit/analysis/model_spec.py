@@ -44,6 +44,8 @@ class ModelSpec:
     """A tuning file. The other fields win over it."""
     cache: bool | str | None = None
     """True for the user's load cache, or a folder."""
+    fast_trees: bool | None = field(default=None, repr=False)
+    """None is True, except where two runtimes are compared."""
 
     def __post_init__(self) -> None:
         """Paths become text. `Session` checks the rest."""
@@ -73,6 +75,8 @@ class ModelSpec:
             "cache": self.cache,
         }
         keywords: dict[str, Any] = {name: value for name, value in chosen.items() if value}
+        if self.fast_trees is not None:
+            keywords["fast_trees"] = self.fast_trees
         return ortkit.Session(self.path(), **keywords | overrides)
 
     def _operators(self) -> list[Any]:

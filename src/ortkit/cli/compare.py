@@ -25,6 +25,9 @@ Providers = Annotated[list[str] | None, _twice("--provider", "NAME[:KEY=VALUE,..
 Runtimes = Annotated[list[str] | None, _twice("--runtime", "PATH|VERSION", "The library.")]
 Threads = Annotated[list[int] | None, _twice("--threads", "N", "Threads for an operator.", min=1)]
 Levels = Annotated[list[options.Level] | None, _twice("--optimize", "LEVEL", "From none to all.")]
+Trees = Annotated[
+    list[bool] | None, _twice("--fast-trees/--no-fast-trees", "", "ortkit's kernel for trees.")
+]
 Expect = Annotated[
     str | None,
     typer.Option(
@@ -45,6 +48,7 @@ def compare(
     runtime: Runtimes = None,
     threads: Threads = None,
     optimize: Levels = None,
+    fast_trees: Trees = None,
     expect: Expect = None,
     rtol: Rtol = None,
     atol: Atol = None,
@@ -64,6 +68,7 @@ def compare(
         "runtime": runtime or (),
         "threads": threads or (),
         "optimize": [level.value for level in optimize or ()],
+        "fast_trees": fast_trees or (),
     }
     sides = _sides(model, choices)
     if expect and len(sides) == 2:
@@ -98,7 +103,8 @@ def _test_data(archives: Sequence[str]) -> str:
         return folder
     raise typer.BadParameter(
         "There is nothing to compare. Give a second model, --expect, --test-data, "
-        "or one of --provider, --runtime, --optimize and --threads twice."
+        "one of --provider, --runtime, --optimize and --threads twice, "
+        "or --no-fast-trees --fast-trees."
     )
 
 
@@ -130,6 +136,7 @@ def _side(side: "Side") -> tuple[str, ...]:
         return (side.source,)
     providers = "+".join(map(short_provider, side.providers))
     setup = f"{side.runtime.version}, {providers}, optimize {side.optimize}, threads {side.threads}"
+    setup += ", fast trees" if side.fast_trees else ""
     return side.source, setup, duration(side.seconds) if side.seconds else ""
 
 

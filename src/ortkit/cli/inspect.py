@@ -37,6 +37,8 @@ def _sections(interface: "Inspection") -> Iterator[Section]:
     yield "Custom metadata", [(name, _shortened(value)) for name, value in custom.items()]
     if interface.contents:
         yield from _contents(interface.contents)
+    fast = [(f"{interface.fast_trees:,} on ortkit's kernel",)] if interface.fast_trees else []
+    yield "Tree ensembles", fast + [(reason,) for reason in interface.engine_trees]
 
 
 def _contents(contents: "Contents") -> Iterator[Section]:

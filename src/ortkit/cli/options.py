@@ -103,6 +103,9 @@ def _model_spec(
         bool, typer.Option("--cache", help="Keep the optimised graph for the next load.")
     ] = False,
     cache_dir: Annotated[str | None, option("FOLDER", "As --cache, in this folder.")] = None,
+    fast_trees: Annotated[
+        bool | None, typer.Option(help="Run tree ensembles on ortkit's kernel, as is the default.")
+    ] = None,
 ) -> "ModelSpec":
     from ortkit.analysis import ModelSpec
 
@@ -118,6 +121,7 @@ def _model_spec(
         op_libraries=tuple(op_libraries or ()),
         tuning=tuning,
         cache=cache_dir or cache or None,
+        fast_trees=fast_trees,
     )
 
 

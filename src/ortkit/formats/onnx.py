@@ -44,6 +44,7 @@ class NodeProto:
     name = Field(3, "bytes")
     op_type = Field(4, "bytes")
     attribute = Field(5, "message", repeated=True)
+    doc_string = Field(6, "bytes")
     domain = Field(7, "bytes")
     overload = Field(8, "bytes")
 
@@ -60,6 +61,7 @@ class AttributeProto:
     strings = Field(9, "bytes", repeated=True)
     tensors = Field(10, "message", repeated=True)
     graphs = Field(11, "message", repeated=True)
+    doc_string = Field(13, "bytes")
     tp = Field(14, "message")
     type_protos = Field(15, "message", repeated=True)
     type = Field(20, "int32", values=range(15))
@@ -70,7 +72,7 @@ class AttributeProto:
     VALUES: tuple[Field, ...] = (f, i, s, t, g, tp, sparse_tensor)
     VALUES += (floats, ints, strings, tensors, graphs, type_protos, sparse_tensors)
     # The values of `type`.
-    FLOAT, INT, STRING, FLOATS, INTS, STRINGS = 1, 2, 3, 6, 7, 8
+    FLOAT, INT, STRING, TENSOR, FLOATS, INTS, STRINGS = 1, 2, 3, 4, 6, 7, 8
 
 
 class TensorProto:

@@ -11,7 +11,7 @@ from ortkit._base.frozen import FrozenMap
 from ortkit._base.pickles import public
 from ortkit.capi.cdata import CData, decode
 from ortkit.errors import FailError, OptionError, UnimplementedError
-from ortkit.loading.job import EngineSession, Job, Labels
+from ortkit.loading.job import TREES_DOMAIN, EngineSession, Job, Labels
 from ortkit.options.session_options import SessionOptions
 from ortkit.runtime import Environment
 from ortkit.types import MapType, OptionalType, TensorType, ValueType
@@ -61,6 +61,8 @@ def describe(job: Job, session: EngineSession) -> Description:
                 dict(_read_ports(job, pointer, kind))
                 for kind in ("Input", "Output", "OverridableInitializer")
             )
+            outputs |= {name: job.declared[name] for name in session.trees.loosened}
+            outputs = {name: _without_made_up_names(each) for name, each in outputs.items()}
             return Description(
                 FrozenMap((name, _fixed(each, job.options)) for name, each in inputs.items()),
                 FrozenMap(_with_zipmaps(outputs, job)),
@@ -112,6 +114,14 @@ def _fixed(declared: ValueType, options: SessionOptions) -> ValueType:
         for dim, word in zip_longest(declared.shape, declared.dim_denotations, fillvalue="")
     )
     return replace(declared, shape=shape)
+
+
+def _without_made_up_names(declared: ValueType) -> ValueType:
+    """The op for trees has to name a number of rows that the model leaves unnamed."""
+    if not isinstance(declared, TensorType) or TREES_DOMAIN not in str(declared.shape):
+        return declared
+    shape = (None if TREES_DOMAIN in str(dim) else dim for dim in declared.shape or ())
+    return replace(declared, shape=tuple(shape))
 
 
 def _with_zipmaps(outputs: dict[str, ValueType], job: Job) -> dict[str, ValueType]:

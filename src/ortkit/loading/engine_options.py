@@ -32,6 +32,19 @@ def optimization_level(env: Environment, optimize: Optimize) -> int:
     return constant(_LEVELS[optimize])
 
 
+def _shares_threads(env: Environment, options: SessionOptions) -> bool:
+    return bool(env.pool_threads) and not (
+        options.threads or options.inter_op_threads or options.thread_hooks
+    )
+
+
+def threads_of(env: Environment, options: SessionOptions) -> int:
+    """How many threads an operator of such a session may use."""
+    return (
+        env.pool_threads if _shares_threads(env, options) else options.threads or default_threads()
+    )
+
+
 class EngineOptions:
     """An `OrtSessionOptions` in the making.
 
@@ -45,12 +58,8 @@ class EngineOptions:
         self.parents: list[Handle] = []
         self.keep: list[object] = []
         self.config: dict[str, str] = {}
-        self.shares_threads = bool(env.pool_threads) and not (
-            options.threads or options.inter_op_threads or options.thread_hooks
-        )
-        self.threads = (
-            env.pool_threads if self.shares_threads else options.threads or default_threads()
-        )
+        self.shares_threads = _shares_threads(env, options)
+        self.threads = threads_of(env, options)
         self.uses_arena = options.arena or env.host_memory.shared
         self._set_threads()
         self._set_thread_hooks()
@@ -76,6 +85,10 @@ class EngineOptions:
         if options.ops:
             self.parents += registration.add_ops(env, self.pointer, options.ops, source.uses())
         registration.add_libraries(env, self.pointer, options.op_libraries)
+
+    def add_domain(self, domain: Handle) -> None:
+        self.api.checked.AddCustomOpDomain(self.pointer, domain.pointer)
+        self.parents.append(domain)
 
     def finish(self) -> None:
         """Add the config keys: last, and once each, as the engine warns about a second value."""

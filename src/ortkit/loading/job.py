@@ -11,6 +11,9 @@ from ortkit.options.session_options import SessionOptions
 from ortkit.runtime import Environment
 from ortkit.types import ValueType
 
+TREES_DOMAIN = "ortkit.trees"
+"""That of the ops which stand in for tree ensembles. It also starts the names that they make up."""
+
 Labels: TypeAlias = tuple[int, ...] | tuple[str, ...]
 
 
@@ -30,6 +33,19 @@ class Job(NamedTuple):
     """The stamp of each file of external data, from before the engine read it."""
     labels: Mapping[str, Labels] = FrozenMap()
     """For each output whose ZipMap was taken out: the label of each column."""
+    tree_ops: Handle | None = None
+    """The domain of the ops that stand in for tree ensembles."""
+
+
+class TreeUse(NamedTuple):
+    """What became of a model's tree ensembles."""
+
+    fast: int = 0
+    """How many run on ortkit's kernel."""
+    reasons: tuple[str, ...] = ()
+    """Why the others do not, as sentences."""
+    loosened: tuple[str, ...] = ()
+    """The outputs whose declared shape the engine was not told."""
 
 
 class EngineSession(NamedTuple):
@@ -47,3 +63,4 @@ class EngineSession(NamedTuple):
     shares_allocator: bool
     outlives_fork: bool
     """False if it cannot work without its threads, as they were."""
+    trees: TreeUse = TreeUse()

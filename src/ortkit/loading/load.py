@@ -18,6 +18,7 @@ from ortkit import lifecycle
 from ortkit._native import native
 from ortkit.capi.cdata import NULL, CData, address, c_path, ffi
 from ortkit.errors import Error, InvalidProtobufError
+from ortkit.formats import outline
 from ortkit.formats.protobuf import MalformedError
 from ortkit.handle import Handle
 from ortkit.loading import errors, weights, zipmap
@@ -99,6 +100,25 @@ def survey(job: Job, cached: Entry | None = None) -> Job:
 
 
 def create(job: Job) -> EngineSession:
+    """Have the engine load the model, with ortkit's kernel in place of its tree ensembles.
+
+    That edit comes after the cache, so that whatever is stored or saved is ordinary ONNX.
+    """
+    if not (job.options.fast_trees and _may_have_trees(job.source)):
+        return _create(job)
+    from ortkit.loading import trees
+
+    return trees.create(job, _create)
+
+
+def _may_have_trees(source: Source) -> bool:
+    with source.view() as data, suppress(MalformedError):
+        if outline.is_ort_format(data) or "ai.onnx.ml" in outline.opsets(data):
+            return data.find(b"TreeEnsemble", 0) >= 0
+    return False
+
+
+def _create(job: Job) -> EngineSession:
     """Have the engine load the model as it now stands."""
     errors.refuse_known_crash(job)
     with configured(job) as engine, _saving(job, engine):
@@ -115,6 +135,8 @@ def configured(job: Job) -> Iterator[EngineOptions]:
     engine = EngineOptions(job.env, job.options)
     try:
         engine.add_ops(job.source)
+        if job.tree_ops:
+            engine.add_domain(job.tree_ops)
         weights.lend(job, engine)
         weights.locate(job, engine)
         engine.finish()
@@ -146,7 +168,7 @@ def _open(job: Job, engine: EngineOptions) -> Handle:
     """The call itself. Ctrl-C stops it, and a fork or an exit waits for it."""
     env, options = job.env, job.options
     prepacked = options.prepacked._container(env) if options.prepacked else None
-    has_ops = bool(options.ops or options.op_libraries)
+    has_ops = bool(options.ops or options.op_libraries or job.tree_ops)
     out = ffi.new("OrtSession**")
     request = Request(env, engine.pointer, prepacked.pointer if prepacked else None, has_ops, out)
     generation = lifecycle.generation() if engine.accelerated else None

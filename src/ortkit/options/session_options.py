@@ -183,6 +183,7 @@ class SessionKeywords(TypedDict, total=False):
     cache: bool | PathLike | ortkit.Cache | None
     strict: bool
     zipmap: bool
+    fast_trees: bool
     arena: bool
     memory_pattern: bool
     initializers: Mapping[str, Any] | None
@@ -244,6 +245,8 @@ class SessionOptions(Options):
     """Refuse any input that would need a conversion."""
     zipmap: bool = option(True, checks.flag)
     """False returns the scores that feed a ZipMap, and not its list of dictionaries."""
+    fast_trees: bool = option(True, checks.flag)
+    """Run tree ensembles on ortkit's own kernel. False leaves them to the engine."""
 
     arena: bool = option(False, checks.flag)
     """Keep freed CPU memory for later runs."""

@@ -183,7 +183,8 @@ def fingerprint(
     return {
         "input": _digest(dataset.files),
         "model": _digest(model_files(model)),
-        "model options": repr(replace(model, model="", threads=None, tuning=None, cache=None)),
+        "model options": repr(replace(model, model="", threads=None, tuning=None, cache=None))
+        + ", no fast trees" * (model.fast_trees is False),
         # Another release might cut the input into other chunks, or compute other results.
         "versions": [ortkit.__version__, pa.__version__, runtime],
         "columns": repr(task.columns),

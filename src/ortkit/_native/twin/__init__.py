@@ -3,6 +3,8 @@
 Ctrl-C cannot be matched: it is noticed only once the engine returns, and lost inside a finalizer.
 """
 
+from typing import TYPE_CHECKING
+
 from ortkit._native.twin.counter import Counter, shielded
 from ortkit._native.twin.engine import Engine, empty_recycler, new_recycler
 from ortkit._native.twin.flight import (
@@ -16,6 +18,11 @@ from ortkit._native.twin.flight import (
 )
 from ortkit._native.twin.kernel import KERNEL_COMPUTE, KERNEL_DESTROY, Kernel, python_ops_running
 from ortkit._native.twin.plan import Plan
+
+if TYPE_CHECKING:
+    from ortkit._native.twin import compiled_only
+
+    Forests, read_repeated = compiled_only.Forests, compiled_only.read_repeated
 
 __all__ = [
     "KERNEL_COMPUTE",

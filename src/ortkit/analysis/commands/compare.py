@@ -33,6 +33,8 @@ class Side:
     threads: int | None = None
     seconds: float | None = None
     """The median time of a run."""
+    fast_trees: int = 0
+    """How many tree ensembles ran on ortkit's own kernel."""
 
 
 @dataclass(frozen=True)
@@ -81,7 +83,7 @@ def compare_models(
     """
     rtol, atol = tolerances(rtol, atol)
     seconds = seconds and checks.not_negative("seconds", seconds)
-    a, b = checked_model(a), checked_model(b)
+    a, b = _checked_pair(a, b)
     with opened(a) as first, opened(b) as second:
         feed = feed_for(first, inputs)
         same = _accepted(second, feed.values)
@@ -125,6 +127,17 @@ def compare_with_saved(
     return Comparison(found.agree, Side(source), side, feed.generated, found.outputs)
 
 
+def _checked_pair(a: Model, b: Model) -> "list[ModelSpec | ortkit.Session]":
+    """Two runtimes each run their own trees: ortkit's kernel would hide how they differ."""
+    pair = [checked_model(a), checked_model(b)]
+    if len({ortkit.load_runtime(each.runtime).path for each in pair}) == 1:
+        return pair
+    return [
+        replace(each, fast_trees=bool(each.fast_trees)) if isinstance(each, ModelSpec) else each
+        for each in pair
+    ]
+
+
 def _run_second(session: ortkit.Session, feed: Mapping[str, Any]) -> dict[str, Any]:
     try:
         return session.run(feed)
@@ -136,7 +149,8 @@ def _run_second(session: ortkit.Session, feed: Mapping[str, Any]) -> dict[str, A
 def _side(model: ModelSpec | ortkit.Session, session: ortkit.Session) -> Side:
     source = model.model if isinstance(model, ModelSpec) else file_of(model) or model
     library = LibraryInfo.of(session.runtime)
-    return Side(str(source), library, session.providers, session.optimize, session.threads)
+    setup = library, session.providers, session.optimize, session.threads
+    return Side(str(source), *setup, fast_trees=session._loaded.session.trees.fast)
 
 
 def _with_times(result: Comparison, rounds: Mapping[str, list[float]]) -> Comparison:
@@ -180,6 +194,7 @@ def find_divergence(
     Needs the `onnx` extra, and memory for every value of both graphs at once.
     """
     rtol, atol = tolerances(rtol, atol)
+    first, second = _checked_pair(first, second)
     one, other = _Probe(first, feed), _Probe(second, Feed({}, generated=()))
     shared = [name for name in one.makers if name in other.makers]
 

@@ -59,13 +59,18 @@ class Inspection(ModelInterface):
     """None for an ``.ort`` file, and for a session without a file."""
     load_error: str | None
     """Why the runtime could not load the model. The interface is then that in the file."""
+    fast_trees: int = 0
+    """How many tree ensembles run on ortkit's own kernel."""
+    engine_trees: tuple[str, ...] = ()
+    """Why any others stay with the engine, as sentences."""
 
 
 def inspect_model(model: Model) -> Inspection:
     """The interface, and what the file holds, even if the runtime cannot load it."""
-    model, failure = checked_model(model), None
+    model, failure, trees = checked_model(model), None, None
     try:
-        interface = describe_model(model)
+        with opened(model) as session:
+            interface, trees = describe_model(session), session._loaded.session.trees
     except _NOT_THE_MODELS_FAULT:
         raise
     except ortkit.Error as error:
@@ -85,7 +90,11 @@ def inspect_model(model: Model) -> Inspection:
     if failure and not contents:
         raise failure
     return Inspection(
-        **vars(interface), contents=contents, load_error=str(failure) if failure else None
+        **vars(interface),
+        contents=contents,
+        load_error=str(failure) if failure else None,
+        fast_trees=trees.fast if trees else 0,
+        engine_trees=trees.reasons if trees else (),
     )
 
 

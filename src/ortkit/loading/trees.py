@@ -1,0 +1,219 @@
+"""Run a model's tree ensembles on ortkit's own kernel.
+
+Each node that the kernel can take is planned, and replaced by a custom op that names its plan. The
+engine then never parses the trees. If the edited model does not load, the original is loaded in
+its place, so any refusal is the engine's own.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import NamedTuple
+
+from ortkit._native import COMPILED, native
+from ortkit.capi.cdata import encode as c_text, ffi
+from ortkit.capi.messages import logger
+from ortkit.errors import Error
+from ortkit.formats import encode, outline, trees
+from ortkit.formats.long_attributes import NotUnderstoodError, require
+from ortkit.formats.onnx import AttributeProto, GraphProto, ModelProto, NodeProto, ValueInfoProto
+from ortkit.formats.protobuf import Data, MalformedError, Message
+from ortkit.handle import Handle
+from ortkit.loading.engine_options import threads_of
+from ortkit.loading.job import TREES_DOMAIN, EngineSession, Job, TreeUse
+from ortkit.types import TensorType, elements
+
+_FLOAT, _DOUBLE, _INT32, _INT64, _STRING = (
+    elements.element_of(name).onnx_number for name in ("float32", "float64", "int32", "int64", "O")
+)
+_EACH = "Each tree ensemble"
+_FIRST_API = 17  # the first that lends an op the session's threads
+_FIRST_API_WITH_OPSET_5 = 21
+_NODE_FIELDS = {NodeProto.input, NodeProto.output, NodeProto.name, NodeProto.op_type}
+_NODE_FIELDS |= {NodeProto.attribute, NodeProto.doc_string, NodeProto.domain}
+
+
+class Method(NamedTuple):
+    """For tests of the kernel's other paths: `Method` in `_native/trees/forest.h`."""
+
+    level: int = 1
+    sliced_from: int = 0
+
+
+METHOD = Method()
+
+
+class _Op(NamedTuple):
+    name: str
+    inputs: tuple[int, ...]
+    """The types that the engine has a kernel for."""
+    label: int = 0
+
+
+_REGRESSOR = _Op("OrtkitTreeEnsembleRegressor", (_FLOAT, _DOUBLE))
+_ENSEMBLE = _Op("OrtkitTreeEnsemble", (_FLOAT, _DOUBLE))
+_CLASSIFIER = _Op("OrtkitTreeEnsembleClassifier", (_FLOAT, _DOUBLE, _INT32, _INT64), _INT64)
+_STRING_CLASSIFIER = _Op("OrtkitTreeEnsembleStringClassifier", _CLASSIFIER.inputs, _STRING)
+
+
+def create(job: Job, create: Callable[[Job], EngineSession]) -> EngineSession:
+    """Have `create` load the model with the kernel in it, or else as it is."""
+    edit = _Edit(job)
+    with job.source.view() as data:
+        edited = edit.model(data)
+    if edited is None:
+        return create(job)._replace(trees=TreeUse(reasons=tuple(edit.reasons)))
+    if job.save_to:  # what is saved must be ordinary ONNX, so that takes a load of its own
+        create(job._replace(options=job.options.replace(profile=None))).handle.close()
+        job = job._replace(save_to=None)
+    domain = edit.register()
+    try:
+        session = create(job._replace(source=job.source.with_data(edited), tree_ops=domain))
+    except Error as error:
+        session = create(job)
+        edit.explain(_EACH, f"the model does not load with ortkit's kernel ({error})")
+        return session._replace(trees=TreeUse(reasons=tuple(edit.reasons)))
+    finally:
+        domain.close()
+        edit.forests.drop_arrays()
+    return session._replace(trees=TreeUse(edit.planned, tuple(edit.reasons), tuple(edit.loosened)))
+
+
+class _Edit:
+    """One model's tree ensembles, planned as they are taken out of it."""
+
+    def __init__(self, job: Job) -> None:
+        self._job = job
+        self._ops: dict[_Op, None] = {}
+        self.planned = 0
+        self.reasons: list[str] = []
+        self.loosened: list[str] = []
+
+    def explain(self, what: str, reason: object) -> None:
+        self.reasons.append(f"{what} stays with the engine: {reason}.")
+        logger().info("%s", self.reasons[-1])
+
+    def model(self, data: Data) -> bytes | None:
+        """None if no node is to be replaced."""
+        job = self._job
+        with suppress(MalformedError, RecursionError):  # the load will explain those
+            nodes = outline.every(NodeProto, data, nodes_with=trees.ENSEMBLE.encode())
+            self._unseen = sum(map(_is_tree, nodes))
+            if not self._unseen and not outline.is_ort_format(data):
+                return None
+            if reason := next(self._obstacles(data), None):
+                self.explain(_EACH, reason)
+                return None
+            self._opset = outline.opsets(data)[trees.DOMAIN]
+            self.forests = native.Forests(job.env.engine, threads_of(job.env, job.options), *METHOD)
+            edited = Message.of(data).rewritten(ModelProto.graph, self._graph)
+            if self._unseen:
+                self.explain("A tree ensemble", "it is in a function")
+            if self._ops:
+                edited = Message.of(edited).rewritten(ModelProto.graph, self._with_free_labels)
+                return edited + encode.opset_imports({TREES_DOMAIN: 1})
+        return None
+
+    def _obstacles(self, data: Data) -> Iterator[str]:
+        options = self._job.options
+        if not COMPILED:
+            yield "ortkit's kernel is part of the compiled path, which is not in use"
+        if self._job.env.api.version < _FIRST_API:
+            yield f"ortkit's kernel needs runtime 1.{_FIRST_API} or later"
+        if outline.is_ort_format(data):
+            yield "the model is in ORT format"
+        if options.config.get("session.set_denormal_as_zero") == "1":
+            yield "the session flushes denormals"
+        if any(op.domain == trees.DOMAIN for op in options.ops):
+            yield f"the session has ops of its own for {trees.DOMAIN}"
+        if any(outline.every(NodeProto, data, nodes_with=TREES_DOMAIN.encode())):
+            yield f"the model uses the name {TREES_DOMAIN!r}"
+
+    def _graph(self, graph: Message) -> bytes:
+        return graph.rewritten(GraphProto.node, self._node)
+
+    def _node(self, node: Message) -> bytes:
+        if not node.holds(trees.ENSEMBLE.encode()):
+            return node.read()
+        if not _is_tree(node):
+            return node.rewritten(
+                NodeProto.attribute, lambda each: each.rewritten(AttributeProto.g, self._graph)
+            )
+        self._unseen -= 1
+        try:
+            return self._planned(node)
+        except NotUnderstoodError as reason:
+            name = node.text(NodeProto.name) or node.text(NodeProto.output)
+            self.explain(f"The {node.text(NodeProto.op_type)} {name[:200]!r}", reason)
+            return node.read()
+
+    def _planned(self, node: Message) -> bytes:
+        if node.text(NodeProto.op_type) == trees.ENSEMBLE:
+            require(self._job.env.api.version >= _FIRST_API_WITH_OPSET_5, "the runtime lacks it")
+        require(dict(node.fields()).keys() <= _NODE_FIELDS, "it has fields that are not known")
+        ensemble = trees.read(node, self._opset)
+        op = _op_for(ensemble)
+        inputs, outputs = (
+            [name.decode() for name in node.children(side)]
+            for side in (NodeProto.input, NodeProto.output)
+        )
+        counts = (len(inputs), len(outputs)) == (1, 2 if op.label else 1)
+        require(counts and all(inputs + outputs), "it has other inputs or outputs than usual")
+        # Only the engine knows the type of an inner value. A wrong guess costs a second plan.
+        element = ensemble.precision or _FLOAT
+        if isinstance(declared := self._job.declared.get(inputs[0]), TensorType):
+            element = elements.element_of(declared.dtype).onnx_number
+            require(declared.shape is None or len(declared.shape) == 2, "its input is not a matrix")
+            require(element in op.inputs, "the engine has no kernel for the type of its input")
+        number = self.forests.add(ensemble, element)
+        if isinstance(number, str):
+            raise NotUnderstoodError(number)
+        self._ops[op] = None
+        self.planned += 1
+        name = node.text(NodeProto.name)
+        return encode.node(
+            op.name, inputs, outputs, {"forest": number}, domain=TREES_DOMAIN, name=name
+        )
+
+    def _with_free_labels(self, graph: Message) -> bytes:
+        """onnxmltools declares a LightGBM classifier's labels as [1], and the engine would log a
+        warning for every larger batch. That takes longer than the trees do."""
+        tensors = {n: t for n, t in self._job.declared.items() if isinstance(t, TensorType)}
+        firsts = (each.shape[0] for each in tensors.values() if each.shape)
+        if not any(op.label for op in self._ops) or {1} != {
+            n for n in firsts if isinstance(n, int)
+        }:
+            return graph.read()
+
+        def output(old: Message) -> bytes:
+            declared = tensors.get(name := old.text(ValueInfoProto.name))
+            if not declared or declared.shape != (1,) or declared.dtype.kind not in "iO":
+                return old.read()
+            self.loosened.append(name)
+            return encode.value_info(name, elements.element_of(declared.dtype))
+
+        return graph.rewritten(GraphProto.output, output)
+
+    def register(self) -> Handle:
+        """The domain of the ops, which owns the plans."""
+        api = self._job.env.api
+        pointer = api.checked.CreateCustomOpDomain(c_text(TREES_DOMAIN))
+        domain = Handle(api, pointer, "op domain", keep=self.forests)
+        for op in self._ops:
+            for element in op.inputs:
+                score = element if op is _ENSEMBLE else _FLOAT
+                # ONNX infers no shapes for the first version of the operators.
+                struct = self.forests.op(op.name, element, op.label, score, self._opset >= 3)
+                api.checked.CustomOpDomain_Add(pointer, ffi.cast("OrtCustomOp*", struct))
+        return domain
+
+
+def _is_tree(node: Message) -> bool:
+    return (
+        node.text(NodeProto.op_type) in trees.OPSETS and node.text(NodeProto.domain) == trees.DOMAIN
+    )
+
+
+def _op_for(ensemble: trees.Ensemble) -> _Op:
+    if ensemble.labels is None:
+        return _ENSEMBLE if ensemble.keeps_type else _REGRESSOR
+    return _STRING_CLASSIFIER if isinstance(ensemble.labels, tuple) else _CLASSIFIER

@@ -1,0 +1,186 @@
+"""The kernel is used however a model is loaded, and nothing that is stored depends on it."""
+
+import json
+import pickle
+
+import numpy as np
+import onnx
+import pytest
+from onnx import helper
+from support import forests, library, models, need, run_python, since
+from support.forests import assert_exact, official, on_kernel
+from typer.testing import CliRunner
+
+import ortkit
+import ortkit.compat
+from ortkit import analysis
+from ortkit.cli.app import app
+
+pytestmark = pytest.mark.usefixtures("kernel")
+
+FEED = {"x": np.float32([[0, 1], [0.5, 1], [0, 1.5], [2.5, 9]])}
+
+
+def pipeline():
+    """x @ w, then trees with two classes, then a ZipMap."""
+    labels = {"classlabels_strings": ["no", "yes"]}
+    attributes = forests.older_attributes(forests.stumps(), "class") | labels
+    nodes = [
+        helper.make_node("MatMul", ["x", "w"], ["turned"]),
+        helper.make_node(
+            "TreeEnsembleClassifier", ["turned"], ["label", "p"], "trees", **attributes
+        ),
+        helper.make_node("ZipMap", ["p"], ["scores"], **labels),
+    ]
+    nodes[1].domain = nodes[2].domain = "ai.onnx.ml"
+    scores = helper.make_map_type_proto(8, helper.make_tensor_type_proto(1, None))
+    scores = helper.make_value_info("scores", helper.make_sequence_type_proto(scores))
+    ports = [models.tensor("x", shape=["n", 2])], [models.tensor("label", object, ["n"]), scores]
+    return models.proto(
+        nodes, *ports, {"w": np.float32([[0, 1], [1, 0]])}, domains={"ai.onnx.ml": 1}
+    )
+
+
+@pytest.fixture
+def path(tmp_path):
+    onnx.save(pipeline(), tmp_path / "model.onnx")
+    return tmp_path / "model.onnx"
+
+
+def check(session):
+    assert on_kernel(session) == 1
+    assert_exact(session, official(pipeline()), FEED)
+
+
+def test_from_every_source(path, tmp_path):
+    split = models.save_with_external_data(pipeline(), tmp_path / "split.onnx")
+    for source in (path, path.read_bytes(), pipeline(), split):
+        check(ortkit.Session(source))
+    check(ortkit.Session(split.read_bytes(), external_data=tmp_path))
+
+
+def test_behind_nodes_of_ones_own(path):
+    since(22)
+    rows = ortkit.TensorType("float32", ["n", 2])
+    graph = ortkit.Graph(
+        [ortkit.Node("Abs", "raw", "x")], inputs={"raw": rows}, outputs={"x": rows}
+    )
+    session = ortkit.Session(graph.before(path))
+    assert on_kernel(session) == 1
+    assert session.run({"raw": -FEED["x"]})["scores"] == official(pipeline()).run(None, FEED)[1]
+
+
+def test_in_the_branch_of_an_if():
+    model = forests.regressor()
+    branch = helper.make_graph(model.graph.node, "branch", [], model.graph.output)
+    choice = helper.make_node("If", ["go"], ["y"], then_branch=branch, else_branch=branch)
+    inputs = [*model.graph.input, models.tensor("go", bool, [])]
+    model = models.proto([choice], inputs, [models.tensor("y")], domains={"ai.onnx.ml": 1})
+    session = ortkit.Session(model)
+    assert on_kernel(session) == 2
+    assert_exact(session, official(model), FEED | {"go": np.array(True)})
+
+
+def test_the_cache_serves_both_settings(path, tmp_path):
+    for fast in (True, True, False, True):
+        session = ortkit.Session(path, cache=tmp_path / "cache", fast_trees=fast)
+        assert on_kernel(session) == fast
+        assert_exact(session, official(pipeline()), FEED)
+    stored = [each.read_bytes() for each in (tmp_path / "cache").rglob("*.onnx")]
+    assert len(stored) == 1 and b"Ortkit" not in stored[0]
+
+
+def test_a_saved_model_is_ordinary(path, tmp_path):
+    session = ortkit.Session(path, save_optimized=tmp_path / "saved.onnx")
+    check(session)
+    assert_exact(session, official(onnx.load(tmp_path / "saved.onnx")), FEED)
+
+
+def test_a_pickle_keeps_the_setting(path):
+    check(pickle.loads(pickle.dumps(ortkit.Session(path))))
+    assert not on_kernel(pickle.loads(pickle.dumps(ortkit.Session(path, fast_trees=False))))
+
+
+def test_a_forked_child_splits_a_batch_over_threads():
+    run_python("""
+        import os, signal, sys, warnings
+        from support import forests
+        warnings.simplefilter("ignore", DeprecationWarning)
+        session = ortkit.Session(forests.regressor(forests.stumps(20)), threads=2)
+        feed = {"x": np.random.default_rng(0).random((100_000, 2), np.float32) * 20}
+        before = session.run(feed)["scores"]
+        if not (child := os.fork()):
+            signal.alarm(30)
+            sys.exit(7 if (session.run(feed)["scores"] == before).all() else 1)
+        assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 7
+    """)
+
+
+@pytest.mark.device
+def test_beside_another_provider(path):
+    session = ortkit.Session(path, providers=["webgpu"])
+    check(session)
+    providers = {node.op: node.provider for node in session.placement}
+    assert providers["MatMul"] == "WebGpuExecutionProvider"
+    assert providers["OrtkitTreeEnsembleStringClassifier"] == "CPUExecutionProvider"
+
+
+def test_placement_and_the_profile_name_the_op(path):
+    since(24)
+    assert ("trees", "OrtkitTreeEnsembleStringClassifier", "ortkit.trees") in {
+        node[:3] for node in ortkit.Session(path).placement
+    }
+    assert "OrtkitTreeEnsembleStringClassifier" in command("profile", path)
+    assert "Ortkit" not in command("profile", path, "--no-fast-trees")
+
+
+def test_compat_uses_it(path):
+    ours, theirs = ortkit.compat.InferenceSession(path), official(pipeline())
+    assert on_kernel(ours._session) == 1
+    assert ours.run(["scores"], FEED) == theirs.run(["scores"], FEED)
+
+
+def command(*arguments):
+    done = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+    assert done.exit_code == 0, done.output
+    return done.stdout
+
+
+def test_inspect_says_what_runs_the_trees(path, tmp_path):
+    assert "1 on ortkit's kernel" in command("inspect", path)
+    assert analysis.inspect_model(analysis.ModelSpec(path, fast_trees=False)).fast_trees == 0
+    found = analysis.inspect_model(analysis.ModelSpec(path, runtime=library("1.16")))
+    assert found.fast_trees == 0 and "needs runtime 1.17" in found.engine_trees[0]
+
+
+@pytest.mark.parametrize(
+    ("flags", "expected"),
+    [
+        (["--no-fast-trees", "--fast-trees"], [0, 1]),
+        (["--threads", 1, "--threads", 2], [1, 1]),
+        (["--runtime", "1.20", "--runtime", "1.23"], [0, 0]),
+        (["--runtime", "1.20", "--runtime", "1.23", "--fast-trees"], [1, 1]),
+    ],
+)
+def test_compare_leaves_two_runtimes_their_own_kernels(path, flags, expected):
+    flags = [library(flag) if str(flag).startswith("1.") else flag for flag in flags]
+    result = json.loads(command("compare", path, *flags, "--seconds", 0, "--json"))
+    assert [result[side]["fast_trees"] for side in "ab"] == expected
+
+
+def test_scoring_gives_the_same_file_either_way(path, tmp_path):
+    need("pyarrow")
+    (tmp_path / "rows.csv").write_text("a,b\n0,1\n2.5,9\n")
+    for flag in ("--fast-trees", "--no-fast-trees"):
+        command(
+            "score",
+            path,
+            tmp_path / "rows.csv",
+            "-o",
+            tmp_path / f"{flag}.csv",
+            flag,
+            "--column",
+            "x=a,b",
+        )
+    fast, plain = (tmp_path / f"{flag}.csv" for flag in ("--fast-trees", "--no-fast-trees"))
+    assert fast.read_text() == plain.read_text() and "yes" in fast.read_text()
