@@ -98,6 +98,29 @@ def test_a_whole_program_and_its_children(tmp_path, command):
     assert (done.returncode, done.stdout) == (7, "ortkit ortkit ['--help'] 1 True\n"), done.stderr
 
 
+@pytest.mark.skipif(os.name != "posix", reason="commands are scripts only on POSIX")
+@pytest.mark.parametrize(
+    "script",
+    [
+        "#!/elsewhere/bin/python\nimport sys, onnxruntime\n{code}",
+        f"#!/bin/sh\nexec '{sys.executable}' -c 'import sys, onnxruntime; {{code}}' \"$@\"",
+    ],
+    ids=["python", "shell"],
+)
+def test_a_command_is_found_by_name(tmp_path, monkeypatch, script):
+    (command := tmp_path / "bin" / "serve-it").parent.mkdir()
+    command.write_text(script.format(code="print(onnxruntime.OrtValue.__module__, sys.argv[1:])"))
+    command.chmod(0o755)
+    monkeypatch.setenv("PATH", str(command.parent), os.pathsep)
+    done = launch(tmp_path, "-m", "ortkit.compat", "serve-it", "--port", "1")
+    assert done.stdout == "ortkit.compat ['--port', '1']\n", done.stderr
+
+
+def test_an_unknown_command_is_named(tmp_path):
+    done = launch(tmp_path, "-m", "ortkit.compat", "no-such-command")
+    assert done.returncode == 2 and "no-such-command" in done.stderr
+
+
 def test_no_program_is_a_usage_error(tmp_path):
     done = launch(tmp_path, "-m", "ortkit.compat")
     assert done.returncode == 2 and "usage" in done.stderr

@@ -89,6 +89,9 @@ ZIPMAP = models.build(
     ],
     domains={"ai.onnx.ml": 1},
 )
+_repeating = onnx.load_from_string(TWO)
+_repeating.graph.output.insert(1, _repeating.graph.output[0])
+REPEATED = _repeating.SerializeToString()
 CASES |= {
     "all outputs": running(TWO, None, AB),
     "no names": running(TWO, [], AB),
@@ -103,6 +106,20 @@ CASES |= {
     "one item for a scalar": running(
         models.counting_loop(), None, {"x": np.zeros(1), "steps": np.array([3])}
     ),
+    "a batch for a scalar": running(models.relu([]), None, {"x": X}),
+    "one row for a scalar": running(models.relu([]), None, {"x": X[0, :1]}),
+    "a list for a scalar": running(models.relu([]), None, {"x": [[1.0, -2.0]]}),
+    "strings for a scalar": running(models.identity(object, []), None, {"x": np.array(["a", "b"])}),
+    "objects for strings": running(
+        models.identity(object, [2]), None, {"x": np.array([1, 2.5], "O")}
+    ),
+    "other shapes in a sequence": running(
+        models.passthrough(helper.make_sequence_type_proto(FLOATS)), None, {"x": [X, X[0]]}
+    ),
+    "a repeated output": running(REPEATED, None, AB),
+    "a repeated output by name": running(REPEATED, ["sum", "difference"], AB),
+    "ports that repeat": describing(REPEATED),
+    "no stored configuration": choosing(read_config_from_model=True),
     "ports": describing(models.matmul(WEIGHTS, overridable=True).SerializeToString()),
     "ports of maps": describing(ZIPMAP),
     "ports of optionals": describing(models.passthrough(helper.make_optional_type_proto(FLOATS))),
@@ -152,6 +169,7 @@ FAULTS = {
     "unknown op": describing(models.unary("Nope")),
     "no kernel": describing(models.unary("Relu", "int16")),
     "unknown provider, no fallback": choosing(["Nope"], enable_fallback=False),
+    "unknown provider, later": lambda ort: ort.InferenceSession(RELU).set_providers(["Nope"]),
     "not a provider": choosing([5], enable_fallback=False),
     "too many options": choosing([CPU], [{}, {}], enable_fallback=False),
     "not options": lambda ort: ort.InferenceSession(RELU, 5),
@@ -163,6 +181,43 @@ FAULTS = {
     "no op library": lambda ort: ort.SessionOptions().register_custom_ops_library("nope.so"),
     "bad severity": lambda ort: ort.set_default_logger_severity(9),
 }
+
+
+@case
+def a_repeated_output_by_every_route(ort):
+    session, results = ort.InferenceSession(REPEATED), queue.Queue()
+    feed = {name: ort.OrtValue.ortvalue_from_numpy(each) for name, each in AB.items()}
+    session.run_async(None, AB, lambda outputs, *_: results.put(outputs), None)
+    return [
+        session.run(None, AB, ort.RunOptions()),
+        [each.numpy() for each in session.run_with_ort_values(None, feed)],
+        results.get(timeout=60),
+        len(session.get_output_memory_infos()),
+    ]
+
+
+@case
+def a_batch_bound_to_a_scalar(ort):
+    session, out = ort.InferenceSession(models.relu([])), np.zeros_like(X)
+    binding = session.io_binding()
+    binding.bind_cpu_input("x", X)
+    binding.bind_ortvalue_output("y", ort.OrtValue.ortvalue_from_numpy(out))
+    session.run_with_iobinding(binding)
+    return out, session.run_with_ort_values(None, {"x": binding.get_outputs()[0]})[0].numpy()
+
+
+@case
+def string_mapping(ort):
+    settings = ort.SessionOptions()
+    settings.register_custom_ops_library(need("onnxruntime_extensions").get_library_path())
+    model = models.build(
+        [models.node("StringMapping", ["x"], ["y"], domain="ai.onnx.contrib", map="a\tx\nb\ty")],
+        [models.tensor("x", object, [])],
+        [models.tensor("y", object, [])],
+        domains={"ai.onnx.contrib": 1},
+    )
+    session = ort.InferenceSession(model, settings)
+    return [session.run(None, {"x": np.array(words)}) for words in (["a"], ["a", "b"])]
 
 
 @case
@@ -338,6 +393,24 @@ def test_the_log_reaches_a_callback():
     finally:
         compat.set_default_logger_callback(None)
     assert [(record[0], "Gather" in record[4]) for record in records] == [(3, True)]
+
+
+def test_an_exception_carries_the_explanation_as_a_note():
+    with pytest.raises(
+        Exception, match="Protobuf parsing failed|protobuf parsing failed"
+    ) as caught:
+        compat.InferenceSession(b"version https://git-lfs.github.com/spec/v1\n")
+    assert "git-lfs" in caught.value.__notes__[0]
+    with pytest.raises(Exception, match="Invalid rank") as caught:
+        compat.InferenceSession(RELU).run(None, {"x": X[0]})
+    assert "expected float32[batch, 4], got shape [4]" in " ".join(caught.value.__notes__)
+
+
+def test_the_session_inside_has_timeouts():
+    session = compat.InferenceSession(models.counting_loop())
+    with pytest.raises(TimeoutError):
+        session.ortkit_session.run({"x": np.zeros(1), "steps": 2**62}, timeout=0.01)
+    assert session.run(None, {"x": np.zeros(1), "steps": np.array(3)})[0].tolist() == [3]
 
 
 def test_what_is_left_out_raises():

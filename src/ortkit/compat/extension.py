@@ -11,8 +11,8 @@ from ortkit.compat.values import OrtValue, OrtValueVector
 class SessionIOBinding:
     """An `IOBinding` whose methods take an `OrtDevice`. It is made from a session's `_sess`."""
 
-    def __init__(self, *arguments: Any, **keywords: Any) -> None:
-        self._binding = IOBinding(*arguments, **keywords)
+    def __init__(self, session: "InnerSession", /) -> None:
+        self._binding = IOBinding(session)
 
     def bind_input(self, name: str, source: Any, /, *layout: Any) -> None:
         """An array; or a device, followed by an element type, a shape and an address."""
@@ -27,7 +27,29 @@ class SessionIOBinding:
     def get_outputs(self) -> OrtValueVector:
         return self._binding.get_outputs_as_ortvaluevector()
 
+    def bind_ortvalue_input(self, name: str, value: OrtValue, /) -> None:
+        self._binding.bind_ortvalue_input(name, value)
+
+    def bind_ortvalue_output(self, name: str, value: OrtValue, /) -> None:
+        self._binding.bind_ortvalue_output(name, value)
+
+    def copy_outputs_to_cpu(self) -> list[Any]:
+        return self._binding.copy_outputs_to_cpu()
+
+    def clear_binding_inputs(self) -> None:
+        self._binding.clear_binding_inputs()
+
+    def clear_binding_outputs(self) -> None:
+        self._binding.clear_binding_outputs()
+
+    def synchronize_inputs(self) -> None:
+        self._binding.synchronize_inputs()
+
+    def synchronize_outputs(self) -> None:
+        self._binding.synchronize_outputs()
+
     def __getattr__(self, name: str) -> Any:
+        """What a session reads of a binding as it runs it."""
         if name.startswith("__") or name == "_binding":
             raise AttributeError(name)
         return getattr(self._binding, name)

@@ -139,7 +139,14 @@ class OrtValue:
         with as_runtime_error():
             return cls._of(ortkit.Tensor.zeros(shape, numeric_dtype(element_type), device=device))
 
+    @classmethod
+    def ortvalue_from_shape_and_type_for_memory_info(
+        cls, shape: Sequence[int], element_type: Any, memory_info: OrtMemoryInfo, /
+    ) -> Self:
+        return cls.ortvalue_from_shape_and_type(shape, element_type, memory_info=memory_info)
+
     ortvalue_from_shape_and_onnx_type = ortvalue_from_shape_and_type
+    ortvalue_from_shape_and_onnx_type_for_memory_info = ortvalue_from_shape_and_type_for_memory_info
 
     @classmethod
     def ort_value_from_sparse_tensor(cls, sparse_tensor: SparseTensor) -> Self:
@@ -324,9 +331,14 @@ class _Capsule:
         return self._device
 
 
+def _read_only(array: NDArray[Any]) -> NDArray[Any]:
+    array.flags.writeable = False
+    return array
+
+
 class SparseIndexView:
     def __init__(self, indices: NDArray[Any]) -> None:
-        self._indices = indices
+        self._indices = _read_only(indices)
 
     def indices(self) -> NDArray[Any]:
         return self._indices
@@ -340,7 +352,7 @@ class SparseCsrView:
         return self._tensor.indices
 
     def outer(self) -> NDArray[Any]:
-        return np.asarray(self._tensor.indptr)
+        return _read_only(np.asarray(self._tensor.indptr))
 
 
 class SparseTensor:
@@ -350,7 +362,6 @@ class SparseTensor:
         if not isinstance(sparse_tensor, ortkit.SparseTensor):
             raise ValueError("Use SparseTensor.sparse_coo_from_numpy or .sparse_csr_from_numpy.")
         self._value = sparse_tensor
-        self._flat_indices = False
 
     @classmethod
     def _of(cls, value: ortkit.SparseTensor) -> Self:
@@ -366,9 +377,7 @@ class SparseTensor:
     ) -> Self:
         _refuse_device(ort_device)
         with as_runtime_error():
-            made = cls(ortkit.SparseTensor.coo(values, coo_indices, dense_shape))
-        made._flat_indices = np.ndim(coo_indices) == 1
-        return made
+            return cls(ortkit.SparseTensor.coo(values, coo_indices, dense_shape))
 
     @classmethod
     def sparse_csr_from_numpy(
@@ -383,13 +392,23 @@ class SparseTensor:
         with as_runtime_error():
             return cls(ortkit.SparseTensor.csr(values, inner_indices, outer_indices, dense_shape))
 
+    @classmethod
+    def blocksparse_from_numpy(
+        cls, dense_shape: Iterable[int], values: Any, indices: Any, ort_device: OrtDevice, /
+    ) -> Self:
+        """Blocks count along the last axis of `values`, and of `indices`."""
+        _refuse_device(ort_device)
+        with as_runtime_error():
+            blocks = np.moveaxis(values, -1, 0)
+            return cls(ortkit.SparseTensor.blocks(blocks, np.transpose(indices), dense_shape))
+
     def values(self) -> NDArray[Any]:
         values = self._value.values
         return np.moveaxis(values, 0, -1) if self._value.format == "block" else values
 
     def as_coo_view(self) -> SparseIndexView:
         indices = self._in_format("coo").indices
-        if self._flat_indices:
+        if self._value._flat:
             indices = np.asarray(np.ravel_multi_index(tuple(indices.T), self._value.shape))
         return SparseIndexView(indices)
 

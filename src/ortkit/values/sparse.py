@@ -35,7 +35,8 @@ class SparseTensor:
     Make one with `coo`, `csr`, `blocks`, `from_scipy` or `from_dense`. They copy their arguments.
     """
 
-    __slots__ = ("_format", "_indices", "_shape", "_values")
+    __slots__ = ("_flat", "_format", "_indices", "_shape", "_values")
+    _flat: bool  # made from flat positions, which is how compat then shows it
     _format: Format
     _shape: tuple[int, ...]
     _values: Array
@@ -48,10 +49,12 @@ class SparseTensor:
     def coo(values: Any, indices: Any, shape: Iterable[int]) -> SparseTensor:
         """`indices` has a row of coordinates for each value, or each value's flat position."""
         sizes, stored, places = _sizes(shape), _stored(values, 1), _integers(indices, "indices")
-        if places.ndim == 1:
+        if flat := places.ndim == 1:
             _check_range(places[:, None], (math.prod(sizes),))
             places = np.stack(np.unravel_index(places, sizes), 1) if places.size else places
-        return _assemble("coo", sizes, stored, places, sizes)
+        tensor = _assemble("coo", sizes, stored, places, sizes)
+        tensor._flat = flat
+        return tensor
 
     @staticmethod
     def csr(values: Any, indices: Any, indptr: Any, shape: Iterable[int]) -> SparseTensor:
@@ -205,7 +208,7 @@ def _assemble(
         twice = places[order[repeated.argmax()]].tolist()
         raise InputError(f"the index {twice} is given twice. Sum or drop the duplicates first.")
     tensor = object.__new__(SparseTensor)
-    tensor._format, tensor._shape = layout, shape
+    tensor._format, tensor._shape, tensor._flat = layout, shape, False
     tensor._values, tensor._indices = values[order], places[order]
     tensor._values.flags.writeable = tensor._indices.flags.writeable = False
     return tensor
