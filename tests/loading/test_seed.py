@@ -46,8 +46,8 @@ BODIES = {
 
 
 @pytest.fixture(autouse=True)
-def opset_18():
-    since(15)
+def ir_version_9():
+    since(16)
 
 
 @pytest.mark.parametrize("body", BODIES.values(), ids=BODIES)
@@ -89,7 +89,7 @@ def test_a_dropout_from_before_seeds_loads():
 
 def test_a_function_that_calls_itself_is_refused():
     endless = function("f (a) => (b) {c = RandomUniformLike(a) b = local.f(c)}")
-    with pytest.raises(ortkit.Error, match="nest more than"):
+    with pytest.raises(ortkit.InvalidGraphError, match="calls itself"):
         ortkit.Session(model("y = local.f(x)", endless), seed=1)
 
 

@@ -4,10 +4,10 @@ import random
 from collections.abc import Collection, Mapping, Sequence
 from typing import TypeAlias
 
-from ortkit.errors import OptionError
+from ortkit.errors import InvalidGraphError, OptionError
 from ortkit.formats import encode, outline
 from ortkit.formats.onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto
-from ortkit.formats.protobuf import DEEPEST, Data, Field, MalformedError, Message, field
+from ortkit.formats.protobuf import Data, Field, Message, field
 from ortkit.loading.job import Job
 
 _FunctionKey: TypeAlias = tuple[str, str, str]  # domain, name and overload
@@ -37,7 +37,11 @@ def apply(job: Job, seed: int) -> Job:
         if outline.is_ort_format(data):
             _refuse_random_nodes(data, source.label)
         elif any(outline.every(NodeProto, data, nodes_with=_OPS)):
-            edited = _Editor(Message.of(data), seeds).model()
+            try:
+                edited = _Editor(Message.of(data), seeds).model()
+            except RecursionError:  # not left to the engine, which may overflow its stack
+                fault = "a function that calls itself, or graphs that nest too deeply"
+                raise InvalidGraphError(f"{source.label} has {fault}.") from None
             source = source.with_data(edited) if seeds.drawn else source
     return job._replace(source=source.with_attributes(seeds.attributes))
 
@@ -92,21 +96,19 @@ class _Editor:
 
     def model(self) -> bytes:
         def graph(old: Message) -> bytes:
-            return self._nodes(old, GraphProto.node, frozenset(), 0)
+            return self._nodes(old, GraphProto.node, frozenset())
 
         edited = self._model.rewritten(ModelProto.graph, graph, merging=False)
         return b"".join([edited, *self._copies])
 
-    def _nodes(self, holder: Message, nodes: Field, given: frozenset[str], depth: int) -> bytes:
-        if depth > DEEPEST:
-            raise MalformedError(f"its graphs and functions nest more than {DEEPEST} deep")
-        return holder.rewritten(nodes, lambda node: self._node(node, given, depth + 1))
+    def _nodes(self, holder: Message, nodes: Field, given: frozenset[str]) -> bytes:
+        return holder.rewritten(nodes, lambda node: self._node(node, given))
 
-    def _node(self, node: Message, given: frozenset[str], depth: int) -> bytes:
+    def _node(self, node: Message, given: frozenset[str]) -> bytes:
         present: set[str] = set()
 
         def graph(old: Message) -> bytes:
-            return self._nodes(old, GraphProto.node, given, depth)
+            return self._nodes(old, GraphProto.node, given)
 
         def attribute(old: Message) -> bytes | None:
             name, reference = old.text(AttributeProto.name), old.text(AttributeProto.ref_attr_name)
@@ -119,20 +121,20 @@ class _Editor:
         edited = node.rewritten(NodeProto.attribute, attribute)
         key = _key(node, NodeProto.domain, NodeProto.op_type, NodeProto.overload)
         if key in self._functions:
-            copy = self._copy(key, frozenset(present), depth)
+            copy = self._copy(key, frozenset(present))
             return edited + field(NodeProto.op_type, copy) if copy else edited
         inputs = [each.decode() for each in node.children(NodeProto.input)]
         added = self._seeds.attributes(*key[:2], inputs, present).items()
         return edited + b"".join(field(NodeProto.attribute, encode.attribute(*a)) for a in added)
 
-    def _copy(self, key: _FunctionKey, given: frozenset[str], depth: int) -> str | None:
+    def _copy(self, key: _FunctionKey, given: frozenset[str]) -> str | None:
         """The name of a seeded copy of the function; None if it has nothing to seed."""
         if (key, given) in self._not_random:
             return None
         function, before = self._functions[key], len(self._seeds.drawn)
         defaults = function.children(FunctionProto.attribute_proto)
         known = given.union(each.text(AttributeProto.name) for each in defaults)
-        edited = self._nodes(function, FunctionProto.node, known, depth)
+        edited = self._nodes(function, FunctionProto.node, known)
         if len(self._seeds.drawn) == before:
             self._not_random.add((key, given))
             return None
