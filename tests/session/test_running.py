@@ -131,6 +131,22 @@ def test_an_output_is_the_callers_own(size, arena):
         assert [set(output.tolist()) for output in results.values()] == [{step}, {step}, {3}]
 
 
+def test_another_librarys_tensor_as_a_buffer_is_told_the_way():
+    function, x, y = (
+        ortkit.Session(models.unary("Neg")).function(),
+        np.ones(2, "f"),
+        np.ones(2, "f"),
+    )
+    exports = {"__dlpack__": y.__dlpack__, "__dlpack_device__": y.__dlpack_device__}
+    foreign = type("Tensor", (), {"__module__": "other", **exports})()
+    with pytest.raises(
+        ortkit.InputError, match=r"other\.Tensor\. Pass ortkit\.Tensor\.from_dlpack"
+    ):
+        function(x, out=foreign)
+    function(x, out=ortkit.Tensor.from_dlpack(foreign))
+    assert_same(y, -x)
+
+
 def test_shapes_may_change_between_calls():
     function = ortkit.Session(models.identity()).function()
     shapes = [(2, 3), (2, 3), (2, 3), (3, 2), (6,), (), (0, 2), (5000,), (1,) * 9, (1,) * 8 + (2,)]

@@ -70,7 +70,13 @@ def _as_buffer(loaded: Loaded, given: Any) -> Buffer:
     if isinstance(given, Tensor) and elements.matching(given.dtype).bits >= 8:
         given = given.numpy()
     if not isinstance(given, np.ndarray) or hasattr(given, "mask"):
-        raise InputError(f"expected a numpy array or a numeric Tensor, got {type(given).__name__}.")
+        kind = type(given)
+        if kind is not Tensor and hasattr(given, "__dlpack__") and not hasattr(given, "mask"):
+            raise InputError(
+                f"got a {kind.__module__}.{kind.__name__}. "
+                "Pass ortkit.Tensor.from_dlpack(buffer), which shares its memory."
+            )
+        raise InputError(f"expected a numpy array or a numeric Tensor, got {kind.__name__}.")
     if not given.flags.writeable:
         raise InputError("it is read-only.")
     if not (given.flags.c_contiguous and given.flags.aligned):
