@@ -50,7 +50,7 @@ class Handle(native.Counter):
         self._generation = lifecycle.generation()
         kind = ffi.typeof(pointer).item.cname.removeprefix("struct ")
         super().__init__(address(pointer), tuple(parents))
-        _live[id(self)] = kind
+        _live[id(self._releasing)] = kind
 
     @property
     def inherited(self) -> bool:
@@ -65,7 +65,7 @@ class Handle(native.Counter):
         raise TypeError(f"This {self._label} lives inside the engine, and cannot be copied.")
 
     def _destroy(self) -> None:
-        _live.pop(id(self), None)
+        _live.pop(id(self._releasing), None)
         # An inherited object may join threads, or take locks of threads, that no longer exist.
         if not self.inherited and lifecycle.may_release():
             next(self._releasing, None)

@@ -30,7 +30,7 @@ import numpy as np
 from support import compile_c, minor_version, models, op_models
 
 import ortkit
-from ortkit._native import native
+from ortkit._native import COMPILED, native
 from ortkit.handle import live_handles
 
 ALARM = """
@@ -345,6 +345,7 @@ class Trial:
                 self.problems.append(f"{name}: {''.join(found)}")
             del error
             if native.list_flights():
+                gc.collect()
                 self.expect_soon(lambda: not native.list_flights(), f"{name}: a run goes on")
             while self.dropped:
                 each = self.dropped.pop()
@@ -401,7 +402,7 @@ def main(folder, handler, seconds, *names):
     for name in names:
         trial.run(name, folder, float(seconds))
         gc.collect()
-        if live_handles()["OrtSession"]:
+        if COMPILED and live_handles()["OrtSession"]:  # the twin may be left with a count
             trial.problems.append(f"{name}: a session is left")
     # Those of compat's executor stay for later calls.
     pooled = sum(each.name.startswith("ortkit-run-async") for each in threading.enumerate())

@@ -23,9 +23,18 @@ TOOLS = ["compat_callbacks", "scoring", "callers", "analysis"]
 )
 def test_ctrl_c_at_random_moments(handler, uses, tmp_path):
     if not ortkit.load_runtime().compiled:
-        pytest.skip("the twin loses a Ctrl-C that lands in a finalizer")
+        pytest.skip("the twin promises less")
+    interrupt(tmp_path, handler, uses)
+
+
+def test_the_twin_loses_no_ctrl_c(tmp_path):
+    uses = ["loads", "runs", "bindings", "streams", "tensors", "ops"]
+    interrupt(tmp_path, "default", uses, ORTKIT_PURE_PYTHON=1)
+
+
+def interrupt(folder, handler, uses, **env):
     program = "import sys; from safety import interrupting; interrupting.main(*sys.argv[1:])"
-    report = json.loads(run_python(program, tmp_path, handler, 0.5, *uses, timeout=200))
+    report = json.loads(run_python(program, folder, handler, 0.5, *uses, timeout=200, env=env))
     print(sum(report["interrupts"].values()), "interrupts")
     assert list(report["interrupts"]) == uses
     assert not report["problems"], "\n".join(report["problems"][:10])

@@ -1,7 +1,7 @@
 """One library's function tables, gated by version."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -80,14 +80,10 @@ class Api:
         release: Callable[[CData], None] = getattr(self, "Release" + kind.removesuffix("V2"))
         return release
 
-    @contextmanager
-    def owning(self, pointer: CData) -> Iterator[CData]:
+    def owning(self, pointer: CData) -> AbstractContextManager[CData]:
         """Release an object at the end of a `with` block."""
-        try:
-            yield pointer
-        finally:
-            if pointer:
-                self.releaser(pointer)(pointer)
+        # cffi does it without running Python code, so Ctrl-C can neither skip it nor be lost in it.
+        return ffi.gc(pointer, self.releaser(pointer)) if pointer else nullcontext(pointer)
 
     def error(self, status: CData | int) -> Error:
         """Release a status that is not NULL, and return the exception for it."""

@@ -1,9 +1,11 @@
 """The twin of counter.c and shield.c."""
 
+import _thread
 import os
+import signal
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NoReturn, TypeVar
 
 from ortkit.capi.cdata import CData
@@ -32,7 +34,23 @@ def shielded(function: Callable[..., T], *arguments: Any) -> T:
         raise
 
 
+def _close_when_dropped(
+    heir: "Counter", is_finalizing: Callable[[], bool] = sys.is_finalizing
+) -> Iterator[None]:
+    """A finalizer that Ctrl-C is not lost in. A `__del__` can be interrupted before its `try`."""
+    try:
+        yield
+    except GeneratorExit:
+        try:
+            if not is_finalizing():
+                shielded(heir.close)
+        except KeyboardInterrupt:
+            # Send it again. After a call Python would look for signals, but not after unpacking.
+            [_] = map(_thread.interrupt_main, [signal.SIGINT])
+
+
 class Counter:
+    __slots__ = ("__dict__", "__finalizer", "__weakref__")
     pointer: CData
     closed = True
 
@@ -40,6 +58,11 @@ class Counter:
         self.__parents: list[Counter] = []
         self._count = 1
         self.closed = False
+        # It has the same attributes, but for the finalizer, which must not hold its own owner.
+        heir = object.__new__(type(self))
+        heir.__dict__ = self.__dict__
+        self.__finalizer = _close_when_dropped(heir)
+        next(self.__finalizer)
         try:
             for parent in parents:
                 parent.acquire()
@@ -47,10 +70,6 @@ class Counter:
         except BaseException:
             self.close()
             raise
-
-    def __del__(self, _is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
-        if not _is_finalizing():
-            self.close()
 
     def acquire(self) -> CData:
         with _lock:

@@ -1,6 +1,8 @@
 """The twin of flight.c and log_queue.c."""
 
+import functools
 import threading
+import weakref
 from collections import deque
 from collections.abc import Callable
 from typing import TypeAlias
@@ -15,7 +17,8 @@ _MOST_QUEUED = 100_000
 
 class _State:
     def __init__(self) -> None:
-        self.flights: list[Flight] = []
+        # Weak, so that a flight ends even if Ctrl-C lands at the start of its `__exit__`.
+        self.flights: dict[int, weakref.ref[Flight]] = {}
         self.lock = threading.RLock()
         self.gate: Callable[[], None] | None = None
         self.gate_changes = 0
@@ -41,16 +44,21 @@ class Flight:
                 gate()
             with _state.lock:
                 if seen == _state.gate_changes:
-                    _state.flights.append(self)
+                    forget = functools.partial(_state.flights.pop, id(self))
+                    _state.flights[id(self)] = weakref.ref(self, forget)
                     return
 
     def __exit__(self, *exception: object) -> None:
         with _state.lock:
-            _state.flights.remove(self)
+            del _state.flights[id(self)]
         _deliver_logs()
         error, self.error = self.error, None
         if error is not None:
             raise error
+
+
+def _newest_first() -> list[Flight]:
+    return [flight for each in reversed(_state.flights.copy().values()) if (flight := each())]
 
 
 def set_gate(gate: Callable[[], None] | None) -> None:
@@ -60,12 +68,12 @@ def set_gate(gate: Callable[[], None] | None) -> None:
 
 
 def list_flights() -> list[tuple[int, int]]:
-    return [(flight.thread, flight.session) for flight in _state.flights[::-1]]
+    return [(flight.thread, flight.session) for flight in _newest_first()]
 
 
 def fail_flight(thread: int, error: BaseException) -> bool:
     with _state.lock:
-        flight = next((each for each in _state.flights[::-1] if each.thread == thread), None)
+        flight = next((each for each in _newest_first() if each.thread == thread), None)
         if flight and (flight.error is None or _outranks(error, flight.error)):
             flight.error = error
             if flight.stop:
@@ -80,7 +88,9 @@ def _outranks(error: BaseException, earlier: BaseException) -> bool:
 
 def reset_after_fork() -> None:
     _state.lock = threading.RLock()
-    _state.flights[:] = [each for each in _state.flights if each.thread == threading.get_ident()]
+    for flight in _newest_first():
+        if flight.thread != threading.get_ident():
+            del _state.flights[id(flight)]
     _state.records.clear()
 
 

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import threading
 import time
+import weakref
 from collections.abc import Callable
 from typing import Any
-from weakref import WeakValueDictionary
 
 from ortkit._native.twin.engine import Array, Engine
 from ortkit._native.twin.flight import raise_after_call
 from ortkit.capi.cdata import NULL, CData, address, ffi
 
-_by_address: WeakValueDictionary[int, Kernel] = WeakValueDictionary()
+# Not a WeakValueDictionary: its callback is Python code, in which a Ctrl-C would be lost.
+_by_address: dict[int, Callable[[], Any]] = {}
 _running: list[int] = []
 _EXIT_WAITS_FOR_OP = 0.5
 
@@ -30,7 +32,7 @@ class Kernel:
     ) -> None:
         self.__engine, self.__outputs = engine, outputs
         self.__function, self.__absent, self.__native = function, absent, native
-        _by_address[id(self)] = self
+        _by_address[id(self)] = weakref.ref(self, functools.partial(_by_address.pop, id(self)))
 
     def compute(self, call: CData) -> CData:
         checked = self.__engine.api.checked
@@ -97,7 +99,7 @@ def python_ops_running() -> int:
 def _compute(kernel: CData, call: CData) -> CData:
     _running.append(thread := threading.get_ident())
     try:
-        return _by_address[address(kernel)].compute(call)
+        return _by_address[address(kernel)]().compute(call)
     finally:
         _running.remove(thread)
 
