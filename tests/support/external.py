@@ -73,6 +73,7 @@ PLACES = {
     "function body": (_function_body, 14),
     "function default": (_function_default, 16),
 }
+LAYOUTS = ("plain", "links", "hub", "shared blobs")
 
 
 def save(folder, place, value=1, location="w.bin"):
@@ -95,15 +96,25 @@ def replace(file, value):
     new.replace(file)
 
 
-def into_hub_layout(path):
-    """Move the files of a model's folder into `blobs`, and leave links."""
-    (blobs := path.parent.with_name("blobs")).mkdir()
-    for number, file in enumerate(sorted(path.parent.iterdir())):
-        file.rename(blobs / str(number))
-        file.symlink_to(os.path.relpath(blobs / str(number), path.parent))
+def _link(file, target):
+    target.parent.mkdir(parents=True, exist_ok=True)
+    file.rename(target)
+    file.symlink_to(os.path.relpath(target, file.parent))
+
+
+def save_in_layout(root, layout, place, value=1):
+    """As plain files, as links into another folder, or as the Hugging Face cache has them: with
+    the blobs in each repository, or shared between repositories."""
+    repository = root / "models--a--b"
+    hub = layout in ("hub", "shared blobs")
+    path = save(repository / "snapshots/main/onnx" if hub else root / "model", place, value)
+    for number, file in enumerate(sorted(path.parent.iterdir()) * (layout != "plain")):
+        _link(file, blob := (repository / "blobs" if hub else root / "store") / str(number))
+        if layout == "shared blobs":
+            _link(blob, root / f"blobs/0{number}/{number}")
     return path
 
 
 def result(session):
-    [value] = set(session.run(X)["y"].tolist())
+    [value] = set(session.run(dict.fromkeys(session.inputs, X["x"]))["y"].tolist())
     return value

@@ -9,6 +9,7 @@ absent. Format 1 holds `model.onnx`, `weights.bin` and `entry.json`:
     boot      the boot in which it was written; after another, it counts only if `synced` exists
     files     the stamp of each of its own files; none if the model cannot be cached
     sources   the stamp of each file of the model's external data
+    all_sources  true; absent if 0.1.0 wrote it, whose `sources` may lack some
     interface the model's inputs and outputs, as the hexadecimal bytes of a model
     check     a CRC-32 of the rest of this file
 """

@@ -224,7 +224,7 @@ def external_data(tensor: Message) -> dict[str, str] | None:
     if tensor.integer(TensorProto.data_location) != TensorProto.EXTERNAL:
         return None
     entries = map(pair, tensor.children(TensorProto.external_data))
-    return {key: value for key, value in entries if value}  # the engine ignores an empty one
+    return {key: value for key, value in entries if value}  # an empty one names nothing
 
 
 def pair(entry: Message) -> tuple[str, str]:

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import logging
-import os
-import re
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -18,14 +16,14 @@ from ortkit.capi.messages import logger
 from ortkit.errors import Error
 from ortkit.formats import outline
 from ortkit.formats.cache_folder import FORMAT, MODEL, WEIGHTS, Cache, Slot
-from ortkit.formats.onnx import TensorProto
 from ortkit.loading.job import EngineSession, Job
 from ortkit.loading.source import Stored, open_source
+from ortkit.loading.weights import FOLDER_KEY, SAVED_WEIGHTS_KEY, paths
 from ortkit.runtime.cpus import instruction_sets
 from ortkit.types import ValueType
 
 _SAVING = {
-    "session.optimized_model_external_initializers_file_name": WEIGHTS,
+    SAVED_WEIGHTS_KEY: WEIGHTS,
     "session.optimized_model_external_initializers_min_size_in_bytes": "8192",
     "session.save_external_prepacked_constant_initializers": "1",
 }
@@ -52,6 +50,13 @@ class Entry:
         self._original, self._key = original, key
         self._slot = Slot(cache if isinstance(cache, Cache) else Cache(), key)
         self._manifest = self._slot.find()
+        if self._manifest and not self._knows_every_source(self._manifest):
+            self._slot.discard()
+            self._manifest = None
+
+    def _knows_every_source(self, manifest: dict[str, Any]) -> bool:
+        """An entry of 0.1.0 may lack a file, and would not notice that it has changed."""
+        return "all_sources" in manifest or set(paths(self._original)) <= set(manifest["sources"])
 
     def recall(self) -> tuple[dict[str, ValueType] | None, list[str] | None]:
         """The original's inputs and outputs, and its files of external data, where it has them."""
@@ -73,11 +78,13 @@ class Entry:
 
     def _load(self, job: Job, create: Create, sources: dict[str, Any]) -> EngineSession | None:
         slot = self._slot
+        config = {key: each for key, each in job.options.config.items() if key != FOLDER_KEY}
         plain = job.options.replace(
-            optimize="none", dims=None, denoted_dims=None, external_data=None
+            optimize="none", dims=None, denoted_dims=None, external_data=None, config=config
         )
         try:
-            session = create(job._replace(source=open_source(slot.path / MODEL), options=plain))
+            stored = open_source(slot.path / MODEL)
+            session = create(job._replace(source=stored, options=plain, weight_files={}))
         except Error as error:
             logger().info("A cached model did not load: %s", error)
             if slot.find():  # it is intact, so storing it again would only fail again
@@ -89,6 +96,8 @@ class Entry:
         return session
 
     def _store(self, job: Job, create: Create) -> EngineSession | None:
+        if None in job.weight_files.values():
+            return None
         path = self._original.source.path
         sources = {file: strict_stamp(file) for file in job.weight_files}
         if not _settled([*sources.values(), *([strict_stamp(path)] if path else [])]):
@@ -102,7 +111,7 @@ class Entry:
             with suppress(OSError, ValueError):
                 unchanged = all(strict_stamp(file) == each for file, each in sources.items())
                 unchanged &= not path or _key(self._original) == self._key
-                if unchanged and _is_whole(draft):
+                if unchanged:
                     self._slot.publish(draft, self._describe(sources))
         return session
 
@@ -114,6 +123,7 @@ class Entry:
             "model": source.label,
             "runtime": release,
             "sources": sources,
+            "all_sources": True,
             "interface": interface,
         }
 
@@ -174,17 +184,4 @@ def _settled(stamps: Iterable[list[int]]) -> bool:
         if changed % 1_000_000_000 == 0 and age < _COARSE_TICK:
             return False
         time.sleep(min(max(_FINE_TICK - age, 0), _FINE_TICK))
-    return True
-
-
-def _is_whole(draft: Path) -> bool:
-    """Whether all the weights are there. The engine does not notice a full disk as it writes them,
-    and some versions leave a reference to the original's external data."""
-    size = os.path.getsize(draft / WEIGHTS) if (draft / WEIGHTS).exists() else 0
-    for tensor in outline.every(TensorProto, (draft / MODEL).read_bytes()):
-        if (place := outline.external_data(tensor)) is not None:
-            spans = [(place.get("offset", "0"), place.get("length", "0"))]
-            spans += re.findall(r"\|(\d+);(\d+);", "".join(place.values()))  # pre-packed
-            if place.get("location") != WEIGHTS or any(int(a) + int(b) > size for a, b in spans):
-                return False
     return True

@@ -11,12 +11,12 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from typing import TYPE_CHECKING
 
 from ortkit import lifecycle
 from ortkit._native import native
-from ortkit.capi.cdata import NULL, CData, address, c_path, ffi
+from ortkit.capi.cdata import NULL, CData, address, ffi
 from ortkit.errors import Error, InvalidProtobufError
 from ortkit.formats import outline
 from ortkit.formats.protobuf import MalformedError
@@ -87,6 +87,15 @@ def seeded(job: Job) -> Job:
     return seed.apply(job, job.options.seed)
 
 
+def located(job: Job) -> Job:
+    """So that the engine finds the files that the model names, and no others."""
+    if not weights.may_need_files(job):
+        return job
+    from ortkit.loading import external
+
+    return external.arrange(job)
+
+
 def survey(job: Job, cached: Entry | None = None) -> Job:
     """Read the original's inputs and outputs, and stamp its external data.
 
@@ -121,6 +130,7 @@ def _may_have_trees(source: Source) -> bool:
 def _create(job: Job) -> EngineSession:
     """Have the engine load the model as it now stands."""
     errors.refuse_known_crash(job)
+    job = located(job)
     with configured(job) as engine, _saving(job, engine):
         handle = _open_apart(job, engine) if engine.flushes_denormals else _open(job, engine)
     drivers.note_started(each.name for each in engine.added)
@@ -138,7 +148,6 @@ def configured(job: Job) -> Iterator[EngineOptions]:
         if job.tree_ops:
             engine.add_domain(job.tree_ops)
         weights.lend(job, engine)
-        weights.locate(job, engine)
         engine.finish()
         yield engine
     except Error as error:
@@ -150,18 +159,12 @@ def configured(job: Job) -> Iterator[EngineOptions]:
         engine.handle.close()
 
 
-@contextmanager
-def _saving(job: Job, engine: EngineOptions) -> Iterator[None]:
-    """Have the engine write the optimised model, which gets its name once the load has worked."""
+def _saving(job: Job, engine: EngineOptions) -> AbstractContextManager[None]:
     if job.save_to is None:
-        yield
-        return
-    from ortkit._base.destinations import check_destinations, replacing_model
+        return nullcontext()
+    from ortkit.loading.saving import saving
 
-    check_destinations(job.save_to)
-    with replacing_model(job.save_to, sparing=weights.files_read(job)) as scratch:
-        engine.api.checked.SetOptimizedModelFilePath(engine.pointer, c_path(scratch))
-        yield
+    return saving(job, engine, job.save_to)
 
 
 def _open(job: Job, engine: EngineOptions) -> Handle:

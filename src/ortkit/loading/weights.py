@@ -2,32 +2,54 @@
 
 import os
 from collections.abc import Iterable, Mapping
-from pathlib import Path, PurePath
+from pathlib import Path
 
-import numpy as np
-
-from ortkit._base.files import PathLike, mapped, stamp
-from ortkit._base.wording import listing
+from ortkit._base.files import PathLike, absolute, stamp
 from ortkit.capi.cdata import CData, c_path, c_strings, data_pointer, encode, ffi
-from ortkit.errors import NoSuchFileError, OptionError
+from ortkit.errors import OptionError
 from ortkit.formats import outline
 from ortkit.formats.onnx import GraphProto, ModelProto, TensorProto
 from ortkit.formats.protobuf import Data, MalformedError, Message
 from ortkit.loading.engine_options import EngineOptions
 from ortkit.loading.errors import unknown_name
 from ortkit.loading.job import Job
+from ortkit.options.session_options import SessionOptions
 from ortkit.types import Array, TensorType, elements
 
-_FOLDER_KEY = "session.model_external_initializers_file_folder_path"
+FOLDER_KEY = "session.model_external_initializers_file_folder_path"
+SAVED_WEIGHTS_KEY = "session.optimized_model_external_initializers_file_name"
+
+
+def anchored(options: SessionOptions) -> SessionOptions:
+    """Options whose folder of external data stays the same if the current directory changes."""
+    if not (folder := options.config.get(FOLDER_KEY)):
+        return options
+    return options.replace(config={**options.config, FOLDER_KEY: str(absolute(folder))})
+
+
+def origin(job: Job) -> Path | Mapping[str, Array] | None:
+    """Where the files that the model names are to come from."""
+    given = job.options.external_data
+    if not isinstance(given, Mapping) and (folder := job.options.config.get(FOLDER_KEY)):
+        return absolute(folder)
+    return job.source.folder if given is None else given
+
+
+def needed(job: Job) -> list[outline.Reference]:
+    """The model's mentions of other files, less those of the weights that the options replace."""
+    supplied = {*job.options.external_initializers, *job.options.initializers}
+    with job.source.view() as data:
+        return [each for each in outline.references(data) if each.initializer not in supplied]
 
 
 def paths(job: Job) -> list[str]:
-    """The files of external data that the engine will read."""
-    given = job.options.config.get(_FOLDER_KEY, job.options.external_data)
-    folder = job.source.folder if given is None else given
-    if not isinstance(folder, str | Path):
+    """The files that the engine will read, besides the model's own."""
+    where, code = origin(job), job.source.folder
+    weights = where if isinstance(where, Path) else None
+    if not weights and not code:
         return []
-    return [os.path.join(folder, name) for name in _needed_files(job)]
+    places = {(code if each.compiled else weights, each.location) for each in needed(job)}
+    return sorted({os.path.join(folder, name) for folder, name in places if folder})
 
 
 def files_read(job: Job) -> list[PathLike]:
@@ -40,57 +62,10 @@ def stamps(files: Iterable[str]) -> dict[str, tuple[int, int] | None]:
     return {file: stamp(os.stat(file)) if os.path.isfile(file) else None for file in files}
 
 
-def _needed_files(job: Job) -> list[str]:
-    with job.source.view() as data:
-        found = [each for each in outline.references(data) if not each.compiled]
-    supplied = {*job.options.external_initializers, *job.options.initializers}
-    return sorted({each.location for each in found if each.initializer not in supplied})
-
-
-def locate(job: Job, engine: EngineOptions) -> None:
-    """Tell the engine where the files named in the model are.
-
-    For a model given as bytes it would look in the current directory, and might find another
-    model's weights there under the same name.
-    """
-    given, path = job.options.external_data, job.source.path
-    where = job.source.folder if given is None else given
-    if (path and where == path.parent) or _FOLDER_KEY in job.options.config:
-        return
-    if not (needed := _needed_files(job)):
-        return
-    if where is None:
-        raise OptionError(
-            f"The model keeps weights in {listing(needed)}, and bytes have no folder to find that "
-            "in. Load the model from its path, or pass external_data= a folder or {name: bytes}."
-        )
-    if isinstance(where, Path) and not path and engine.api.version >= 23:
-        engine.config[_FOLDER_KEY] = str(where)
-        return
-    engine.api.require(18, "External data that does not lie beside the model's file")
-    contents = [_content(where, name) for name in needed]
-    engine.keep.append(contents)
-    engine.api.checked.AddExternalInitializersFromFilesInMemory(
-        engine.pointer,
-        [c_path(name) for name in needed],
-        [ffi.cast("char*", data_pointer(content)) for content in contents],
-        [content.size for content in contents],
-        len(needed),
-    )
-
-
-def _content(where: Path | Mapping[str, Array], name: str) -> Array:
-    if isinstance(where, Mapping):
-        if name not in where:
-            raise OptionError(f"external_data lacks {name!r}. It has: {listing(where)}.")
-        return where[name]
-    if PurePath(name).anchor or ".." in PurePath(name).parts:
-        raise OptionError(f"The model's external data {name!r} lies outside its folder.")
-    if not (where / name).is_file() or not (where / name).stat().st_size:
-        raise NoSuchFileError(
-            f"The model's external data {str(where / name)!r} is missing or empty."
-        )
-    return np.frombuffer(mapped(where / name), np.uint8)
+def may_need_files(job: Job) -> bool:
+    """False for most models, and at no cost where the survey has looked."""
+    where = origin(job)
+    return bool(job.weight_files or isinstance(where, Mapping) or (where is None and needed(job)))
 
 
 def replace(job: Job) -> Job:
@@ -164,7 +139,7 @@ def _with_tensors(data: Data, tensors: Mapping[int, bytes]) -> bytes:
 
 
 def lend(job: Job, engine: EngineOptions) -> None:
-    """Hand the engine the arrays that `replace` has fitted. It reads them in place."""
+    """Hand the engine the fitted arrays and the files in memory. It reads them in place."""
 
     def lent(array: Array) -> CData:
         from ortkit.values.dense import tensor_from_array
@@ -178,3 +153,12 @@ def lend(job: Job, engine: EngineOptions) -> None:
         values = [lent(array) for array in external.values()]
         add = engine.api.checked.AddExternalInitializers
         add(engine.pointer, c_strings(external), values, len(values))
+    if isinstance(files := job.options.external_data, Mapping) and files:
+        engine.keep.append(files)
+        engine.api.checked.AddExternalInitializersFromFilesInMemory(
+            engine.pointer,
+            [c_path(name) for name in files],
+            [ffi.cast("char*", data_pointer(content)) for content in files.values()],
+            [content.size for content in files.values()],
+            len(files),
+        )

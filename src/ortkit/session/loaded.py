@@ -26,7 +26,7 @@ class Loaded:
     for the cycle collector."""
 
     def __init__(self, env: Environment, source: Source, options: SessionOptions) -> None:
-        self.env, self.source, self.options = env, source, options
+        self.env, self.source, self.options = env, source, weights.anchored(options)
         self.label = source.label
         self.closed = False
         self.idle_runs: dict[int, Any] = {}  # see cancellation.py

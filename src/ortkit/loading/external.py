@@ -1,0 +1,202 @@
+"""External data: which files a model may read, and how the engine gets to them.
+
+The engine's rule for links depends on its version, and on whether it has the model's path. So
+ortkit applies one of its own, and then takes a way that the engine cannot refuse or get wrong.
+"""
+
+import os
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path, PurePath
+
+import numpy as np
+
+from ortkit._base.files import mapped
+from ortkit._base.wording import listing
+from ortkit.errors import FailError, NoSuchFileError, OptionError
+from ortkit.formats import outline, tensors
+from ortkit.formats.protobuf import MalformedError, Message
+from ortkit.loading.job import Job
+from ortkit.loading.weights import FOLDER_KEY, SAVED_WEIGHTS_KEY, needed, origin
+from ortkit.types import Array
+
+# With this location, a tensor's offset is an address in memory. Older runtimes go and read it.
+_IN_MEMORY = "*/_ORT_"
+
+
+def resolve(folder: Path, locations: Collection[str]) -> dict[str, Path]:
+    """Where each file really is. Raises unless that is in the folder, in the blobs of the Hugging
+    Face cache that the folder is part of, or beside a model that names it and is linked there."""
+    for location in locations:
+        if PurePath(location).anchor or "\0" in location or location.startswith(_IN_MEMORY):
+            raise FailError(f"The model's external data {location!r} is not a relative path.")
+    home = _real(folder)
+    files = {location: _real(home / location) for location in locations}
+    homes = [home, *_blob_folders(home)]
+    strays = {name for name, file in files.items() if not any(map(file.is_relative_to, homes))}
+    for target in _link_targets(home) if strays else ():
+        if beside := {name for name in strays if files[name].is_relative_to(target.parent)}:
+            strays -= beside & _locations_in(target)
+    if strays:
+        name = min(strays)
+        raise FailError(
+            f"The model's external data {name!r} leads to {str(files[name])!r}, outside its folder "
+            f"{str(folder)!r}. If that is meant, pass external_data={{name: contents}}."
+        )
+    return files
+
+
+def _real(path: Path) -> Path:
+    return Path(os.path.realpath(path))
+
+
+def _blob_folders(folder: Path) -> Iterator[Path]:
+    """A snapshot links to its repository's blobs, which may link to those of the whole cache."""
+    for each in folder.parents:
+        if each.name == "snapshots":
+            yield from (each.parent / "blobs", each.parent.parent / "blobs")
+
+
+def _link_targets(folder: Path) -> list[Path]:
+    with suppress(OSError):
+        return [_real(each) for each in folder.iterdir() if each.is_symlink() and each.is_file()]
+    return []
+
+
+def _locations_in(model: Path) -> set[str]:
+    with suppress(OSError, ValueError), mapped(model) as data:
+        return {each.location for each in outline.references(data)}
+    return set()
+
+
+def arrange(job: Job) -> Job:
+    """Make the job one whose files the engine finds: beside its path, by `FOLDER_KEY`, or in a
+    mapping in `external_data`.
+
+    For a model given as bytes it would look in the current directory, and might find another
+    model's weights there under the same name.
+    """
+    api, source, where = job.env.api, job.source, origin(job)
+    references = needed(job)
+    if not (locations := sorted({each.location for each in references if not each.compiled})):
+        return _reading(job, None)
+    inner = {each.location for each in references if each.initializer is None} & set(locations)
+    if where is None:
+        raise OptionError(
+            f"The model keeps weights in {listing(locations)}, and bytes have no folder to find "
+            "that in. Load the model from its path, or pass external_data= a folder or "
+            "{name: bytes}."
+        )
+    if isinstance(where, Path):
+        files = resolve(where, locations)
+        beside = source.path if where == source.folder and not _name_is_reused(job, files) else None
+        if beside and _engine_allows(beside, files, inner):
+            return _reading(job, None)
+        # A provider looks for its compiled code beside the model's path, so that has to stay.
+        if api.version >= 23 and not any(each.compiled for each in references):
+            return _by_folder(job, _real(where), files)
+        where = _Files(files)
+    api.require(18, "External data that does not lie beside the model's file")
+    if lacking := [name for name in locations if name not in where]:
+        raise OptionError(f"external_data lacks {lacking[0]!r}. It has: {listing(where)}.")
+    contents = {name: where[name] for name in locations}
+    if inner:
+        job = _with_inner_tensors_inside(job, contents)
+    return _reading(job, {r.location: contents[r.location] for r in needed(job) if not r.compiled})
+
+
+def _engine_allows(model: Path, files: Mapping[str, Path], inner: set[str]) -> bool:
+    """It follows a link to the model's real folder, but none at all for a subgraph's tensor."""
+    folder, real_folder = _real(model.parent), _real(model).parent
+    return all(
+        file == folder / name
+        or (name not in inner and any(map(file.is_relative_to, (folder, real_folder))))
+        for name, file in files.items()
+    )
+
+
+def _name_is_reused(job: Job, locations: Collection[str]) -> bool:
+    """Whether a saved model would use one name for its new file of weights and for an old one."""
+    name = job.options.config.get(SAVED_WEIGHTS_KEY)
+    return job.save_to is not None and 16 <= job.env.api.version < 23 and name in locations
+
+
+def _reading(job: Job, where: Path | Mapping[str, Array] | None) -> Job:
+    config = {key: value for key, value in job.options.config.items() if key != FOLDER_KEY}
+    if isinstance(where, Path):
+        config[FOLDER_KEY], where = str(where), None
+    return job._replace(options=job.options.replace(config=config, external_data=where))
+
+
+def _by_folder(job: Job, folder: Path, files: Mapping[str, Path]) -> Job:
+    """The engine follows no link out of the folder that it is given, so name the real files."""
+    root = Path(os.path.commonpath([folder, *files.values()]))
+
+    names = {name: file.relative_to(root).as_posix() for name, file in files.items()}
+
+    def relocated(tensor: Message, _: bool) -> bytes | None:
+        name = names.get(tensors.location(tensor))
+        return tensors.with_location(tensor, name) if name else None
+
+    source = job.source
+    if source.path or any(old != new for old, new in names.items()):
+        with source.view() as data:
+            source = source.with_data(tensors.edit_external(data, relocated))
+    return _reading(job._replace(source=source), root)
+
+
+def _with_inner_tensors_inside(job: Job, contents: Mapping[str, Array]) -> Job:
+    """The engine takes files in memory only for the main graph's initializers."""
+
+    def inside(tensor: Message, is_main: bool) -> bytes | None:
+        if is_main:
+            return None
+        return tensors.with_data_inside(tensor, bytes(data_of(tensor, contents)))
+
+    with job.source.view() as data:
+        return job._replace(source=job.source.with_data(tensors.edit_external(data, inside)))
+
+
+def data_of(tensor: Message, contents: Mapping[str, Array]) -> memoryview:
+    """A tensor's part of its file."""
+    name, (start, end) = tensors.location(tensor), tensors.extent(tensor)
+    if name not in contents:
+        raise MalformedError(f"a tensor's data is said to be in {name!r}")
+    if end > (content := contents[name]).size:
+        raise FailError(
+            f"The model's external data {name!r} is truncated: it has {content.size:,} bytes of "
+            f"at least {end:,}."
+        )
+    return content[start:end].data
+
+
+class _Files(Mapping[str, Array]):
+    """The contents of files, each mapped when it is asked for."""
+
+    def __init__(self, files: Mapping[str, Path]) -> None:
+        self._files = files
+
+    def __getitem__(self, name: str) -> Array:
+        file = self._files[name]
+        try:
+            if file.is_file():
+                return np.frombuffer(mapped(file) if file.stat().st_size else b"", np.uint8)
+        except OSError as error:
+            raise FailError(f"Cannot read {str(file)!r}: {error.strerror}.") from None
+        raise NoSuchFileError(f"The model's external data {str(file)!r} does not exist.")
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._files
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._files)
+
+    def __len__(self) -> int:
+        return len(self._files)
+
+
+def contents_of(job: Job) -> Mapping[str, Array]:
+    """The files that an arranged job reads, under the names that its model has for them."""
+    if not isinstance(where := origin(job), Path):
+        return where or {}
+    return _Files({each.location: where / each.location for each in needed(job)})
