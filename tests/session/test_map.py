@@ -61,7 +61,7 @@ def test_a_buffer_that_the_caller_reuses():
 
 def test_a_fixed_batch_size():
     assert [r["y"].tolist() for r in spying([3, 1]).map(range(4))] == [[0], [2], [4], [6]]
-    assert BATCHES == [(3, 1), (3, 1)]
+    assert BATCHES == [(3, 1)] * 3  # copies of one row show that the first axis is the batch
 
 
 @given(
@@ -78,7 +78,7 @@ def test_padding_never_shows(lengths, batch_size, window, named):
 
 def test_rows_of_a_similar_length_share_a_batch():
     list(spying(["batch", "time"]).map([[0] * n for n in (1, 9, 2, 8)], 2, pad={"x": 0}))
-    assert BATCHES == [(2, 2), (2, 9)]
+    assert BATCHES == [(2, 2), (1, 1), (2, 9)]  # one row alone shows how to trim them all
 
 
 def test_only_the_padded_axis_is_trimmed():

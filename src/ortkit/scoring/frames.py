@@ -12,7 +12,7 @@ from ortkit.scoring.inputs import Columns, wanted_kinds
 from ortkit.scoring.reading.chunk import BadRow
 from ortkit.scoring.reading.request import resolve_column
 from ortkit.scoring.reading.tables import table_chunks
-from ortkit.scoring.scorer import Scorer, Task, open_for_scoring, refuse_clashes
+from ortkit.scoring.scorer import Scorer, Task, open_for_scoring, refuse_clashes, stacked
 
 Table = TypeVar("Table")
 
@@ -48,7 +48,7 @@ def score_table(
         chunks = table_chunks(source, wanted, [_POSITION], set_aside=task.set_aside)
         scored = [score(chunk) for chunk in chunks]
         tables = [each.table for each in scored if each.table.num_rows]
-        result = pa.concat_tables(tables or [score.empty(source.select([_POSITION]))])
+        result = stacked(tables or [score.empty(source.select([_POSITION]))])
     refuse_clashes([*kept, *result.column_names])
     if bad_rows is not None:
         bad_rows += (row for each in scored for row in each.bad)

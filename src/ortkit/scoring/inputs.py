@@ -71,8 +71,7 @@ def row_type(session: ortkit.Session, name: str) -> ortkit.TensorType:
     declared = session.inputs[name]
     if not isinstance(declared, ortkit.TensorType) or declared.shape == ():
         raise InputError(
-            f"The input {name!r} is {declared}. Rows can only feed a tensor whose first axis is "
-            "the batch."
+            f"The input {name!r} is {declared}. Rows can only feed a tensor with a batch axis."
         )
     return declared
 
@@ -146,17 +145,19 @@ class Cells:
             self.misfits.append(Misfit(np.unique(self._owners[items]), self.name, reason))
 
 
-def gather(cells: Sequence[Cells], rows: Rows, declared: ortkit.TensorType) -> NDArray[Any] | str:
-    """The input's tensor for these rows, or why they make none."""
+def gather(
+    cells: Sequence[Cells], rows: Rows, declared: ortkit.TensorType, row: ortkit.TensorType
+) -> NDArray[Any] | str:
+    """The input's column for these rows, or why they make none. `row` is the type of one."""
     parts = [each.take(rows) for each in cells]
     if len(parts) == 1:
         tensor = parts[0]
     else:
         tensor = np.concatenate([part.reshape(len(rows), -1) for part in parts], axis=1)
-    if declared.shape is None:
+    if row.shape is None:
         return tensor
-    wanted, found = declared.shape[1:], tensor.shape[1:]
-    if ortkit.TensorType(declared.dtype, wanted).accepts_shape(found):
+    wanted, found = row.shape, tensor.shape[1:]
+    if row.accepts_shape(found):
         return tensor
     # Flat values fill any shape that they settle. A nested list has stated its own.
     count = math.prod(found)

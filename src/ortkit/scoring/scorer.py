@@ -13,7 +13,8 @@ import ortkit
 from ortkit._base import checks
 from ortkit._base.wording import option
 from ortkit.analysis.model_spec import ModelSpec
-from ortkit.errors import InputError, OptionError
+from ortkit.errors import OptionError
+from ortkit.rows.layout import STOPS, BatchLayout
 from ortkit.scoring.inputs import (
     Cells,
     Matched,
@@ -98,9 +99,12 @@ class Scorer:
         self._session, self._columns = session, task.columns
         self._set_aside, self._prefix = task.set_aside, task.prefix
         self._types = {name: row_type(session, name) for name in task.columns}
-        self._results = _Results(session, task.outputs)
-        self._fixed = _fixed_batch(self._types, task.batch_size)
-        self._batch_size = self._fixed or task.batch_size
+        self._layout = BatchLayout(self._types, session.outputs)
+        self._results = _Results(session, task.outputs, self._layout)
+        fixed, asked = self._layout.fixed, task.batch_size
+        if fixed and asked and asked != fixed:
+            raise OptionError(f"The model fixes its batch size at {fixed}, not {asked}.")
+        self._batch_size = fixed or asked
 
     def __call__(self, chunk: Chunk) -> Scored:
         done: list[tuple[Rows, pa.Table]] = []
@@ -148,7 +152,7 @@ class Scorer:
     def _feed(self, cells: Mapping[str, list[Cells]], rows: Rows) -> Feed | Misfit:
         feed = {}
         for name, group in cells.items():
-            tensor = gather(group, rows, self._types[name])
+            tensor = gather(group, rows, self._types[name], self._layout.row_types[name])
             if not isinstance(tensor, str):
                 feed[name] = tensor
             elif any(each.sizes for each in group):
@@ -162,19 +166,15 @@ class Scorer:
 
     def _attempt(self, feed: Feed, rows: Rows) -> Iterator[tuple[Rows, pa.Table] | Misfit]:
         """A batch that fails is halved until the rows at fault stand alone."""
-        size = self._fixed or len(rows)
-        full = feed
-        if size > len(rows):  # fill with a real row, as the model might refuse zeros
-            filled = np.minimum(np.arange(size), len(rows) - 1)
-            full = {name: tensor[filled] for name, tensor in feed.items()}
         try:
-            outputs = self._session.run(full, self._results.names)
-        except (ortkit.RunCancelled, ortkit.ClosedError, MemoryError):
+            results = self._run(self._layout.feed(feed))
+        except STOPS:
             raise
         except Exception as error:  # an operator in Python may raise anything
             reason = f"the model failed: {str(error).rstrip('.')}"
         else:
-            yield rows, self._table(self._results.columns(outputs, size)).slice(0, len(rows))
+            outputs = self._layout.split(results, feed, len(rows), self._run)
+            yield rows, self._table(self._results.columns(outputs))
             return
         if len(rows) == 1:
             columns = dict.fromkeys(c for group in self._columns.values() for c in group)
@@ -182,6 +182,9 @@ class Scorer:
             return
         for half in (slice(len(rows) // 2), slice(len(rows) // 2, None)):
             yield from self._attempt(*_part(feed, rows, half))
+
+    def _run(self, feed: Feed) -> dict[str, Any]:
+        return self._session.run(feed, self._results.names)
 
     def _table(self, columns: Iterator[Column]) -> pa.Table:
         named = list(columns)
@@ -192,7 +195,7 @@ class Scorer:
             results, kept = self._table(self._results.empty()), kept.slice(0, 0)
         else:
             rows = np.concatenate([rows for rows, _ in done])
-            results = pa.concat_tables([table for _, table in done])
+            results = stacked([table for _, table in done])
             if (np.diff(rows) < 0).any():
                 results = results.take(np.argsort(rows))
             if kept.num_columns and len(rows) < kept.num_rows:
@@ -202,14 +205,14 @@ class Scorer:
         return pa.table([*kept.columns, *results.columns], names)
 
 
-def _fixed_batch(types: Mapping[str, ortkit.TensorType], asked: int | None) -> int | None:
-    firsts = [each.shape[0] for each in types.values() if each.shape]
-    fixed = {size for size in firsts if isinstance(size, int)}
-    if len(fixed) > 1 or 0 in fixed:
-        raise InputError(f"The inputs' first axes, of sizes {sorted(fixed)}, are not one batch.")
-    if fixed and asked and {asked} != fixed:
-        raise OptionError(f"The model fixes its batch size at {fixed.pop()}, not {asked}.")
-    return fixed.pop() if fixed else None
+def stacked(tables: Sequence[pa.Table]) -> pa.Table:
+    try:
+        return pa.concat_tables(tables)
+    except pa.ArrowInvalid:
+        raise OptionError(
+            "An output has another number of axes for some rows than for others, so it makes no "
+            f"column. Choose others with {option('outputs')}."
+        ) from None
 
 
 def _of_one_shape(rows: Rows, sizes: list[Rows]) -> list[Rows]:
@@ -237,8 +240,10 @@ def _bad_row(chunk: Chunk, row: int, misfit: Misfit) -> BadRow:
 class _Results:
     """A model's outputs as Arrow columns."""
 
-    def __init__(self, session: ortkit.Session, outputs: Sequence[str]) -> None:
-        self._types = session.outputs
+    def __init__(
+        self, session: ortkit.Session, outputs: Sequence[str], layout: BatchLayout
+    ) -> None:
+        self._types, self._layout = session.outputs, layout
         self._labels = dict(session.labels)
         self.names = tuple(outputs or session.outputs)
         for name in self.names:
@@ -252,16 +257,11 @@ class _Results:
                     f"Choose others with {option('outputs')}."
                 )
 
-    def columns(self, outputs: dict[str, Any], rows: int) -> Iterator[Column]:
+    def columns(self, outputs: dict[str, Any]) -> Iterator[Column]:
         for name in self.names:
             value = outputs[name]
             if isinstance(value, list):
                 value = self._scores(name, value)
-            if value.shape[:1] != (rows,):
-                raise OptionError(
-                    f"The output {name!r} has shape {list(value.shape)} for a batch of {rows}, so "
-                    f"it has no value for each row. Choose others with {option('outputs')}."
-                )
             yield from self._split(name, value)
 
     def empty(self) -> Iterator[Column]:
@@ -271,7 +271,9 @@ class _Results:
             if name in self._labels:
                 yield from self._split(name, np.empty((0, len(self._labels[name])), np.float32))
             elif isinstance(declared, ortkit.TensorType):
-                sizes = [s if isinstance(s, int) else 0 for s in (declared.shape or ())[1:]]
+                sizes = [
+                    s if isinstance(s, int) else 0 for s in self._layout.output_dims(name) or ()
+                ]
                 yield from self._split(name, np.empty((0, *sizes), declared.dtype))
 
     def _scores(self, name: str, maps: list[dict[Any, float]]) -> NDArray[Any]:
@@ -284,8 +286,7 @@ class _Results:
                 yield f"{name}_{label}", _array(scores)
             return
         # The declared shape decides, so that a free size of 1 does not change the column's type.
-        declared = getattr(self._types[name], "shape", None)
-        single = declared is not None and declared[1:] == value.shape[1:] == (1,)
+        single = self._layout.output_dims(name) == value.shape[1:] == (1,)
         yield name, _array(value[:, 0] if single else value)
 
 
