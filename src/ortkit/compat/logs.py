@@ -40,6 +40,8 @@ def set_callback(callback: Callable[..., object] | None) -> None:
 
 
 def _take(severity: int, log_id: str, location: str, message: str) -> bool:
+    from ortkit.capi.messages import logger  # Ctrl-C in `getLogger` can leave `logging` locked
+
     mark, _, own_id = log_id.partition(":")
     ours = mark == _MARK or log_id == _PROCESS
     if ours:
@@ -55,5 +57,5 @@ def _take(severity: int, log_id: str, location: str, message: str) -> bool:
         with suppress(AttributeError, OSError, ValueError):  # stderr is absent, or closed
             sys.stderr.write(f"{line}\n")
     # Through the root logger's handlers alone, a program would see each line twice.
-    handlers = logging.getLogger("ortkit").handlers
+    handlers = logger().handlers
     return mark == _MARK and all(isinstance(each, logging.NullHandler) for each in handlers)
