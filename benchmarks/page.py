@@ -7,7 +7,7 @@ from benchmarks.harness import machine
 from benchmarks.report import Table
 
 PAGE = Path(__file__).parents[1] / "docs" / "benchmarks.md"
-CHARTED_SUITE = "calls"
+CHARTED_SUITE = "trees"
 
 
 def update(page: Path, suite: str, tables: list[Table]) -> None:

@@ -20,9 +20,11 @@ def ortkit_session(model: bytes, threads: int = 1) -> ortkit.Session:
 
 
 def official_session(
-    model: bytes | Path, threads: int = 1, *, arena: bool = True
+    model: bytes | Path, threads: int = 1, *, arena: bool = True, quiet: bool = False
 ) -> onnxruntime.InferenceSession:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     options.enable_cpu_mem_arena = arena
+    if quiet:
+        options.log_severity_level = 3
     return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])

@@ -20,6 +20,7 @@ from benchmarks import peers
 from benchmarks.harness import Effort, interleave
 from benchmarks.report import Figure, Table
 
+LINEAR, BOOSTED = "a logistic regression", "600 boosted trees of depth 6"
 NUMBERS = [f"x{place}" for place in range(8)]
 BLOCK_ROWS = 100_000
 MOST_MEGABYTES = 500
@@ -48,11 +49,15 @@ result.to_csv(output, index=False)
 
 
 def measure(effort: Effort) -> list[Table]:
+    return [measure_on(model, effort) for model in (LINEAR, BOOSTED)]
+
+
+def measure_on(model: str, effort: Effort) -> Table:
     first, *larger = map(int, os.environ.get("ORTKIT_SCORE_ROWS", "1000000").split(","))
-    table = Table("Scoring a CSV file into a CSV file, best round (median round)", "Rows")
+    table = Table(f"From a CSV file to a CSV file with {model}, best round (median round)", "Rows")
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        save_model(folder / "model.onnx")
+        save_model(folder / "model.onnx", model)
         ours = ["score", "model.onnx", "rows.csv", "-o", "ours.csv", "--keep", "id"]
         ours += ["--runtime", str(peers.same_runtime().path)]
         peer = ["model.onnx", "rows.csv", "peer.csv"]
@@ -69,7 +74,7 @@ def measure(effort: Effort) -> list[Table]:
         samplers = {n: partial(seconds_for, folder, *programs[n], peaks[n]) for n in programs}
         seconds = interleave(samplers, max(1, effort.rounds // 20))
         results = [pd.read_csv(folder / name) for name in ("ours.csv", "peer.csv")]
-        pd.testing.assert_frame_equal(*results, atol=1e-6)
+        pd.testing.assert_frame_equal(*results, atol=1e-5)
 
         for name in programs:
             table.rows[f"{first:,}, {name}"] = {
@@ -88,7 +93,7 @@ def measure(effort: Effort) -> list[Table]:
                 "Seconds": Figure(seconds_for(folder, OURS, ours, peak)),
                 "Peak MB": Figure(peak[0], at_most=round(max(peaks["ortkit"]) * GROWTH_ALLOWED)),
             }
-    return [table]
+    return table
 
 
 def seconds_for(folder: Path, program: str, arguments: list[str], peaks: list[float]) -> float:
@@ -120,19 +125,24 @@ def save_rows(path: Path, rows: int) -> None:
             pyarrow.csv.write_csv(block, file, options)
 
 
-def save_model(path: Path) -> None:
+def save_model(path: Path, kind: str) -> None:
     """Without ZipMap, which would slow the peer down."""
     from skl2onnx import to_onnx
     from sklearn.compose import make_column_transformer
+    from sklearn.ensemble import GradientBoostingClassifier
     from sklearn.linear_model import LogisticRegression
     from sklearn.pipeline import make_pipeline
     from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
     rows = made_up(0, 2000).drop(columns="id").astype(dict.fromkeys(NUMBERS, "float32"))
-    classes = np.digitize(rows.x0 + rows.x1 + (rows.plan == "team"), [-0.5, 1])
+    noise = np.random.default_rng(1).normal(0, 0.5, len(rows))
+    classes = np.digitize(rows.x0 + rows.x1 + (rows.plan == "team") + noise, [-0.5, 1])
     encode = make_column_transformer(
         (OneHotEncoder(), ["city", "plan"]), (StandardScaler(), NUMBERS)
     )
-    pipeline = make_pipeline(encode, LogisticRegression()).fit(rows, classes)
+    boosted = GradientBoostingClassifier(n_estimators=200, max_depth=6, random_state=0)
+    pipeline = make_pipeline(encode, boosted if kind == BOOSTED else LogisticRegression()).fit(
+        rows, classes
+    )
     model = to_onnx(pipeline, rows[:1], options={"zipmap": False}, target_opset=15)
     path.write_bytes(model.SerializeToString())

@@ -76,16 +76,16 @@ def test_writing_goes_on_after_a_suite_fails(tmp_path, monkeypatch, capsys):
         return [table]
 
     path = tmp_path / "page.md"
-    parts = (f"<!-- {name} -->old<!-- /{name} -->" for name in ("machine", "cache", "calls"))
+    parts = (f"<!-- {name} -->old<!-- /{name} -->" for name in ("machine", "cache", "trees"))
     path.write_text("\nprose\n".join(parts), "utf-8")
     monkeypatch.setattr(page, "PAGE", path)
     monkeypatch.setattr(command, "in_fresh_process", measure)
-    monkeypatch.setattr(sys, "argv", ["benchmarks", "--write", "cache", "calls"])
+    monkeypatch.setattr(sys, "argv", ["benchmarks", "--write", "cache", "trees"])
     assert command.main() == 1
     assert "no model" in capsys.readouterr().err
-    machine, cache, calls = path.read_text("utf-8").split("\nprose\n")
+    machine, cache, trees = path.read_text("utf-8").split("\nprose\n")
     assert np.__version__ in machine
     assert cache == "<!-- cache -->old<!-- /cache -->"
-    assert calls == f"<!-- calls -->\n\n{table.markdown()}\n\n<!-- /calls -->"
-    bars = ElementTree.parse(tmp_path / "page.svg").findall("{*}rect")[-4:]
-    assert [int(bar.get("width")) for bar in bars] == [chart.LONGEST_BAR >> n for n in range(4)]
+    assert trees == f"<!-- trees -->\n\n{table.markdown()}\n\n<!-- /trees -->"
+    bars = ElementTree.parse(tmp_path / "page.svg").findall("{*}rect")[-3:]
+    assert [int(bar.get("width")) for bar in bars] == [chart.LONGEST_BAR >> n for n in range(3)]

@@ -136,7 +136,7 @@ def test_placement_and_the_profile_name_the_op(path):
 
 def test_compat_uses_it(path):
     ours, theirs = ortkit.compat.InferenceSession(path), official(pipeline())
-    assert on_kernel(ours._session) == 1
+    assert on_kernel(ours.ortkit_session) == 1
     assert ours.run(["scores"], FEED) == theirs.run(["scores"], FEED)
 
 

@@ -59,7 +59,8 @@ static OrtStatus *write_labels(TreeNode *node, OrtValue *labels, int64_t *classe
     for (size_t row = 0; !status && row < rows; row++) {
         if (classes[row] < 0)
             return engine->CreateStatus(STATUS_FAIL, "No leaf gave a row any class a weight.");
-        if (node->names) status = engine->FillStringTensorElement(labels, node->names[classes[row]], row);
+        if (node->names)
+            status = engine->FillStringTensorElement(labels, node->names[classes[row]], row);
         else classes[row] = node->numbers[classes[row]];
     }
     return status;
@@ -72,7 +73,8 @@ static OrtStatus *read_input(TreeNode *node, void *context, Batch *batch) {
     OrtStatus *status = engine->KernelContext_GetInput(context, 0, &input);
     if (status || (status = layout_query(engine, input, &layout))) return status;
     if (layout.element && layout.rank == 0)
-        return engine->CreateStatus(STATUS_INVALID_ARGUMENT, "A tree ensemble cannot take a scalar.");
+        return engine->CreateStatus(STATUS_INVALID_ARGUMENT,
+                                    "A tree ensemble cannot take a scalar.");
     if (!layout.element || layout.rank > 2)
         return engine->CreateStatus(STATUS_FAIL, "A tree ensemble takes one or two axes.");
     batch->rows = layout.rank == 2 ? (size_t)layout.dims[0] : 1;
@@ -95,7 +97,8 @@ static OrtStatus *compute(TreeNode *node, void *context) {
     OrtValue *labels = NULL, *scores;
     OrtStatus *status = read_input(node, context, &batch);
     npy_intp shape[2] = {(npy_intp)batch.rows, node->ensemble.scoring.targets};
-    if (!status && classifies) status = engine->KernelContext_GetOutput(context, 0, shape, 1, &labels);
+    if (!status && classifies)
+        status = engine->KernelContext_GetOutput(context, 0, shape, 1, &labels);
     if (!status) status = engine->KernelContext_GetOutput(context, classifies, shape, 2, &scores);
     if (status || !batch.rows) return status;
     if ((status = engine->GetTensorMutableData(scores, &batch.scores))) return status;
@@ -161,7 +164,8 @@ static OrtStatus *infer_shapes(const TreeOp *op, void *context) {
     int element;
     TreeNode *node = NULL;
     OrtStatus *status = engine->ShapeInferContext_GetAttribute(context, "forest", &attribute);
-    if (!status) status = engine->ReadOpAttr(attribute, ATTRIBUTE_INT, &number, sizeof number, &bytes);
+    if (!status)
+        status = engine->ReadOpAttr(attribute, ATTRIBUTE_INT, &number, sizeof number, &bytes);
     if (!status) status = find_node(op, number, &node);
     if (!status) status = engine->ShapeInferContext_GetInputTypeShape(context, 0, &input);
     if (!status) status = engine->GetDimensionsCount(input, &rank);
@@ -190,7 +194,9 @@ static const char *name_of(const TreeOp *op) { return op->name; }
 static const char *on_the_cpu(const TreeOp *op) { return NULL; }
 static int input_type(const TreeOp *op, size_t index) { return op->input; }
 static size_t input_count(const TreeOp *op) { return 1; }
-static int output_type(const TreeOp *op, size_t index) { return op->label && !index ? op->label : op->score; }
+static int output_type(const TreeOp *op, size_t index) {
+    return op->label && !index ? op->label : op->score;
+}
 static size_t output_count(const TreeOp *op) { return op->label ? 2 : 1; }
 static void leave_to_owner(void *kernel) {}
 static int as_usual(const TreeOp *op, size_t index) { return 0; }

@@ -63,7 +63,8 @@ static bool view_labels(TreeNode *node) {
     if ((size_t)PyTuple_Size(node->labels) != targets) return refuse_arguments();
     if (!(node->names = calloc(targets + 1, sizeof *node->names))) return PyErr_NoMemory() != NULL;
     for (; count < targets; count++)
-        if (!(node->names[count] = PyBytes_AsString(PyTuple_GetItem(node->labels, (Py_ssize_t)count))))
+        if (!(node->names[count] =
+                  PyBytes_AsString(PyTuple_GetItem(node->labels, (Py_ssize_t)count))))
             return false;
     return true;
 }
@@ -74,9 +75,9 @@ static bool parse_node(TreeNode *node, PyObject *args) {
     PyObject *fields, *nodes, *roots, *weights, *members, *bases, *labels;
     int input, aggregate, transform, one_sum, none_negative, keeps_type, precision;
     if (!PyArg_ParseTuple(args, "O!i", &PyTuple_Type, &fields, &input) ||
-        !PyArg_ParseTuple(fields, "OOOOOOiiipppi", &nodes, &roots, &weights, &members, &bases, &labels,
-                          &scoring->targets, &aggregate, &transform, &one_sum, &none_negative,
-                          &keeps_type, &precision))
+        !PyArg_ParseTuple(fields, "OOOOOOiiipppi", &nodes, &roots, &weights, &members, &bases,
+                          &labels, &scoring->targets, &aggregate, &transform, &one_sum,
+                          &none_negative, &keeps_type, &precision))
         return false;
     node->arrays = Py_NewRef(fields);
     node->labels = Py_NewRef(labels);

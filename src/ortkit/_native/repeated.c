@@ -47,7 +47,8 @@ static bool add_string(Reading *reading, Span text) {
     int64_t place = 0;
     if (reading->strings) {
         Py_ssize_t count = PyList_Size(reading->strings), size = text.end - text.at;
-        for (const Span *each = reading->remembered; place < count && place < REMEMBERED; each++, place++)
+        for (const Span *each = reading->remembered; place < count && place < REMEMBERED;
+             each++, place++)
             if (each->end - each->at == size && !memcmp(each->at, text.at, (size_t)size)) break;
         if (place == count || place == REMEMBERED) {
             if ((place = count) < REMEMBERED) reading->remembered[place] = text;
@@ -86,7 +87,8 @@ static bool read_fields(Reading *reading, Span span) {
             if (!take_varint(&span, &size, 10)) return false;
         } else {
             size = wire == FIXED32 ? 4 : 8;
-            if (wire == DELIMITED ? !take_varint(&span, &size, 5) : wire != FIXED32 && wire != FIXED64)
+            if (wire == DELIMITED ? !take_varint(&span, &size, 5)
+                                  : wire != FIXED32 && wire != FIXED64)
                 return false;
             if (size > (uint64_t)(span.end - span.at)) return false;
             body.at = span.at;
@@ -99,7 +101,8 @@ static bool read_fields(Reading *reading, Span span) {
             reading->number = number;
             if (!add_field(reading, reading->kinds[number], wire, body)) return false;
         } else {
-            if (reading->others) memcpy(reading->others + reading->other_bytes, start, span.at - start);
+            if (reading->others)
+                memcpy(reading->others + reading->other_bytes, start, span.at - start);
             reading->other_bytes += (size_t)(span.at - start);
         }
     }
@@ -115,7 +118,8 @@ static PyObject *read_repeated(PyObject *module, PyObject *args) {
     Span span = {start, start + PyBytes_Size(data)};
     if (!read_fields(&reading, span)) Py_RETURN_NONE;
     PyObject *others = PyBytes_FromStringAndSize(NULL, (Py_ssize_t)reading.other_bytes);
-    PyObject *items = PyBytes_FromStringAndSize(NULL, (Py_ssize_t)reading.item_bytes), *result = NULL;
+    PyObject *items = PyBytes_FromStringAndSize(NULL, (Py_ssize_t)reading.item_bytes);
+    PyObject *result = NULL;
     if (others && items && (reading.strings = PyList_New(0))) {
         reading.others = PyBytes_AsString(others);
         reading.items = PyBytes_AsString(items);

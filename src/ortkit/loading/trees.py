@@ -26,6 +26,7 @@ _FLOAT, _DOUBLE, _INT32, _INT64, _STRING = (
     elements.element_of(name).onnx_number for name in ("float32", "float64", "int32", "int64", "O")
 )
 _EACH = "Each tree ensemble"
+_MARK = trees.ENSEMBLE.encode()  # the name of each of the three operators starts so
 _FIRST_API = 17  # the first that lends an op the session's threads
 _FIRST_API_WITH_OPSET_5 = 21
 _NODE_FIELDS = {NodeProto.input, NodeProto.output, NodeProto.name, NodeProto.op_type}
@@ -96,17 +97,13 @@ class _Edit:
         """None if no node is to be replaced."""
         job = self._job
         with suppress(MalformedError, RecursionError):  # the load will explain those
-            nodes = outline.every(NodeProto, data, nodes_with=trees.ENSEMBLE.encode())
-            self._unseen = sum(map(_is_tree, nodes))
-            if not self._unseen and not outline.is_ort_format(data):
-                return None
             if reason := next(self._obstacles(data), None):
                 self.explain(_EACH, reason)
                 return None
             self._opset = outline.opsets(data)[trees.DOMAIN]
             self.forests = native.Forests(job.env.engine, threads_of(job.env, job.options), *METHOD)
             edited = Message.of(data).rewritten(ModelProto.graph, self._graph)
-            if self._unseen:
+            if any(each.holds(_MARK) for each in Message.of(data).children(ModelProto.functions)):
                 self.explain("A tree ensemble", "it is in a function")
             if self._ops:
                 edited = Message.of(edited).rewritten(ModelProto.graph, self._with_free_labels)
@@ -132,13 +129,12 @@ class _Edit:
         return graph.rewritten(GraphProto.node, self._node)
 
     def _node(self, node: Message) -> bytes:
-        if not node.holds(trees.ENSEMBLE.encode()):
+        if not node.holds(_MARK):
             return node.read()
         if not _is_tree(node):
             return node.rewritten(
                 NodeProto.attribute, lambda each: each.rewritten(AttributeProto.g, self._graph)
             )
-        self._unseen -= 1
         try:
             return self._planned(node)
         except NotUnderstoodError as reason:

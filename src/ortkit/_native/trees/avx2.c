@@ -21,7 +21,8 @@ INLINE Bits bits_left(Bits a, int places) { return _mm256_slli_epi64(a, places);
 INLINE Bits bits_right(Bits a, int places) { return _mm256_srli_epi64(a, places); }
 
 INLINE uint32_t count_below(const int32_t *sorted, int32_t key) {
-    Bits below = _mm256_cmpgt_epi32(_mm256_set1_epi32(key), _mm256_loadu_si256((const Bits *)sorted));
+    Bits below =
+        _mm256_cmpgt_epi32(_mm256_set1_epi32(key), _mm256_loadu_si256((const Bits *)sorted));
     return (uint32_t)_mm_popcnt_u32((unsigned)_mm256_movemask_ps(_mm256_castsi256_ps(below)));
 }
 

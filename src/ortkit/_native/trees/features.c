@@ -25,7 +25,8 @@ static Split split_of(const Planning *planning, uint32_t index) {
         bound = key_of_bits(bits_at(&threshold), 0);
     }
     bound -= node->mode == LT || node->mode == GTE;
-    return (Split){(uint64_t)kind << 32 | (uint32_t)node->column, bound, index, branch->missing_right};
+    return (Split){(uint64_t)kind << 32 | (uint32_t)node->column, bound, index,
+                   branch->missing_right};
 }
 
 #define ORDER(a, b) (((a) > (b)) - ((a) < (b)))
@@ -90,8 +91,8 @@ static void add_buckets(Forest *forest, Feature *feature, Filled *filled) {
     feature->window = SEARCHED_AT_ONCE;
     for (uint32_t bucket = 0; bucket <= feature->last_bucket; bucket++) {
         buckets[bucket] = at;
-        while (at < count &&
-               (uint32_t)bucket_of(float_of(bounds[at]), feature->low, feature->scale, last) <= bucket)
+        while (at < count && (uint32_t)bucket_of(float_of(bounds[at]), feature->low, feature->scale,
+                                                 last) <= bucket)
             at++;
         while (at - buckets[bucket] > feature->window) feature->window *= 2;
     }
@@ -133,7 +134,8 @@ static const char *add_sets(Planning *planning, Feature *feature, const Split *f
     feature->first_set = filled->sets;
     uint32_t slot = add_slot(forest, feature, 0), size = FIRST_CATEGORY + feature->count;
     uint64_t start = filled->set_bits, bits = start + (uint64_t)feature->masks * size;
-    if (bits > INT32_MAX || bits > (1 << 24) + 512 * (ensemble->node_count + ensemble->member_count))
+    if (bits > INT32_MAX ||
+        bits > (1 << 24) + 512 * (ensemble->node_count + ensemble->member_count))
         return "it has too many categories";
     uint8_t *set_bits = realloc(forest->set_bits, bits / 8 + 1);
     if (!set_bits) return NO_MEMORY;
@@ -165,8 +167,10 @@ static const char *add_features(Planning *planning, const Split *splits, const S
     for (const Split *first = splits, *end = splits; first < all_end; first = end) {
         while (end < all_end && end->feature == first->feature) end++;
         Feature *feature = &forest->features[forest->feature_count++];
-        *feature = (Feature){.kind = (Kind)(first->feature >> 32), .column = (uint32_t)first->feature,
-                             .first = filled.bounds, .first_mask = forest->mask_count};
+        *feature = (Feature){.kind = (Kind)(first->feature >> 32),
+                             .column = (uint32_t)first->feature,
+                             .first = filled.bounds,
+                             .first_mask = forest->mask_count};
         const char *refusal = NULL;
         if (feature->kind <= RANKED) add_thresholds(planning, feature, first, end);
         else refusal = add_sets(planning, feature, first, end, &filled, keys);
@@ -209,7 +213,8 @@ const char *find_features(Planning *planning) {
                      ALLOCATE(forest->buckets, 2 * count + features) &&
                      ALLOCATE(forest->fences, 3 * count + SEARCHED_AT_ONCE * features) &&
                      ALLOCATE(forest->sets, members ? 2 * count + members : 0);
-    const char *refusal = allocated ? add_features(planning, splits, splits + count, keys) : NO_MEMORY;
+    const char *refusal =
+        allocated ? add_features(planning, splits, splits + count, keys) : NO_MEMORY;
     free(keys);
     free(splits);
     return refusal;

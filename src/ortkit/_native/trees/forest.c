@@ -20,7 +20,8 @@ size_t forest_share(const Forest *forest, size_t rows, size_t threads) {
         return (rows / count / BLOCK_ROWS + 1) * BLOCK_ROWS;
     }
     size_t count = (size_t)fmin(shares, (double)threads), share = (rows + count - 1) / count;
-    bool pays = forest_nanoseconds(forest, share) + worth_sharing < forest_nanoseconds(forest, rows);
+    bool pays =
+        forest_nanoseconds(forest, share) + worth_sharing < forest_nanoseconds(forest, rows);
     return pays ? share : rows;
 }
 
@@ -48,7 +49,8 @@ size_t forest_scratch_bytes(const Forest *forest) {
     return divide(forest, 1, &unused);
 }
 
-void forest_score(const Forest *forest, const Batch *batch, size_t first, size_t end, void *memory) {
+void forest_score(const Forest *forest, const Batch *batch, size_t first, size_t end,
+                  void *memory) {
     Scratch scratch;
     divide(forest, (uintptr_t)memory, &scratch);
     bool narrow = forest->input == INPUT_FLOAT || forest->input == INPUT_INT32;

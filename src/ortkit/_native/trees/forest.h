@@ -88,4 +88,5 @@ size_t forest_share(const Forest *forest, size_t rows, size_t threads);
 
 /* A call needs scratch memory to itself: this many bytes, zeroed before their first use. */
 size_t forest_scratch_bytes(const Forest *forest);
-void forest_score(const Forest *forest, const Batch *batch, size_t first, size_t end, void *scratch);
+void forest_score(const Forest *forest, const Batch *batch, size_t first, size_t end,
+                  void *scratch);

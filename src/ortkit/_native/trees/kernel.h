@@ -20,7 +20,8 @@ enum { TREES_AT_ONCE = 8 };
 #include "slices.h"
 #include "walk.h"
 
-void KERNEL(const Forest *forest, const void *values, size_t rows, size_t columns, Scratch *scratch) {
+void KERNEL(const Forest *forest, const void *values, size_t rows, size_t columns,
+            Scratch *scratch) {
     SUMS(clear_sums, forest, rows, scratch->sums);
     (rows < forest->sliced_from ? walk : slice)(forest, values, rows, columns, scratch);
 }

@@ -1,8 +1,8 @@
 /* A planned forest, as the kernel reads it.
  *
  * Each value of a row becomes a *key*: an integer with the same order, or the number of a category.
- * A split on numbers is then "a key above the threshold goes right", and has a side for NaN. A split
- * on categories is "a member goes right". */
+ * A split on numbers is then "a key above the threshold goes right", and has a side for NaN. A
+ * split on categories is "a member goes right". */
 #pragma once
 
 #include <math.h>
@@ -51,8 +51,8 @@ typedef struct {
 
 /* A node, for the walk. Its children lie side by side, `jump` steps on.
  *
- * For a split on categories, `threshold` is where its set starts in `set_bits`. For a leaf it is the
- * leaf's place in `leaves`, and `word` is 0, so that a row stays there. */
+ * For a split on categories, `threshold` is where its set starts in `set_bits`. For a leaf it is
+ * the leaf's place in `leaves`, and `word` is 0, so that a row stays there. */
 typedef struct {
     int32_t threshold;
     uint32_t word; /* jump << slot_bits | slot */
@@ -114,9 +114,9 @@ struct Forest {
     Step *steps;
     Cut *cuts;
 
-    /* Floats, or doubles for an input of doubles. If each tree has one target, a leaf is one number,
-     * the trees are sorted by target, and a block's sums are [target][row]. If not, a leaf is `width`
-     * numbers, and the sums are [row][width]. */
+    /* Floats, or doubles for an input of doubles. If each tree has one target, a leaf is one
+     * number, the trees are sorted by target, and a block's sums are [target][row]. If not, a leaf
+     * is `width` numbers, and the sums are [row][width]. */
     void *leaves;
     uint32_t width;
 
@@ -130,8 +130,8 @@ void write_scores(const Forest *, const Batch *, size_t first, size_t rows, cons
 
 INLINE bool keeps_extreme(const Forest *forest) { return forest->scoring.aggregate >= MINIMUM; }
 
-/* A sum that no leaf has touched, and a leaf's weight for a target that it does not touch. Adding -0
- * changes nothing, and no sum of other weights gives it. The least of the weights is never NaN. */
+/* A sum that no leaf has touched, and a leaf's weight for a target that it does not touch. Adding
+ * -0 changes nothing, and no sum of other weights gives it. No least weight is NaN. */
 INLINE double untouched(const Forest *forest) { return keeps_extreme(forest) ? NAN : -0.0; }
 
 /* ---- Keys. Both zeros have the key 0. ---- */

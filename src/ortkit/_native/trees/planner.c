@@ -7,7 +7,7 @@
 
 enum { MOST_TARGETS = 1 << 16 };
 
-/* Nanoseconds, as measured on Zen 3. Only their ratios decide anything. */
+/* Rough nanoseconds. Only their ratios decide anything. */
 static const double ENGINE_STEP = 3.0, STEP = 0.8, PLAIN_KEY = 0.5, SEARCH = 6.0, PLAIN_BIN = 2.2,
                     CUT = 1.2, MASK = 0.7, CODES = 12.0, ADDITION = 0.4;
 
@@ -71,7 +71,8 @@ static void add_leaf(const Planning *planning, const Node *leaf, uint32_t place)
     }
 }
 
-static const char *add_branches(const Planning *planning, Tree *tree, uint32_t first, uint32_t end) {
+static const char *add_branches(const Planning *planning, Tree *tree, uint32_t first,
+                                uint32_t end) {
     Forest *forest = planning->forest;
     Step *step = forest->steps + tree->first_step;
     Cut *cut = forest->cuts ? forest->cuts + tree->first_cut : NULL;
@@ -92,7 +93,8 @@ static const char *add_branches(const Planning *planning, Tree *tree, uint32_t f
         uint64_t word = (uint64_t)(branch->left - index) << forest->slot_bits | branch->slot;
         if (word > UINT32_MAX) return "a tree is too wide for so many features";
         *step++ = (Step){branch->threshold, (uint32_t)word};
-        uint32_t middle = planning->branches[branch->left + 1].first_leaf, high = low + branch->leaves;
+        uint32_t middle = planning->branches[branch->left + 1].first_leaf;
+        uint32_t high = low + branch->leaves;
         if (cut)
             *cut++ = (Cut){(uint16_t)(low * VECTOR_BYTES), (uint16_t)(middle * VECTOR_BYTES),
                            (uint16_t)(high * VECTOR_BYTES), branch->mask * VECTOR_BYTES};
@@ -185,7 +187,8 @@ static const char *plan(Planning *planning, Method method) {
         return "its numbers have another type than its input";
     double *bases;
     if (!ALLOCATE(bases, scoring->base_count + scoring->targets)) return NO_MEMORY;
-    for (size_t index = 0; index < scoring->base_count; index++) bases[index] = scoring->bases[index];
+    for (size_t index = 0; index < scoring->base_count; index++)
+        bases[index] = scoring->bases[index];
     forest->scoring = *scoring;
     forest->scoring.bases = bases;
     forest->input = ensemble->input;

@@ -84,7 +84,8 @@ static int choose_among_many(const Scoring *scoring, Row *row) {
             *value = row->scored[index] ? rounded(row, *value + base) : base;
             row->scored[index] = true;
         }
-        if (row->scored[index] && (best < 0 || row->values[index] > row->values[best])) best = index;
+        if (row->scored[index] && (best < 0 || row->values[index] > row->values[best]))
+            best = index;
     }
     transform(row, scoring->transform);
     return best;
@@ -115,11 +116,13 @@ static int choose_between_two(const Scoring *scoring, Row *row) {
     return chosen;
 }
 
-INLINE void read_sums(const Forest *forest, const void *sums, size_t first, size_t stride, Row *row) {
+INLINE void read_sums(const Forest *forest, const void *sums, size_t first, size_t stride,
+                      Row *row) {
     for (int index = 0; index < row->count; index++, first += stride) {
         double sum = row->wide ? ((const double *)sums)[first] : ((const float *)sums)[first];
         row->scored[index] = keeps_extreme(forest) ? !isnan(sum) : sum != 0 || !signbit(sum);
-        row->values[index] = !row->scored[index] ? 0 : forest->scoring.aggregate == MAXIMUM ? -sum : sum;
+        if (forest->scoring.aggregate == MAXIMUM) sum = -sum;
+        row->values[index] = row->scored[index] ? sum : 0;
     }
 }
 
@@ -134,7 +137,8 @@ void write_scores(const Forest *forest, const Batch *batch, size_t first, size_t
         else batch->classes[first + index] = choose_among_many(scoring, &row);
         size_t place = (first + index) * (size_t)row.count;
         for (int target = 0; target < row.count; target++, place++) {
-            if (scoring->keeps_type && row.wide) ((double *)batch->scores)[place] = row.values[target];
+            if (scoring->keeps_type && row.wide)
+                ((double *)batch->scores)[place] = row.values[target];
             else ((float *)batch->scores)[place] = (float)row.values[target];
         }
     }

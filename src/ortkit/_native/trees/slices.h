@@ -1,17 +1,17 @@
 /* Find the leaves of a whole block of rows at once, with one bit for each row.
  *
  * 1. For each distinct split, make its *mask*: the rows that go right. Each row is put into the bin
- *    between two of the feature's thresholds, and a threshold's mask is the union of the bins above.
+ *    between two of the feature's thresholds, and a mask is the union of the bins above.
  * 2. Number a tree's leaves from the left, and let reached[j] be the rows that end in leaf j or a
  *    later one. Each split is then one statement, whatever the tree's shape:
  *        reached[middle] = reached[high] | (reached[low] & mask)
- * 3. Bit k of the Gray code of a row's leaf flips at each j that has exactly k trailing zeros, so it
- *    is the XOR of those reached[j]. Transposing eight such vectors gives a byte for each row.
+ * 3. Bit k of the Gray code of a row's leaf flips at each j that has exactly k trailing zeros, so
+ *    it is the XOR of those reached[j]. Transposing eight such vectors gives a byte for each row.
  *
  * Row r is bit r / 32 of byte r % 32, which is the order that the transposition undoes. */
 
-static void bin_floats(const Forest *forest, const Feature *feature, const float *values, size_t rows,
-                       size_t columns, uint32_t *restrict bins) {
+static void bin_floats(const Forest *forest, const Feature *feature, const float *values,
+                       size_t rows, size_t columns, uint32_t *restrict bins) {
     float column[BLOCK_ROWS], low = feature->low, scale = feature->scale;
     float last = (float)feature->last_bucket;
     int32_t keys[BLOCK_ROWS];
@@ -28,7 +28,8 @@ static void bin_floats(const Forest *forest, const Feature *feature, const float
             bins[row] += (fences[bins[row] + half - 1] < keys[row]) * half;
     for (size_t row = 0; row < rows; row++) bins[row] += count_below(fences + bins[row], keys[row]);
     uint32_t missing = feature->count + 1;
-    for (size_t row = 0; row < rows; row++) bins[row] = keys[row] == INT32_MIN ? missing : bins[row];
+    for (size_t row = 0; row < rows; row++)
+        bins[row] = keys[row] == INT32_MIN ? missing : bins[row];
 }
 
 /* Each row's bin: its category, or how many thresholds lie below it. NaN has one past all those. */
@@ -41,7 +42,8 @@ static void bin_rows(const Forest *forest, const Feature *feature, const void *v
     for (size_t row = 0; row < rows; row++) {
         double value = value_at(forest->input, values, row * columns + feature->column);
         if (feature->kind != RANKED) bins[row] = category_of(forest, feature, value);
-        else bins[row] = isnan(value) ? feature->count + 1 : rank_of(forest, feature, wide_key(value));
+        else if (isnan(value)) bins[row] = feature->count + 1;
+        else bins[row] = rank_of(forest, feature, wide_key(value));
     }
 }
 
@@ -82,7 +84,8 @@ static void make_masks(const Forest *forest, const void *values, size_t rows, si
                 bytes[(size_t)bins[first + byte] * VECTOR_BYTES + byte] |= bit;
         }
         Bits *masks = (Bits *)scratch->masks + feature->first_mask;
-        (feature->kind <= RANKED ? mask_thresholds : mask_sets)(forest, feature, scratch->bins, masks);
+        if (feature->kind <= RANKED) mask_thresholds(forest, feature, scratch->bins, masks);
+        else mask_sets(forest, feature, scratch->bins, masks);
     }
 }
 
@@ -116,7 +119,8 @@ INLINE void transpose(Bits *bits, Bits *bytes) {
         exchange(&bits[2 * pair], &bits[2 * pair + 1], 1, 0x5555555555555555);
     for (int pair = 0; pair < 4; pair++)
         exchange(&bits[pair + (pair & 2)], &bits[pair + (pair & 2) + 2], 2, 0x3333333333333333);
-    for (int pair = 0; pair < 4; pair++) exchange(&bits[pair], &bits[pair + 4], 4, 0x0f0f0f0f0f0f0f0f);
+    for (int pair = 0; pair < 4; pair++)
+        exchange(&bits[pair], &bits[pair + 4], 4, 0x0f0f0f0f0f0f0f0f);
     for (int index = 0; index < 8; index++) bytes[index] = bits[index];
 }
 

@@ -59,7 +59,7 @@ static const char *check_trees(const Ensemble *ensemble, int32_t *queue, bool *s
 }
 
 /* The engine takes subtrees for copies on less evidence than this: it looks at neither the side for
- * NaN, nor targets, nor any weight but a leaf's first. Where only those differ, they are SIMILAR. */
+ * NaN, nor targets, nor any weight but a leaf's first. If only those differ, they are SIMILAR. */
 typedef enum { DIFFERENT, SIMILAR, COPIES } Likeness;
 
 static Likeness compare_leaves(const Ensemble *ensemble, const Node *one, const Node *other) {
@@ -74,7 +74,8 @@ static Likeness compare_leaves(const Ensemble *ensemble, const Node *one, const 
 }
 
 /* `budget` bounds the work for the whole forest. Once that is spent, nothing is certain. */
-static Likeness compare(const Ensemble *ensemble, int32_t a, int32_t b, int depth, int64_t *budget) {
+static Likeness compare(const Ensemble *ensemble, int32_t a, int32_t b, int depth,
+                        int64_t *budget) {
     Likeness likeness = COPIES;
     while (a != b) {
         const Node *one = &ensemble->nodes[a], *other = &ensemble->nodes[b];
@@ -99,7 +100,7 @@ static const Node *fold(const Ensemble *ensemble, Branch *branch, bool *missing_
     for (const Node *next; is_chained(link, next = &ensemble->nodes[link->no]); link = next) {
         Likeness likeness = compare(ensemble, link->yes, next->yes, 0, budget);
         if (likeness == DIFFERENT) break;
-        /* It folds small categories into a link that sends NaN on, and forgets where they send it. */
+        /* It folds small categories into a link that sends NaN on, and forgets their side. */
         if (!link->missing_is_yes && next->missing_is_yes && !*missing_is_yes) return NULL;
         if (likeness == SIMILAR) return NULL;
         /* It gives the weights of the copies that it drops to its first node, if that is a leaf. */

@@ -26,7 +26,8 @@ INLINE void FOR_REAL(add_vectors)(const Real *restrict leaves, const uint32_t *p
         for (size_t row = 0; row < rows; row++) {
             const Real *leaf = leaves + places[tree * rows + row];
             Real *sum = sums + row * width;
-            for (const Real *end = leaf + width; leaf < end; leaf += ADDED_AT_ONCE, sum += ADDED_AT_ONCE)
+            for (const Real *end = leaf + width; leaf < end;
+                 leaf += ADDED_AT_ONCE, sum += ADDED_AT_ONCE)
                 for (int index = 0; index < ADDED_AT_ONCE; index++)
                     sum[index] = FOR_REAL(combine)(sum[index], leaf[index], extreme);
         }

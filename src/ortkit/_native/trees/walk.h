@@ -48,13 +48,17 @@ INLINE uint32_t advance(Paths paths, const int32_t *keys, uint32_t at, bool has_
     return at + (step->word >> paths.slot_bits) + right;
 }
 
+INLINE uint32_t advance_twice(Paths paths, const int32_t *keys, uint32_t at, bool has_sets) {
+    return advance(paths, keys, advance(paths, keys, at, has_sets), has_sets);
+}
+
 /* Move the lanes from their roots to their leaves. None is more than `depth` steps away. */
 INLINE void descend(Paths paths, const int32_t *const *keys, uint32_t *restrict at, size_t lanes,
                     int usual_depth, int depth, bool has_sets) {
     int done = 0;
     for (; done < usual_depth; done += 2)
         for (size_t lane = 0; lane < lanes; lane++)
-            at[lane] = advance(paths, keys[lane], advance(paths, keys[lane], at[lane], has_sets), has_sets);
+            at[lane] = advance_twice(paths, keys[lane], at[lane], has_sets);
     if (done >= depth) return;
     /* From here on, most have arrived. Keep a list of the others. */
     uint16_t moving[LANES];
@@ -67,7 +71,7 @@ INLINE void descend(Paths paths, const int32_t *const *keys, uint32_t *restrict 
         size_t kept = 0;
         for (size_t index = 0; index < count; index++) {
             size_t lane = moving[index];
-            at[lane] = advance(paths, keys[lane], advance(paths, keys[lane], at[lane], has_sets), has_sets);
+            at[lane] = advance_twice(paths, keys[lane], at[lane], has_sets);
             moving[kept] = (uint16_t)lane;
             kept += paths.steps[at[lane]].word != 0;
         }
@@ -104,7 +108,8 @@ static void walk(const Forest *forest, const void *values, size_t rows, size_t c
         for (size_t start = 0, end = 0; start < count; start = end) {
             if (trees[start].target == trees[count - 1].target) end = count;
             while (end < count && trees[end].target == trees[start].target) end++;
-            SUMS(add_leaves, forest, trees + start, end - start, at + start * rows, rows, scratch->sums);
+            SUMS(add_leaves, forest, trees + start, end - start, at + start * rows, rows,
+                 scratch->sums);
         }
     }
 }
