@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from onnx import TensorProto, helper
-from support import models
+from support import library, models
 
 import ortkit
 
@@ -71,3 +71,18 @@ def test_corruptions_load_or_raise(tmp_path, name, suffix):
     assert counts["loaded"] > 0
     assert counts["refused"] > SEEDS / 4
     assert counts["engine"] < SEEDS / 20
+
+
+@pytest.mark.parametrize("version", ["1.16", "1.26", None])
+def test_functions_that_call_each_other_are_refused(version):
+    code = """
+        import sys, onnx.parser
+        header = '<ir_version: 8, opset_import: ["" : 15, "own" : 1]> g (float x) => (float y)'
+        function = '<domain: "own", opset_import: ["own" : 1]> {} (a) => (b) {{b = own.{}(a)}}'
+        text = header + "{y = own.f(x)}" + function.format("f", "h") + function.format("h", "f")
+        try:
+            ortkit.Session(onnx.parser.parse_model(text), runtime=[*sys.argv[1:], None][0])
+        except ortkit.Error:
+            print("refused")
+    """
+    assert run_python(code, *([library(version)] if version else [])) == "refused\n"

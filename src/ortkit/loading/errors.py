@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from ortkit._base.wording import flags, no_such, option, option_name
 from ortkit.capi import Api, messages
-from ortkit.errors import Error, InvalidProtobufError, OptionError, ProviderError
+from ortkit.errors import Error, InvalidGraphError, InvalidProtobufError, OptionError, ProviderError
 from ortkit.formats import outline
 from ortkit.formats.onnx import AttributeProto, ModelProto, NodeProto
 from ortkit.formats.protobuf import Data, MalformedError, Message, TruncatedError, field
@@ -50,6 +50,25 @@ def refuse_unknown_dims(job: Job) -> None:
 
 
 def refuse_known_crash(job: Job) -> None:
+    _refuse_recursion(job)
+    _refuse_absent_tensor(job)
+
+
+def _refuse_recursion(job: Job) -> None:
+    """Older engines overflow their stack on a function that calls itself."""
+    if int(job.env.api.release.split(".")[1]) >= 32:
+        return
+    with job.source.view() as data, suppress(MalformedError):
+        if outline.is_ort_format(data) or not Message.of(data).has(ModelProto.functions):
+            return
+        from ortkit.formats import functions
+
+        if found := functions.recursive(Message.of(data)):
+            label = job.original.label
+            raise InvalidGraphError(f"The function {found[1]!r} of {label} calls itself.")
+
+
+def _refuse_absent_tensor(job: Job) -> None:
     """Before 1.12, constant folding reads the tensor inside an `Optional` node that has none."""
     if job.env.api.version >= 12 or job.options.optimize == "none":
         return

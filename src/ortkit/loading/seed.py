@@ -2,15 +2,12 @@
 
 import random
 from collections.abc import Collection, Mapping, Sequence
-from typing import TypeAlias
 
 from ortkit.errors import InvalidGraphError, OptionError
-from ortkit.formats import encode, outline
+from ortkit.formats import encode, functions, outline
 from ortkit.formats.onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto
 from ortkit.formats.protobuf import Data, Field, Message, field
 from ortkit.loading.job import Job
-
-_FunctionKey: TypeAlias = tuple[str, str, str]  # domain, name and overload
 
 # For each random operator: the type of its seed, and how many inputs it needs to draw at all.
 # Dropout draws only with `training_mode`, and had no seed before it had that.
@@ -87,12 +84,9 @@ class _Editor:
 
     def __init__(self, model: Message, seeds: _Seeds) -> None:
         self._model, self._seeds = model, seeds
-        self._functions = {
-            _key(each, FunctionProto.domain, FunctionProto.name, FunctionProto.overload): each
-            for each in model.children(ModelProto.functions)
-        }
+        self._functions = functions.defined_in(model)
         self._copies: list[bytes] = []
-        self._not_random: set[tuple[_FunctionKey, frozenset[str]]] = set()
+        self._not_random: set[tuple[functions.Key, frozenset[str]]] = set()
 
     def model(self) -> bytes:
         def graph(old: Message) -> bytes:
@@ -119,7 +113,7 @@ class _Editor:
             return old.rewritten(AttributeProto.g, graph, merging=False)
 
         edited = node.rewritten(NodeProto.attribute, attribute)
-        key = _key(node, NodeProto.domain, NodeProto.op_type, NodeProto.overload)
+        key = functions.called_by(node)
         if key in self._functions:
             copy = self._copy(key, frozenset(present))
             return edited + field(NodeProto.op_type, copy) if copy else edited
@@ -127,7 +121,7 @@ class _Editor:
         added = self._seeds.attributes(*key[:2], inputs, present).items()
         return edited + b"".join(field(NodeProto.attribute, encode.attribute(*a)) for a in added)
 
-    def _copy(self, key: _FunctionKey, given: frozenset[str]) -> str | None:
+    def _copy(self, key: functions.Key, given: frozenset[str]) -> str | None:
         """The name of a seeded copy of the function; None if it has nothing to seed."""
         if (key, given) in self._not_random:
             return None
@@ -143,8 +137,3 @@ class _Editor:
             name += "_"
         self._copies.append(field(ModelProto.functions, edited, field(FunctionProto.name, name)))
         return name
-
-
-def _key(message: Message, domain: Field, name: Field, overload: Field) -> _FunctionKey:
-    written = message.text(domain)
-    return "" if written == "ai.onnx" else written, message.text(name), message.text(overload)
