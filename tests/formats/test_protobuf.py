@@ -202,7 +202,10 @@ def test_long_lists_are_not_looped_over():
     assert lines_run(lambda: message.array(Attribute.floats)) < count / 10
 
 
-@pytest.mark.parametrize("unit", [b"\0", b"\x08", b"\n", b" ", b"A", b"\xff", b"\x08\1\x15abcd"])
+@pytest.mark.parametrize(
+    "unit",
+    [b"\0", b"\x08", b"\n", b" ", b"A", b"\xff", b"\x08\1\x15abcd", b":\0", b"B\0", b"\xf8\1\1"],
+)
 def test_junk_is_not_looped_over(unit):
     junk = unit * (2_100_000 // len(unit))
 

@@ -57,11 +57,20 @@ CONTAINS: dict[type, dict[Field, type]] = {
 _PORTS = (GraphProto.input, GraphProto.output)
 # Up to this size, searching a model's bytes is quicker than walking its nodes.
 _QUICK_TO_SEARCH = 1 << 22
+_QUICK_TO_READ = 1 << 12
 
 
 def is_ort_format(data: Data) -> bool:
     """A small offset, then the identifier. An ONNX file from "ORTModule" has only the latter."""
     return data[2:8] == bytes(2) + ort.IDENTIFIER
+
+
+def refuse_junk(data: Data) -> None:
+    """Raise for a large file that lacks a graph or opsets. Junk can be millions of the other."""
+    if len(data) > _QUICK_TO_READ and not is_ort_format(data):
+        model = Message.of(data)
+        if not (model.has(ModelProto.opset_import) and model.has(ModelProto.graph)):
+            raise MalformedError("it lacks a graph or an opset list")
 
 
 def walk(
@@ -72,30 +81,37 @@ def walk(
     A node is skipped unless it holds the bytes `nodes_with`, or one of several: searching is
     quicker than parsing. A graph that was written in parts comes in parts.
     """
+    return ((kind, message) for kind, message, _ in _walk(data, nodes_with))
+
+
+def _walk(data: Data, nodes_with: bytes | tuple[bytes, ...]) -> Iterator[tuple[type, Message, int]]:
+    """As `walk`, with how deep each message lies."""
     needles = (nodes_with,) if isinstance(nodes_with, bytes) else nodes_with
     pending: list[tuple[type, Message, int]] = (
         [] if is_ort_format(data) else [(ModelProto, Message.of(data), 0)]
     )
     while pending:
-        kind, message, depth = pending.pop()
-        _refuse_depth(depth)
-        yield kind, message
-        if kind in CONTAINS:
-            for inner, children in _inside(message, CONTAINS[kind]):
-                if inner is NodeProto:
-                    children = [node for node in children if any(map(node.holds, needles))]
-                pending += [(inner, child, depth + 1) for child in children]
+        kind, message, depth = found = pending.pop()
+        yield found
+        if kind not in CONTAINS:
+            continue
+        written = message.sorted_parts(CONTAINS[kind])
+        for number, inner in CONTAINS[kind].items():
+            if not (parts := written.get(number)):
+                continue
+            _refuse_depth(depth + 1)
+            if inner is NodeProto:
+                parts = _holding(parts, needles)
+            elif inner is not GraphProto and not number.repeated:
+                parts = [merged(parts)]
+            pending += [(inner, child, depth + 1) for child in parts]
 
 
-def _inside(message: Message, kinds: dict[Field, type]) -> Iterator[tuple[type, list[Message]]]:
-    """The children of each of these fields, found in one pass."""
-    written: dict[int, list[Message]] = {}
-    for number, child in message.fields(*kinds):
-        if isinstance(child, Message):
-            written.setdefault(number, []).append(child)
-    for each, kind in kinds.items():
-        if parts := written.get(each):
-            yield kind, parts if each.repeated or kind is GraphProto else [merged(parts)]
+def _holding(nodes: list[Message], needles: tuple[bytes, ...]) -> list[Message]:
+    """Nodes lie together, so one search through them all usually settles it."""
+    together = Message(nodes[0].data, nodes[0].start, nodes[-1].end)
+    present = [needle for needle in needles if together.holds(needle)]
+    return [node for node in nodes if any(map(node.holds, present))] if present else []
 
 
 def _refuse_depth(depth: int) -> None:
@@ -227,6 +243,14 @@ def external_data(tensor: Message) -> dict[str, str] | None:
     return {key: value for key, value in entries if value}  # an empty one names nothing
 
 
+def location_of(tensor: Message) -> str:
+    """The file that has a tensor's data; "" if there is none."""
+    if tensor.integer(TensorProto.data_location) != TensorProto.EXTERNAL:
+        return ""
+    entries = (each for each in tensor.parts(TensorProto.external_data) if each.holds(b"location"))
+    return {key: value for key, value in map(pair, entries) if value}.get("location", "")
+
+
 def pair(entry: Message) -> tuple[str, str]:
     """A key and its value."""
     return entry.text(StringStringEntryProto.key), entry.text(StringStringEntryProto.value)
@@ -248,21 +272,19 @@ class Reference(NamedTuple):
     """Whether it is a provider's compiled code, and not a tensor's data."""
 
 
-def references(data: Data) -> list[Reference]:
-    """Every mention of another file, wherever it is in the model."""
-    needles = (b"location", b"EPContext")
+def references(data: Data, *, compiled: bool = True) -> list[Reference]:
+    """Every mention of another file, wherever it is in the model. Leaving out the `compiled` code
+    of providers spares a search."""
+    needles = (b"location", b"EPContext") if compiled else (b"location",)
     if len(data) <= _QUICK_TO_SEARCH and not any(map(Message.of(data).holds, needles)):
         return []
-    found, tensors = [], []
-    for kind, message in walk(data, nodes_with=needles):
-        if kind is TensorProto and "location" in (place := external_data(message) or {}):
-            tensors.append((message, place["location"]))
-        elif kind is NodeProto and (location := _compiled_code(message)):
+    found = []
+    for kind, message, depth in _walk(data, needles):
+        if kind is TensorProto and (location := location_of(message)):
+            is_main = depth == 2  # in a graph, in the model
+            found.append(Reference(location, message.text(TensorProto.name) if is_main else None))
+        elif kind is NodeProto and compiled and (location := _compiled_code(message)):
             found.append(Reference(location, compiled=True))
-    main = {each.start for each in in_main_graph(data, GraphProto.initializer)} if tensors else ()
-    for tensor, location in tensors:
-        is_main = tensor.data is data and tensor.start in main
-        found.append(Reference(location, tensor.text(TensorProto.name) if is_main else None))
     return found
 
 

@@ -110,6 +110,14 @@ class Message(NamedTuple):
         data, spans = self.data, self._spans(_keys(numbers))
         return (Message(data, start, end) for key, _, start, end in spans if key & 7 != _VARINT)
 
+    def sorted_parts(self, numbers: Collection[Field]) -> dict[int, list[Message]]:
+        """The `parts` of each of these strings and messages that occurs, found in one pass."""
+        found: dict[int, list[Message]] = {}
+        data, new = self.data, tuple.__new__  # it skips the constructor, which is in Python
+        for key, _, start, end in self._spans(_keys(numbers)):
+            found.setdefault(key >> 3, []).append(new(Message, (data, start, end)))
+        return found
+
     def children(self, *numbers: Field) -> Iterator[Message]:
         """The items of the repeated fields among these, then the value of each other one."""
         if repeated := [number for number in numbers if number.repeated]:
@@ -228,10 +236,12 @@ class Message(NamedTuple):
         while position < end:
             at = position
             key = data[at]
-            # Nearly every field is a short string or message with a small number.
+            # Nearly every field is a small integer, or a short string or message.
             if key & 0x87 == _DELIMITED and key > 7 and at + 1 < end and data[at + 1] < 0x80:
                 start = at + 2
                 position = start + data[at + 1]
+            elif key & 0x87 == _VARINT and key > 7 and at + 1 < end and data[at + 1] < 0x80:
+                start, position = at + 1, at + 2
             else:
                 key, start, position = _field(data, at, end)
                 if key & 7 in (_START_GROUP, _END_GROUP):
@@ -278,6 +288,8 @@ def _field(data: Data, at: int, end: int) -> tuple[int, int, int]:
     if kind == _VARINT:
         return key, start, _varint(data, start, end)[1]
     if kind == _DELIMITED:
+        if start + 1 < end and data[start] >= 0x80 > data[start + 1]:  # most nodes
+            return key, start + 2, start + 2 + (data[start] & 0x7F | data[start + 1] << 7)
         size, start = _varint(data, start, end, 5)
         return key, start, start + size
     return key, start, start + _WIDTHS.get(kind, 0)

@@ -59,12 +59,16 @@ def past_others(data: bytes | mmap.mmap, position: int, end: int, keys: frozense
 
 @functools.cache
 def _others(keys: frozenset[int]) -> re.Pattern[bytes]:
-    fields = (
-        b"[%s](?:%s)" % (re.escape(bytes(set(range(8 + kind, 0x80, 8)) - keys)), value)
-        for kind, value in _VALUES.items()
-    )
+    def key(kind: int) -> bytes:
+        short, first = bytes(range(8 + kind, 0x80, 8)), bytes(range(0x80 + kind, 0x100, 8))
+        return rb"(?:[%s]|[%s][\x01-\x7f])" % (re.escape(short), re.escape(first))
+
+    # A key of two bytes that ends in 0 is a short one, padded. It is left to the caller.
+    wanted = (bytes([k] if k < 0x80 else [k & 0x7F | 0x80, k >> 7]) for k in keys)
+    others = b"(?!%s)" % b"|".join(map(re.escape, wanted)) if keys else b""
+    fields = (b"%s(?:%s)" % (key(kind), value) for kind, value in _VALUES.items())
     # The bound keeps the matcher's stack small.
-    return re.compile(b"(?:%s){1,512}" % b"|".join(fields), re.DOTALL)
+    return re.compile(b"(?:%s(?:%s)){1,512}" % (others, b"|".join(fields)), re.DOTALL)
 
 
 def decoded(pieces: Iterable[tuple[bytes, bool]], holds: str) -> Array | None:

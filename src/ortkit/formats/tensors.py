@@ -48,11 +48,6 @@ def with_raw_data(tensor: Message, raw: bytes) -> bytes:
     return tensor.without(own, TensorProto.raw_data) + field(TensorProto.raw_data, raw)
 
 
-def location(tensor: Message) -> str:
-    """The file that has a tensor's data; "" if there is none."""
-    return (outline.external_data(tensor) or {}).get("location", "")
-
-
 def extent(tensor: Message) -> tuple[int, int]:
     """Where in its file an external tensor's data starts and ends."""
     place, (element, count) = outline.external_data(tensor) or {}, _element_and_count(tensor)
@@ -121,7 +116,7 @@ def edit_external(data: Data, edit: Callable[[Message, bool], bytes | None]) -> 
 
     def edited(kinds: tuple[type, ...], tensor: Message) -> bytes | None:
         is_main = kinds == (ModelProto, GraphProto, TensorProto)
-        return edit(tensor, is_main) if location(tensor) else None
+        return edit(tensor, is_main) if outline.location_of(tensor) else None
 
     return _edit_every(TensorProto, edited, b"location", (ModelProto,), Message.of(data))
 

@@ -83,8 +83,9 @@ class Entry:
             optimize="none", dims=None, denoted_dims=None, external_data=None, config=config
         )
         try:
+            # The engine finds the entry's own files, which need no look.
             stored = open_source(slot.path / MODEL)
-            session = create(job._replace(source=stored, options=plain, weight_files={}))
+            session = create(job._replace(source=stored, options=plain, references=()))
         except Error as error:
             logger().info("A cached model did not load: %s", error)
             if slot.find():  # it is intact, so storing it again would only fail again

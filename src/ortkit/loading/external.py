@@ -135,14 +135,14 @@ def _by_folder(job: Job, folder: Path, files: Mapping[str, Path]) -> Job:
     names = {name: file.relative_to(root).as_posix() for name, file in files.items()}
 
     def relocated(tensor: Message, _: bool) -> bytes | None:
-        name = names.get(tensors.location(tensor))
+        name = names.get(outline.location_of(tensor))
         return tensors.with_location(tensor, name) if name else None
 
     source = job.source
     if source.path or any(old != new for old, new in names.items()):
         with source.view() as data:
             source = source.with_data(tensors.edit_external(data, relocated))
-    return _reading(job._replace(source=source), root)
+    return _reading(job._replace(source=source, references=None), root)
 
 
 def _with_inner_tensors_inside(job: Job, contents: Mapping[str, Array]) -> Job:
@@ -154,12 +154,13 @@ def _with_inner_tensors_inside(job: Job, contents: Mapping[str, Array]) -> Job:
         return tensors.with_data_inside(tensor, bytes(data_of(tensor, contents)))
 
     with job.source.view() as data:
-        return job._replace(source=job.source.with_data(tensors.edit_external(data, inside)))
+        source = job.source.with_data(tensors.edit_external(data, inside))
+    return job._replace(source=source, references=None)
 
 
 def data_of(tensor: Message, contents: Mapping[str, Array]) -> memoryview:
     """A tensor's part of its file."""
-    name, (start, end) = tensors.location(tensor), tensors.extent(tensor)
+    name, (start, end) = outline.location_of(tensor), tensors.extent(tensor)
     if name not in contents:
         raise MalformedError(f"a tensor's data is said to be in {name!r}")
     if end > (content := contents[name]).size:

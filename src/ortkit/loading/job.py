@@ -1,10 +1,11 @@
 """What the steps of a load pass along, and what they end in."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
 from ortkit._base.frozen import FrozenMap
+from ortkit.formats.outline import Reference
 from ortkit.handle import Handle
 from ortkit.loading.source import Source
 from ortkit.options.session_options import SessionOptions
@@ -29,6 +30,8 @@ class Job(NamedTuple):
     """Where the engine is to write the optimised model."""
     declared: Mapping[str, ValueType] = FrozenMap()
     """The inputs and outputs as the original has them; none if it cannot be read."""
+    references: Sequence[Reference] | None = None
+    """The model's mentions of other files, if they have been looked for."""
     weight_files: Mapping[str, tuple[int, int] | None] = FrozenMap()
     """The stamp of each file of external data, from before the engine read it."""
     labels: Mapping[str, Labels] = FrozenMap()

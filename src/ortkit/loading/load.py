@@ -10,7 +10,7 @@ model for others to load, so it takes only the edits that it names itself.
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from typing import TYPE_CHECKING
 
@@ -89,7 +89,7 @@ def seeded(job: Job) -> Job:
 
 def located(job: Job) -> Job:
     """So that the engine finds the files that the model names, and no others."""
-    if not weights.may_need_files(job):
+    if not weights.needed(job) and not isinstance(job.options.external_data, Mapping):
         return job
     from ortkit.loading import external
 
@@ -102,6 +102,10 @@ def survey(job: Job, cached: Entry | None = None) -> Job:
     A filled entry of the cache knows both, and spares the look through the model.
     """
     declared, paths = cached.recall() if cached else (None, None)
+    if paths is None:
+        with job.source.view() as data:
+            outline.refuse_junk(data)
+            job = job._replace(references=weights.mentioned(data, job.options))
     return job._replace(
         declared=declared or job.source.declared_types() or {},
         weight_files=weights.stamps(weights.paths(job) if paths is None else paths),

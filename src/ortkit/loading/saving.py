@@ -55,7 +55,7 @@ def _check_sizes(draft: Path, sizes: Mapping[str, int]) -> None:
     """The engine does not notice a full disk as it writes the weights."""
     with mapped(draft) as data:
         for tensor in outline.every(TensorProto, data, nodes_with=b"location"):
-            name = tensors.location(tensor)
+            name = outline.location_of(tensor)
             if name in sizes and tensors.last_byte(tensor) > sizes[name]:
                 raise MalformedError(f"{name!r} was cut short. The disk may be full")
 
@@ -81,11 +81,11 @@ def _gather(draft: Path, locations: set[str], contents: Mapping[str, Array]) -> 
     offsets: dict[tuple[str, int, int], int] = {}
 
     def place(tensor: Message) -> tuple[str, int, int]:
-        return tensors.location(tensor), *tensors.extent(tensor)
+        return outline.location_of(tensor), *tensors.extent(tensor)
 
     with (scratch := draft.with_name(f".{draft.name[:64]}.data")).open("xb") as file:
         for tensor in outline.every(TensorProto, model, nodes_with=b"location"):
-            if tensors.location(tensor) in locations and place(tensor) not in offsets:
+            if outline.location_of(tensor) in locations and place(tensor) not in offsets:
                 padding, data = bytes(-file.tell() % _ALIGNMENT), external.data_of(tensor, opened)
                 offsets[place(tensor)] = file.tell() + len(padding)
                 for piece in (padding, data):
@@ -95,7 +95,7 @@ def _gather(draft: Path, locations: set[str], contents: Mapping[str, Array]) -> 
     scratch.rename(draft.with_name(name))
 
     def moved(tensor: Message, _: bool) -> bytes | None:
-        if tensors.location(tensor) not in locations:
+        if outline.location_of(tensor) not in locations:
             return None
         return tensors.with_place(tensor, name, offsets[place(tensor)])
 

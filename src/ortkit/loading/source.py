@@ -291,6 +291,7 @@ def read_header(model: Any) -> ModelHeader:
         if outline.is_ort_format(data):
             return ModelHeader("ort", FrozenMap(), ())
         try:
+            outline.refuse_junk(data)
             opsets = outline.opsets(data)
         except MalformedError:
             return ModelHeader("unknown", FrozenMap(), ())

@@ -1,7 +1,7 @@
 """Weights that do not come from the model's own bytes: from its other files, or from the caller."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from ortkit._base.files import PathLike, absolute, stamp
@@ -35,19 +35,25 @@ def origin(job: Job) -> Path | Mapping[str, Array] | None:
     return job.source.folder if given is None else given
 
 
-def needed(job: Job) -> list[outline.Reference]:
-    """The model's mentions of other files, less those of the weights that the options replace."""
-    supplied = {*job.options.external_initializers, *job.options.initializers}
+def mentioned(data: Data, options: SessionOptions) -> list[outline.Reference]:
+    """A model's mentions of other files, less those of the weights that the options replace."""
+    supplied = {*options.external_initializers, *options.initializers}
+    found = outline.references(data, compiled=not options._on_cpu_only)
+    return [each for each in found if each.initializer not in supplied]
+
+
+def needed(job: Job) -> Sequence[outline.Reference]:
+    """As `mentioned`, of the job's model."""
+    if job.references is not None:
+        return job.references
     with job.source.view() as data:
-        return [each for each in outline.references(data) if each.initializer not in supplied]
+        return mentioned(data, job.options)
 
 
 def paths(job: Job) -> list[str]:
     """The files that the engine will read, besides the model's own."""
     where, code = origin(job), job.source.folder
     weights = where if isinstance(where, Path) else None
-    if not weights and not code:
-        return []
     places = {(code if each.compiled else weights, each.location) for each in needed(job)}
     return sorted({os.path.join(folder, name) for folder, name in places if folder})
 
@@ -60,12 +66,6 @@ def files_read(job: Job) -> list[PathLike]:
 def stamps(files: Iterable[str]) -> dict[str, tuple[int, int] | None]:
     """The stamp of each file. None if it is not there: if it is needed, the load will say so."""
     return {file: stamp(os.stat(file)) if os.path.isfile(file) else None for file in files}
-
-
-def may_need_files(job: Job) -> bool:
-    """False for most models, and at no cost where the survey has looked."""
-    where = origin(job)
-    return bool(job.weight_files or isinstance(where, Mapping) or (where is None and needed(job)))
 
 
 def replace(job: Job) -> Job:
