@@ -3,6 +3,7 @@
 import csv
 import gzip
 import io
+import json
 import math
 import pickle
 import random
@@ -14,7 +15,7 @@ import pytest
 from ortkit import InputError, OptionError
 from ortkit.scoring.reading import records
 from ortkit.scoring.reading.dataset import open_dataset
-from ortkit.scoring.reading.request import ReadOptions, resolve_column
+from ortkit.scoring.reading.request import Names, ReadOptions
 from ortkit.scoring.reading.tables import table_chunks
 
 CLEAN = "id,x,n,city\n007,1.5,3,Köln\n008,-1234.25,9007199254740993,Paris\n"
@@ -213,7 +214,52 @@ def test_tables_in_memory():
 
 
 def test_resolving_names():
-    assert resolve_column("age", ["Age", "age"]) == "age"
-    assert resolve_column("petal_length", [" Petal Length"]) == " Petal Length"
+    assert Names(["Age", "age"]).resolve("age") == "age"
+    assert Names([" Petal Length"]).resolve("petal_length") == " Petal Length"
     with pytest.raises(InputError, match="Did you mean 'height'"):
-        resolve_column("hieght", ["height"])
+        Names(["height"]).resolve("hieght")
+
+
+@pytest.mark.parametrize(
+    "cell", ["z" * 20_000, '"' + 'a ""b"",\n' * 2000 + '"'], ids=["bare", "lines"]
+)
+def test_a_long_cell_is_scanned_a_few_times(tmp_path, monkeypatch, cell):
+    scanned, cut = [], records._cut
+    monkeypatch.setattr(
+        records, "_cut", lambda data, *a, **k: scanned.append(len(data)) or cut(data, *a, **k)
+    )
+    (path := tmp_path / "long.csv").write_bytes(f"x\n{cell}\nb\n".encode())
+    found = [row for block in records.blocks(path, None, ",", 16) for row in block.records]
+    assert [row.as_py() for row in found] == ["x\n", f"{cell}\n", "b\n"]
+    assert sum(scanned) < 4 * len(cell)
+
+
+def test_a_name_is_folded_once_however_many_are_sought(monkeypatch):
+    calls = []
+    monkeypatch.setattr(
+        "ortkit.scoring.reading.request._spaceless", lambda name: calls.append(name) or name.lower()
+    )
+    names = Names(f"c{n}" for n in range(200))
+    assert [names.position(f"C{n}") for n in range(200)] == list(range(200))
+    assert len(calls) == 400
+
+
+@pytest.mark.parametrize("width", [2, 40])
+def test_an_absent_key_among_many_nulls_is_found_in_another_spelling(read, width):
+    row = {f"c{n}": None for n in range(width)}
+    lines = [row, {("C1" if key == "c1" else key): 5 for key in row}]
+    text = "".join(json.dumps(line) + "\n" for line in lines)
+    result = read(text, dict.fromkeys(row, "float"), name="data.jsonl")
+    assert [column[1] for column in result.values.values()] == [5] * width
+
+
+def test_parquet_whose_footer_counts_no_rows(read):
+    sink = io.BytesIO()
+    pq.write_table(pa.table({"x": [1.0] * 45}), sink, row_group_size=20)
+    # In Thrift's compact form: the next field is an i64, and 45 is written as 90.
+    before, total, after = sink.getvalue().rpartition(b"\x16\x5a\x19")
+    content = before + total.replace(b"\x5a", b"\0") + after
+    assert pq.read_metadata(io.BytesIO(content)).num_rows == 0
+    result = read(content, X, name="data.parquet")
+    assert result.values == {"x": [1] * 45}
+    assert result.chunks[-1].bytes_read == len(content)

@@ -12,13 +12,14 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from support import need, run_python
+from support import models, need, run_python
 from typer.testing import CliRunner
 
 import ortkit
 from ortkit.analysis import ModelSpec
 from ortkit.cli.app import app
 from ortkit.scoring import BadRow, ReadOptions, ScoreSummary, score_files, score_table
+from ortkit.scoring.reading import records
 
 NEGATE = "(float[n] x) => (float[n] y) { y = Neg(x) }"
 LOOK_UP = "(int32[{0}] x) => (float[{0}] y) <float[3] t = {{5, 6, 7}}> {{ y = Gather(t, x) }}"
@@ -461,3 +462,28 @@ score_files(sys.argv[1], "in.csv", "out/")
 @pytest.mark.parametrize("kind", [BadRow, ReadOptions, ScoreSummary])
 def test_the_annotations_of_exported_classes_resolve(kind):
     assert list(typing.get_type_hints(kind)) == list(kind.__dataclass_fields__)
+
+
+def test_an_output_whose_rank_varies_is_refused():
+    nodes = [models.node("Squeeze", ["x"], ["a"]), models.node("Unsqueeze", ["a", "axes"], ["y"])]
+    ports = [models.tensor("x", shape=[1, "k"])], [models.tensor("y")]
+    session = ortkit.Session(models.build(nodes, *ports, {"axes": np.int64([0])}))
+    with pytest.raises(ortkit.OptionError, match="another number of axes"):
+        score_table(session, pa.table({"x": [[1.0], [1.0, 2.0]]}))
+
+
+@pytest.mark.parametrize(("before", "after"), [(16, 50), (50, 16), (23, 1000)])
+def test_a_job_resumes_though_the_input_is_cut_elsewhere(monkeypatch, before, after):
+    def attempt(piece, progress=None):
+        monkeypatch.setattr(records, "PIECE_BYTES", piece)
+        options = {"keep": "id", "bad_rows": "bad.csv", "part_rows": 1, "progress": progress}
+        return score_files(model(NEGATE), "in.csv", "out/", **options)
+
+    saved("id,x\n" + "".join(f"{n},{n if n % 3 else 'no'}\n" for n in range(40)) + "\n" * 60)
+    with pytest.raises(ZeroDivisionError):
+        attempt(before, lambda rows, _: 1 / (rows < 10))
+    assert 0 < attempt(after).resumed_rows < 26
+    assert attempt(7).resumed_rows == 26
+    good = [n for n in range(40) if n % 3]
+    assert pq.read_table("out").to_pydict() == {"id": list(map(str, good)), "y": [-n for n in good]}
+    assert [int(row[1]) for row in cells("bad.csv")[1:]] == list(range(2, 42, 3))

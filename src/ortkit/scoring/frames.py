@@ -10,7 +10,7 @@ from ortkit.analysis.model_spec import Model, opened
 from ortkit.errors import InputError
 from ortkit.scoring.inputs import Columns, wanted_kinds
 from ortkit.scoring.reading.chunk import BadRow
-from ortkit.scoring.reading.request import resolve_column
+from ortkit.scoring.reading.request import Names
 from ortkit.scoring.reading.tables import table_chunks
 from ortkit.scoring.scorer import Scorer, Task, open_for_scoring, refuse_clashes, stacked
 
@@ -58,10 +58,10 @@ def score_table(
 
 class _Arrow:
     def __init__(self, table: Any, titles: Iterable[Any]) -> None:
-        self.table, self.names = table, [str(title) for title in titles]
+        self.table, self.names = table, Names(map(str, titles))
 
     def resolve(self, name: str) -> str:
-        return resolve_column(name, self.names, "The table")
+        return self.names.resolve(name, "The table")
 
     def to_arrow(self, columns: Iterable[str]) -> pa.Table:
         return pa.table(self.table.select(list(columns)))
@@ -86,7 +86,7 @@ class _Pandas(_Arrow):
     def to_arrow(self, columns: Iterable[str]) -> pa.Table:
         arrays = {}
         for name in columns:
-            series = self.table.iloc[:, self.names.index(name)]
+            series = self.table.iloc[:, self.names.position(name)]
             try:
                 arrays[name] = pa.array(series)
             except (pa.ArrowException, OverflowError):  # mixed types: judge each cell as text
@@ -96,7 +96,7 @@ class _Pandas(_Arrow):
     def joined(self, kept: list[str], positions: Any, results: pa.Table) -> Any:
         import pandas
 
-        left = self.table.iloc[positions, [self.names.index(name) for name in kept]]
+        left = self.table.iloc[positions, [self.names.position(name) for name in kept]]
         joined = pandas.concat([left.reset_index(drop=True), results.to_pandas()], axis=1)
         return joined.set_axis(left.index)
 

@@ -23,7 +23,7 @@ from ortkit.scoring.reading.chunk import Chunk
 from ortkit.scoring.reading.dataset import Dataset, open_dataset
 from ortkit.scoring.reading.request import ReadOptions
 from ortkit.scoring.scorer import Scored, Scorer, Task, open_for_scoring
-from ortkit.scoring.writers import SingleFile, Target, bad_rows_target, output_target
+from ortkit.scoring.writers import SingleFile, Tally, Target, bad_rows_target, output_target
 
 
 @dataclass(frozen=True)
@@ -90,7 +90,7 @@ def score_files(
         sink = destination.open(stack, model, session.runtime.version, dataset, task)
         resumed = sink.tally.rows
         chunks = dataset.chunks(wanted, task.keep, set_aside=task.set_aside)
-        feed = _Feed(chunks, sink.tally.chunks, dataset.total_bytes)
+        feed = _Feed(chunks, sink.tally, dataset.total_bytes)
         if engine == "ray" and not sink.whole:
             from ortkit.scoring.ray import score_on_ray
 
@@ -157,19 +157,28 @@ class _Destination:
 class _Feed:
     """Numbers the chunks still to do, and holds the engine to account for each of their rows."""
 
-    def __init__(self, chunks: Iterable[Chunk], first: int, total_bytes: int) -> None:
-        self._chunks, self._first, self._total_bytes = chunks, first, total_bytes
+    def __init__(self, chunks: Iterable[Chunk], done: Tally, total_bytes: int) -> None:
+        self._chunks, self._first, self._total_bytes = chunks, done.chunks, total_bytes
+        self._rows_done = done.rows + done.bad_rows
         self.blank_rows = 0
         self._out: dict[int, tuple[int, float]] = {}
 
     def __iter__(self) -> Iterator[tuple[int, Chunk]]:
+        for number, chunk in enumerate(self._to_do(), self._first):
+            fraction = min(1, chunk.bytes_read / (self._total_bytes or 1))
+            self._out[number] = chunk.rows, fraction
+            yield number, chunk
+
+    def _to_do(self) -> Iterator[Chunk]:
+        """Rows are counted, since the attempt before may have cut the input elsewhere."""
+        done = self._rows_done
         for number, chunk in enumerate(self._chunks):
             self.blank_rows += chunk.blank
-            if number < self._first:
-                continue
-            fraction = min(1, chunk.bytes_read / (self._total_bytes or 1))
-            self._out[number] = chunk.values.num_rows + len(chunk.bad), fraction
-            yield number, chunk
+            if chunk.rows > done:
+                yield chunk.after(done) if done else chunk
+            elif not done and number >= self._first:
+                yield chunk
+            done = max(0, done - chunk.rows)
 
     def matching(self, results: Iterator[tuple[int, Scored]]) -> Iterator[tuple[Scored, float]]:
         for due, (number, scored) in enumerate(results, self._first):

@@ -62,7 +62,7 @@ class Parts:
         self._start_part()
 
     def add(self, scored: Scored) -> None:
-        if self.whole:
+        if self.whole and (scored.table.num_rows or scored.bad):
             raise self._refusal("has the name of a finished job, but lacks rows")
         if scored.table.num_rows:
             self._write(scored.table)

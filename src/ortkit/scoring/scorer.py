@@ -35,6 +35,7 @@ Column = tuple[str, pa.Array]
 # A batch holds this many input values. A row of tokens or pixels costs a network far more memory
 # than a row of features costs a tree, so lists get few rows.
 _BATCH_VALUES = 2**16
+_VALUES_PER_INPUT = 256  # a run costs some time for each input, however few its rows
 _MOST_ROWS = 8192
 _MOST_LIST_ROWS = 64
 
@@ -145,7 +146,8 @@ class Scorer:
                 continue
             width = sum(tensor[:1].size for tensor in feed.values()) or 1
             most = _MOST_LIST_ROWS if sizes else _MOST_ROWS
-            step = self._batch_size or max(1, min(most, _BATCH_VALUES // width))
+            budget = max(_BATCH_VALUES, _VALUES_PER_INPUT * len(feed))
+            step = self._batch_size or max(1, min(most, budget // width))
             for start in range(0, len(rows), step):
                 yield from self._attempt(*_part(feed, rows, slice(start, start + step)))
 

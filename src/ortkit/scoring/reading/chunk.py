@@ -1,7 +1,7 @@
 """A run of rows as the readers hand it on."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
@@ -46,6 +46,23 @@ class Chunk:
     """How many blank rows were skipped."""
     unit: str = "line"
     """What `lines` counts: a line of text, or a row."""
+
+    @property
+    def rows(self) -> int:
+        """Good and bad."""
+        return len(self.lines) + len(self.bad)
+
+    def after(self, count: int) -> "Chunk":
+        """Without the first `count` rows, which must not be all."""
+        first = sorted([*self.lines.tolist(), *(row.line for row in self.bad)])[count]
+        start = int(self.lines.searchsorted(first))
+        return replace(
+            self,
+            values=self.values.slice(start),
+            kept=self.kept.slice(start, len(self.lines) - start),
+            bad=[row for row in self.bad if row.line >= first],
+            lines=self.lines[start:],
+        )
 
 
 def shown(cell: object) -> str:

@@ -27,7 +27,7 @@ from ortkit.scoring.reading.cells import (
 )
 from ortkit.scoring.reading.chunk import BadRow, Chunk, assemble
 from ortkit.scoring.reading.records import Block, blocks, joined
-from ortkit.scoring.reading.request import ReadOptions, Request, folded, position_in
+from ortkit.scoring.reading.request import Names, ReadOptions, Request, folded
 
 _SAMPLE_BYTES = 1 << 15
 _SAMPLE_ROWS = 50
@@ -38,7 +38,7 @@ _NUMBER = re.compile(r"\s*[-+]?[\d.,]*\d([eE][-+]?\d+)?\s*")
 class Layout:
     delimiter: str
     header_line: int
-    names: tuple[str, ...]
+    names: Names
     width: int
     """More than the number of names if the rows end in a delimiter and the header does not."""
 
@@ -134,11 +134,11 @@ def find_layout(path: Path, options: ReadOptions, expected: Collection[str], tab
     if any("\0" in name for name in names):
         raise InputError(f"{path} is not text. Give {option('format')} or {option('encoding')}.")
     if options.header_row == 0:
-        return Layout(delimiter, 0, tuple(str(n + 1) for n in range(len(names))), len(names))
+        return Layout(delimiter, 0, Names(str(n + 1) for n in range(len(names))), len(names))
     if options.header_row is None:
         _check_header(path, rows, index, hoped)
     width = _width(names, rows[index + 1 :])
-    return Layout(delimiter, rows[index].line, tuple(names[:width]), width)
+    return Layout(delimiter, rows[index].line, Names(names[:width]), width)
 
 
 def _width(names: list[str], body: list[_Row]) -> int:
@@ -158,7 +158,7 @@ class DelimitedFile:
     layout: Layout
 
     @property
-    def names(self) -> tuple[str, ...]:
+    def names(self) -> Names:
         return self.layout.names
 
     def type_of(self, name: str) -> pa.DataType:
@@ -166,7 +166,8 @@ class DelimitedFile:
 
     def tasks(self, request: Request) -> Iterator[Callable[[], Chunk]]:
         reader = _Reader(str(self.path), self.layout, request)
-        for whole in blocks(self.path, request.options.encoding, self.layout.delimiter):
+        encoding, delimiter = request.options.encoding, self.layout.delimiter
+        for whole in blocks(self.path, encoding, delimiter, scale=request.chunk_scale):
             block, blank = reader.data_rows(whole)
             reader.learn(block)
             yield partial(reader.read, block, blank, reader.notation)
@@ -177,7 +178,7 @@ class _Reader:
 
     def __init__(self, file: str, layout: Layout, request: Request) -> None:
         self.file, self.layout, self.request = file, layout, request
-        self.positions = {name: position_in(file, name, layout.names) for name in request.columns}
+        self.positions = {name: layout.names.position(name, file) for name in request.columns}
         options = request.options
         doubtful = ".," if layout.delimiter == ";" else ","
         self.notation = Notation(options.decimal, doubtful, options.missing)
@@ -229,13 +230,13 @@ class _Reader:
             block, cells, bad = self._parse(block, self._plain_floats(notation), notation.decimal)
         except pa.ArrowInvalid:
             block, cells, bad = self._parse(block)
-        values = {}
+        values, faults = {}, {}
         for name, kind in self.request.wanted.items():
             depth = self.depths[name] if self.depths and len(block.lines) else 0
-            values[name], faults = convert_at(
+            values[name], faults[name] = convert_at(
                 self.file, block.lines, name, cells[name], kind, notation, depth
             )
-            bad += [self._bad(block, row, name, reason) for row, reason in faults.items()]
+        bad += block.bad_rows(self.file, faults.items())
         kept = {name: cells[name] for name in self.request.keep}
         chunk = assemble(self.file, block.lines, values, kept, bad)
         return replace(chunk, bytes_read=block.position, blank=blank)
@@ -249,17 +250,13 @@ class _Reader:
         others = {*self.request.keep, *(wanted.keys() - floats)}
         return {self.positions[name] for name in floats} - {self.positions[name] for name in others}
 
-    def _bad(self, block: Block, row: int, column: str | None, reason: str) -> BadRow:
-        return BadRow(self.file, int(block.lines[row]), column, reason, block.text_of(row))
-
     def _parse(
         self, block: Block, floats: Collection[int] = (), decimal: str | None = None
     ) -> tuple[Block, dict[str, pa.Array], list[BadRow]]:
         """The rows that have the right number of cells, their cells, and the other rows."""
         reason = "a quote is not closed, or text follows the closing quote"
-        bad = [
-            self._bad(block, row, None, reason) for row in np.flatnonzero(block.misquoted).tolist()
-        ]
+        misquoted = np.flatnonzero(block.misquoted).tolist()
+        bad = block.bad_rows(self.file, [(None, dict.fromkeys(misquoted, reason))])
         block = block.select(~block.misquoted)
         if not len(block.lines):
             return block, dict.fromkeys(self.positions, pa.array([], pa.string())), bad
@@ -268,11 +265,13 @@ class _Reader:
             raise InputError(f"{self.file}: the quotes from line {block.lines[0]} on are unclear.")
         fitting = np.ones(len(block.lines), np.bool_)
         fitting[list(widths)] = False
-        bad += [self._bad(block, row, None, self._misfit(width)) for row, width in widths.items()]
+        bad += block.bad_rows(self.file, [(None, {r: self._misfit(n) for r, n in widths.items()})])
         block = block.select(fitting)
+        overfull = []
         for spare in range(len(self.layout.names), self.layout.width):
             filled = rows_where(pc.not_equal(pc.utf8_trim_whitespace(table[str(spare)]), ""))
-            bad += [self._bad(block, row, None, self._misfit(spare + 1)) for row in filled]
+            overfull.append((None, dict.fromkeys(filled, self._misfit(spare + 1))))
+        bad += block.bad_rows(self.file, overfull)
         return block, {name: plain(table[str(at)]) for name, at in self.positions.items()}, bad
 
     def _misfit(self, width: int) -> str:

@@ -18,7 +18,7 @@ from ortkit.scoring.reading.chunk import Chunk, table_of
 from ortkit.scoring.reading.csv import DelimitedFile, find_layout
 from ortkit.scoring.reading.jsonl import JsonLinesFile
 from ortkit.scoring.reading.records import utf8_pieces
-from ortkit.scoring.reading.request import Kind, ReadOptions, Request, position_in, resolve_column
+from ortkit.scoring.reading.request import Kind, ReadOptions, Request
 from ortkit.scoring.reading.tables import ParquetFile
 
 _Source = DelimitedFile | JsonLinesFile | ParquetFile
@@ -47,7 +47,7 @@ class Dataset:
 
     def resolve(self, name: str) -> str:
         """A column's name as the first file spells it."""
-        return resolve_column(name, self._sources[0].names)
+        return self._sources[0].names.resolve(name)
 
     def chunks(
         self, wanted: Mapping[str, Kind], keep: Sequence[str], *, set_aside: bool
@@ -56,7 +56,7 @@ class Dataset:
         request = Request(dict(wanted), list(keep), self.options)
         for source in self._sources:  # before any work is done
             for name in request.columns:
-                position_in(str(source.path), name, source.names)
+                source.names.position(name, str(source.path))
         types = {
             name: _common_type([source.type_of(name) for source in self._sources]) for name in keep
         }

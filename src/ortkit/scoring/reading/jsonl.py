@@ -1,6 +1,7 @@
 """JSON Lines. pyarrow reads a block of regular rows; any other block is read line by line."""
 
 import json
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cache, partial
@@ -28,9 +29,9 @@ from ortkit.scoring.reading.cells import (
     text_column,
     usual,
 )
-from ortkit.scoring.reading.chunk import BadRow, Chunk, Faults, assemble, shown
+from ortkit.scoring.reading.chunk import Chunk, Faults, assemble, shown
 from ortkit.scoring.reading.records import Block, blocks, joined
-from ortkit.scoring.reading.request import ReadOptions, Request, folded, position_in
+from ortkit.scoring.reading.request import Names, ReadOptions, Request, folded
 
 _MAX_DEPTH = 32
 _DECODER = json.JSONDecoder(
@@ -112,10 +113,19 @@ def _past_exact_floats(column: pa.Array) -> bool:
     return column.type == pa.float64() and (pc.max(pc.abs(column)).as_py() or 0) >= 2**53
 
 
+def _fewest(data: pa.Buffer, keys: list[bytes]) -> int:
+    """How often the rarest of these quoted keys stands in the text."""
+    text: bytes = data.to_pybytes()
+    if len(keys) < 32:  # a search for each is faster than counting every string
+        return min(map(text.count, keys))
+    counts = Counter(text.split(b'"'))
+    return min(counts[key[1:-1]] for key in keys)
+
+
 @dataclass(frozen=True)
 class JsonLinesFile:
     path: Path
-    names: tuple[str, ...]
+    names: Names
     depths: tuple[int, ...]
     types: tuple[pa.DataType, ...]
 
@@ -142,17 +152,17 @@ class JsonLinesFile:
             min(usual(list(map(depth_of, values))), _MAX_DEPTH) for values in columns.values()
         ]
         types = map(_kept_type, columns.values(), depths)
-        return cls(path, tuple(columns), tuple(depths), tuple(types))
+        return cls(path, Names(columns), tuple(depths), tuple(types))
 
     def _position(self, name: str) -> int:
-        return position_in(str(self.path), name, self.names)
+        return self.names.position(name, str(self.path))
 
     def type_of(self, name: str) -> pa.DataType:
         return self.types[self._position(name)]
 
     def tasks(self, request: Request) -> Iterator[Callable[[], Chunk]]:
         positions = {name: self._position(name) for name in request.columns}
-        for block in blocks(self.path, request.options.encoding, None):
+        for block in blocks(self.path, request.options.encoding, None, scale=request.chunk_scale):
             yield partial(self._read, block, request, positions)
 
     def _read(self, block: Block, request: Request, positions: dict[str, int]) -> Chunk:
@@ -168,21 +178,17 @@ class JsonLinesFile:
         for name, kind in request.wanted.items():
             values[name], found = convert_at(file, block.lines, name, values[name], kind, notation)
             faults.append((name, found))
-        bad = [
-            BadRow(file, int(block.lines[row]), column, reason, block.text_of(row))
-            for column, found in faults
-            for row, reason in found.items()
-        ]
-        chunk = assemble(file, block.lines, values, kept, bad)
+        chunk = assemble(file, block.lines, values, kept, block.bad_rows(file, faults))
         return replace(chunk, bytes_read=block.position, blank=int(blank.sum()))
 
     def _read_regular(
         self, block: Block, request: Request, positions: dict[str, int]
     ) -> dict[str, pa.Array] | None:
         types = {name: self.types[at] for name, at in positions.items()}
+        keep = set(request.keep)
         for name, kind in request.wanted.items():
             own, asked = types[name], nested(TYPES[kind], self.depths[positions[name]])
-            if name not in request.keep:
+            if name not in keep:
                 types[name] = asked
             elif kind == "string" and own != asked:  # a number would lose its spelling
                 return None
@@ -205,9 +211,7 @@ class JsonLinesFile:
             for name, at in positions.items()
             if columns[name].null_count
         ]
-        if len(table) != len(block.lines) or any(
-            data.to_pybytes().count(key) < len(table) for key in keys
-        ):
+        if len(table) != len(block.lines) or (keys and _fewest(data, keys) < len(table)):
             return None
         return None if any(_past_exact_floats(columns[name]) for name in request.keep) else columns
 
@@ -221,21 +225,22 @@ class JsonLinesFile:
         parsed = [_object(line) for line in block.records.to_pylist()]
         faults.append((None, {at: row for at, row in enumerate(parsed) if isinstance(row, str)}))
         rows = [row if isinstance(row, dict) else {} for row in parsed]
-        fold = cache(folded)
+        fold, known = cache(folded), set(self.names)
 
-        def cell(row: dict[str, Any], key: str) -> Any:
-            if key in row:
-                return row[key]
-            alike = (other for other in row if fold(other) == fold(key) and other not in self.names)
-            return next((row[other] for other in alike), None)
+        @cache
+        def respelt(at: int) -> dict[str, Any]:
+            return {fold(key): cell for key, cell in reversed(rows[at].items()) if key not in known}
 
-        values, kept = {}, {}
+        values, kept, keep = {}, {}, set(request.keep)
         for name, at in positions.items():
-            cells = [cell(row, self.names[at]) for row in rows]
+            key = self.names[at]
+            cells = [
+                row[key] if key in row else respelt(n).get(fold(key)) for n, row in enumerate(rows)
+            ]
             if name in request.wanted:
                 values[name], found = text_column(cells, self.depths[at])
                 faults.append((name, found))
-            if name in request.keep:
+            if name in keep:
                 kept[name], found = _kept_column(cells, self.types[at])
                 faults.append((name, found))
         return values, {name: kept[name] for name in request.keep}

@@ -8,7 +8,7 @@ import codecs
 import gzip
 import re
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -20,7 +20,7 @@ from numpy.typing import NDArray
 from ortkit._base.text import START_BYTES, Decoder
 from ortkit._base.wording import option
 from ortkit.errors import InputError
-from ortkit.scoring.reading.chunk import Lines
+from ortkit.scoring.reading.chunk import BadRow, Faults, Lines
 
 PIECE_BYTES = 2 << 20
 MAX_RECORD_BYTES = 32 << 20
@@ -44,13 +44,16 @@ def _raw_pieces(path: Path, size: int) -> Iterator[tuple[bytes, int]]:
         raise InputError(f"{path} cannot be read: {error.strerror}.") from None
 
 
-def utf8_pieces(path: Path, encoding: str | None, sample: int = 0) -> Iterator[tuple[bytes, int]]:
+def utf8_pieces(
+    path: Path, encoding: str | None, sample: int = 0, scale: int = 1
+) -> Iterator[tuple[bytes, int]]:
     """Each piece comes with the position in the file on disk.
 
     `sample` is the size of the pieces for a look at the file's start, which warns of nothing.
+    Otherwise they are `scale` times the usual size.
     """
     decoder = Decoder(next(_raw_pieces(path, START_BYTES))[0], encoding)
-    size, quiet, started = sample or PIECE_BYTES, bool(sample), False
+    size, quiet, started = sample or PIECE_BYTES * scale, bool(sample), False
     for index, (data, position) in enumerate(_raw_pieces(path, size)):
         try:
             piece = decoder.to_utf8(data, last=not data)
@@ -94,6 +97,16 @@ class Block:
 
     def text_of(self, row: int) -> str:
         return str(self.records[row].as_py()).rstrip("\r\n")
+
+    def bad_rows(self, file: str, faults: Iterable[tuple[str | None, Faults]]) -> list[BadRow]:
+        """From each column's faults. A row is reported once, for its first."""
+        first: dict[int, BadRow] = {}
+        for column, found in faults:
+            for row, reason in found.items():
+                if row not in first:
+                    line = int(self.lines[row])
+                    first[row] = BadRow(file, line, column, reason, self.text_of(row))
+        return list(first.values())
 
     def first_bytes(self) -> _Bytes:
         starts = _offsets(self.records)[:-1]
@@ -176,14 +189,19 @@ def _cut(
 
 
 def blocks(
-    path: Path, encoding: str | None, delimiter: str | None, sample: int = 0
+    path: Path, encoding: str | None, delimiter: str | None, sample: int = 0, scale: int = 1
 ) -> Iterator[Block]:
     """The file's records. With a `delimiter`, a quoted cell may hold line breaks."""
     rest, line, position = b"", 1, 0
-    for piece, position in utf8_pieces(path, encoding, sample):
-        if not piece:
+    held: list[bytes] = []
+    size = 0
+    for piece, position in utf8_pieces(path, encoding, sample, scale):
+        held.append(piece)
+        size += len(piece)
+        # An unfinished record is scanned again only when there is as much new text as old.
+        if not piece or (size < len(rest) and len(rest) + size <= MAX_RECORD_BYTES):
             continue
-        data = rest + piece
+        data, held, size = b"".join([rest, *held]), [], 0
         block, used, line = _cut(data, delimiter, line, position, more=True)
         rest = data[used:]
         if len(rest) > MAX_RECORD_BYTES:
@@ -193,5 +211,5 @@ def blocks(
             )
         if used:
             yield block
-    if rest := rest.removesuffix(b"\x1a"):  # the end-of-file mark of DOS
+    if rest := b"".join([rest, *held]).removesuffix(b"\x1a"):  # the end-of-file mark of DOS
         yield _cut(rest.removesuffix(b"\n") + b"\n", delimiter, line, position, more=False)[0]

@@ -2,8 +2,9 @@
 
 import codecs
 import unicodedata
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Literal
 
 from ortkit._base import checks
@@ -66,6 +67,11 @@ class Request:
     def columns(self) -> list[str]:
         return list(dict.fromkeys([*self.wanted, *self.keep]))
 
+    @property
+    def chunk_scale(self) -> int:
+        """A chunk costs some time for each column, so with many columns it must be larger."""
+        return min(1 + len(self.columns) // 1024, 64)
+
 
 class _UnknownNameError(InputError, OptionError):
     """An option names what the model or the data lacks, so either may be at fault."""
@@ -84,17 +90,32 @@ def folded(name: str) -> str:
     return _spaceless(name).replace("_", "").replace("-", "")
 
 
-def resolve_column(name: str, names: Sequence[str], owner: str = "The data") -> str:
-    """The one of `names` that is `name`: exactly, or else but for letter case and spaces."""
-    for key in (str, _spaceless, folded):
-        target = key(name)
-        matches = [other for other in names if key(other) == target]
-        if len(matches) == 1:
-            return matches[0]
-        if matches:
-            raise InputError(f"{owner} has {listing(matches)}, so {name!r} is ambiguous.")
-    raise unknown("column", name, names, owner)
+class Names(tuple[str, ...]):
+    """The names of some data's columns. `owner` is what an error calls the data."""
 
+    def position(self, name: str, owner: str = "The data") -> int:
+        """Of the column that is `name`: exactly, or else but for letter case and spaces."""
+        for key in (str, _spaceless, folded):
+            matches = self._by(key).get(key(name), ())
+            if len(matches) == 1:
+                return matches[0]
+            if matches:
+                alike = listing([self[at] for at in matches])
+                raise InputError(f"{owner} has {alike}, so {name!r} is ambiguous.")
+        raise unknown("column", name, self, owner)
 
-def position_in(file: str, name: str, names: Sequence[str]) -> int:
-    return names.index(resolve_column(name, names, file))
+    def resolve(self, name: str, owner: str = "The data") -> str:
+        """The name as the data spells it."""
+        return self[self.position(name, owner)]
+
+    def _by(self, key: Callable[[str], str]) -> dict[str, list[int]]:
+        if key not in self._indexes:
+            index: dict[str, list[int]] = {}
+            for at, name in enumerate(self):
+                index.setdefault(key(name), []).append(at)
+            self._indexes[key] = index
+        return self._indexes[key]
+
+    @cached_property
+    def _indexes(self) -> dict[Callable[[str], str], dict[str, list[int]]]:
+        return {}

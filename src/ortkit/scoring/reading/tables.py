@@ -13,7 +13,7 @@ import pyarrow as pa
 from ortkit.errors import InputError
 from ortkit.scoring.reading.cells import Notation, convert_at, depth_in_text, plain
 from ortkit.scoring.reading.chunk import BadRow, Chunk, assemble
-from ortkit.scoring.reading.request import Kind, Request, position_in
+from ortkit.scoring.reading.request import Kind, Names, Request
 
 _MAX_ROWS = 1 << 16
 _CHUNK_BYTES = 8 << 20
@@ -21,15 +21,14 @@ _CHUNK_BYTES = 8 << 20
 _VIEWS = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
 
 
-def _rows_per_chunk(rows: int, size: int) -> int:
-    return max(1, min(_MAX_ROWS, rows * _CHUNK_BYTES // max(size, 1)))
+def _rows_per_chunk(rows: int, size: int, scale: int) -> int:
+    return max(1, min(_MAX_ROWS, rows * _CHUNK_BYTES * scale // max(size, 1)))
 
 
 def _read(file: str, table: pa.Table, start: int, request: Request, position: int) -> Chunk:
     lines = np.arange(start + 1, start + 1 + len(table), dtype=np.int64)
-    columns = {
-        name: table.column(position_in(file, name, table.schema.names)) for name in request.columns
-    }
+    names = Names(table.schema.names)
+    columns = {name: table.column(names.position(name, file)) for name in request.columns}
     notation = Notation(request.options.decimal, missing=request.options.missing)
     values, bad = {}, []
     for name, kind in request.wanted.items():
@@ -58,10 +57,11 @@ def table_chunks(
     table: pa.Table, wanted: Mapping[str, Kind], keep: Sequence[str], *, set_aside: bool
 ) -> Iterator[Chunk]:
     """As `Dataset.chunks`. A table with no rows gives one chunk with none."""
-    step = _rows_per_chunk(len(table), table.nbytes)
+    request, size = Request(wanted, keep), table.nbytes
+    step = _rows_per_chunk(len(table), size, request.chunk_scale)
     for start in range(0, max(len(table), 1), step):
-        position = table.nbytes * min(start + step, len(table)) // max(len(table), 1)
-        chunk = _read("the table", table.slice(start, step), start, Request(wanted, keep), position)
+        position = size * min(start + step, len(table)) // max(len(table), 1)
+        chunk = _read("the table", table.slice(start, step), start, request, position)
         if chunk.bad and not set_aside:
             raise chunk.bad[0].error(chunk.unit)
         yield chunk
@@ -82,30 +82,31 @@ def _opened(path: Path) -> Iterator[Any]:
 @dataclass(frozen=True)
 class ParquetFile:
     path: Path
-    names: tuple[str, ...]
+    names: Names
     types: tuple[pa.DataType, ...]
 
     @classmethod
     def open(cls, path: Path) -> Self:
         with _opened(path) as file:
-            return cls(path, tuple(file.schema_arrow.names), tuple(file.schema_arrow.types))
+            return cls(path, Names(file.schema_arrow.names), tuple(file.schema_arrow.types))
 
     def type_of(self, name: str) -> pa.DataType:
-        return _kept_type(self.types[position_in(str(self.path), name, self.names)])
+        return _kept_type(self.types[self.names.position(name, str(self.path))])
 
     def tasks(self, request: Request) -> Iterator[Callable[[], Chunk]]:
         name, size, start = str(self.path), self.path.stat().st_size, 0
-        used = {
-            self.names[position_in(name, column, self.names)]: None for column in request.columns
-        }
+        used = list(dict.fromkeys(self.names.resolve(column, name) for column in request.columns))
         with _opened(self.path) as file:
-            rows = file.metadata.num_rows
-            for index in range(file.num_row_groups):
-                group = file.metadata.row_group(index)
+            groups = [file.metadata.row_group(index) for index in range(file.num_row_groups)]
+            rows = sum(group.num_rows for group in groups)  # some writers leave the total at 0
+            for index, group in enumerate(groups):
                 # Encoding shrinks what is stored, so the count of values bounds the size too.
                 values = sum(group.column(at).num_values for at in range(group.num_columns))
-                step = _rows_per_chunk(group.num_rows, max(group.total_byte_size, 8 * values))
-                for batch in file.iter_batches(step, [index], list(used), use_threads=False):
-                    position = size * (start + len(batch)) // rows
-                    yield partial(_read, name, batch, start, request, position)
-                    start += len(batch)
+                stored = max(group.total_byte_size, 8 * values)
+                step = _rows_per_chunk(group.num_rows, stored, request.chunk_scale)
+                for batch in file.iter_batches(step, [index], used, use_threads=False):
+                    end = start + len(batch)
+                    yield partial(
+                        _read, name, batch, start, request, size * end // max(rows, end, 1)
+                    )
+                    start = end
