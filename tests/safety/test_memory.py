@@ -6,7 +6,10 @@ import textwrap
 import pytest
 from support import run_python
 
-pytestmark = pytest.mark.skipif(not os.path.exists("/proc/self/statm"), reason="needs /proc")
+pytestmark = [
+    pytest.mark.skipif(not os.path.exists("/proc/self/statm"), reason="needs /proc"),
+    pytest.mark.skipif("asan" in os.getenv("LD_PRELOAD", ""), reason="ASan holds what is freed"),
+]
 
 PRELUDE = """
 import os, time
