@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from onnx import TensorProto, helper
-from support import library, models
+from support import library, models, run_python
 
 import ortkit
 
