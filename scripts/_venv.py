@@ -34,7 +34,7 @@ def install(extra=None):
 
 
 def _digest_of_build_inputs():
-    inputs = [ROOT / "pyproject.toml", ROOT / "setup.py", *ROOT.glob("src/ortkit/_native/*.[ch]")]
+    inputs = [ROOT / "pyproject.toml", ROOT / "setup.py", *ROOT.glob("src/ortkit/**/*.[ch]")]
     digest = hashlib.sha256(os.fsencode(ROOT))  # an editable install breaks when its folder moves
     for path in sorted(inputs):
         digest.update(path.read_bytes())
