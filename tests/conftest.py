@@ -6,7 +6,7 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 import onnx
 import pytest
 from hypothesis import HealthCheck, settings
-from support import missing, need_webgpu
+from support import devices, missing
 
 import ortkit
 from tools import real_models
@@ -42,9 +42,16 @@ def pytest_ignore_collect(collection_path, config):
     return None
 
 
+def pytest_generate_tests(metafunc):
+    marker = metafunc.definition.get_closest_marker("device")
+    if marker and "device" in metafunc.fixturenames:
+        metafunc.parametrize("device", marker.args or devices.offered())
+
+
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("device"):
-        need_webgpu()
+    if marker := item.get_closest_marker("device"):
+        given = "device" in item.fixturenames
+        devices.need_device(item.callspec.params["device"] if given else marker.args[0])
 
 
 @pytest.fixture(scope="session")

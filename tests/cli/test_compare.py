@@ -149,9 +149,9 @@ def test_two_runtimes(chain):
     assert [found[side]["runtime"]["version"] for side in "ab"] == ["1.20.1", "1.24.4"]
 
 
-def test_two_providers(adder):
-    support.need_webgpu()
-    found = compare(adder, "--provider", "cpu", "--provider", "webgpu", "--json", status=0)
+@pytest.mark.device
+def test_two_providers(device, adder):
+    found = compare(adder, "--provider", "cpu", "--provider", device, "--json", status=0)
     assert [len(found[side]["providers"]) for side in "ab"] == [1, 2]
 
 

@@ -8,7 +8,7 @@ import sys
 import numpy as np
 import onnx
 import pytest
-from support import missing, models
+from support import models
 
 import ortkit
 from ortkit import analysis
@@ -67,11 +67,10 @@ def test_provider_options_and_pickling():
     assert pickle.loads(pickle.dumps(specs)) == specs
 
 
-def test_a_device_goes_through_a_binding(command_json, adder):
-    if "WebGpuExecutionProvider" not in [each.provider for each in ortkit.load_runtime().devices]:
-        missing("A WebGPU device")
-    report = command_json("run", adder, "--provider", "webgpu", "-i", "a=1,2,3", "--fill", "ones")
-    assert report["device"].startswith("webgpu")
+@pytest.mark.device
+def test_a_device_goes_through_a_binding(device, command_json, adder):
+    report = command_json("run", adder, "--provider", device, "-i", "a=1,2,3", "--fill", "ones")
+    assert report["device"].startswith(device)
     assert report["outputs"]["sum"]["first"] == [2, 3, 4]
     phases = ["create_tensors", "upload", "run", "synchronize", "download"]
     assert list(report["seconds"]) == ["load_runtime", "create_session", *phases]

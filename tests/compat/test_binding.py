@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
-from support import assert_same, models, need_webgpu
+from support import assert_same, models
+from support.devices import provider_of
 from support.peers import assert_same_error, assert_same_result
 
 import ortkit.compat as compat
@@ -128,12 +129,13 @@ def test_a_strided_output_buffer_is_refused():
         bound(compat)[1].bind_ortvalue_output("y", value)
 
 
-def test_on_a_device():
-    need_webgpu()
-    session, binding = bound(compat, providers=["WebGpuExecutionProvider"])
-    x = compat.OrtValue.ortvalue_from_numpy(X, "webgpu")
+@pytest.mark.device
+def test_on_a_device(device):
+    name = "dml" if device == "directml" else device
+    session, binding = bound(compat, providers=[provider_of(device)])
+    x = compat.OrtValue.ortvalue_from_numpy(X, name)
     binding.bind_input("x", x.device_name(), 0, np.float32, x.shape(), x.data_ptr())
-    binding.bind_output("y", "webgpu")
+    binding.bind_output("y", name)
     session.run_with_iobinding(binding)
-    assert binding.get_outputs()[0].device_name() == "webgpu"
+    assert binding.get_outputs()[0].device_name() == name
     assert_same(binding.copy_outputs_to_cpu()[0], Y)

@@ -4,7 +4,7 @@ import ml_dtypes
 import numpy as np
 import onnx
 import pytest
-from support import assert_same, need_webgpu
+from support import assert_same
 from support.peers import assert_same_error, assert_same_result
 
 import ortkit.compat as compat
@@ -180,10 +180,11 @@ def test_int4():
         make(values, 22)
 
 
-def test_a_value_on_a_device():
-    need_webgpu()
-    value = compat.OrtValue.ortvalue_from_numpy(X, "webgpu")
-    assert value.device_name() == "webgpu"
+@pytest.mark.device
+def test_a_value_on_a_device(device):
+    name = "dml" if device == "directml" else device
+    value = compat.OrtValue.ortvalue_from_numpy(X, name)
+    assert value.device_name() == name
     value.update_inplace(X + 1)
     host = wrap(compat)
     compat.copy_tensors([value], [host])

@@ -9,7 +9,7 @@ from ortkit import Provider, Session, compile_model
 from ortkit.providers import drivers, selection
 from ortkit.runtime import environment_of
 
-pytestmark = pytest.mark.device
+pytestmark = pytest.mark.device("webgpu")
 
 
 def test_a_probe_waits_for_its_turn():

@@ -17,7 +17,7 @@ from ortkit import OptionError, Provider, ProviderError, Session
 from ortkit.cli.app import app
 from ortkit.providers import catalogue
 
-pytestmark = pytest.mark.device
+pytestmark = pytest.mark.device("webgpu")
 
 CPU, WEBGPU = "CPUExecutionProvider", "WebGpuExecutionProvider"
 RELU = models.relu()
@@ -51,7 +51,7 @@ def plugin():
 
 
 @pytest.fixture
-def device(runtime):
+def adapter(runtime):
     return next(each for each in runtime.devices if each.provider == WEBGPU)
 
 
@@ -118,8 +118,8 @@ def test_placement_is_from_before_the_fusions_and_empty_for_an_ort_model(tmp_pat
     assert Session(tmp_path / "fused.ort").placement == ()
 
 
-def test_auto_takes_the_first_that_starts(device, monkeypatch):
-    emulated = device.type == "cpu"
+def test_auto_takes_the_first_that_starts(adapter, monkeypatch):
+    emulated = adapter.type == "cpu"
     assert Session(RELU, providers="Auto").providers[0] == (CPU if emulated else WEBGPU)
     monkeypatch.setattr(catalogue, "AUTO_ORDER", ("qnn", "azure", "webgpu"))
     assert Session(RELU, providers="auto").providers == ("AzureExecutionProvider", CPU)
@@ -135,20 +135,20 @@ def test_nodes_left_to_the_cpu_are_listed_and_can_be_forbidden():
     assert_on_webgpu(Session(RELU, providers="webgpu", cpu_fallback=False))
 
 
-def test_devices_and_policies(runtime, device):
-    assert_on_webgpu(Session(RELU, providers=device))
+def test_devices_and_policies(runtime, adapter):
+    assert_on_webgpu(Session(RELU, providers=adapter))
     assert WEBGPU in runtime.providers
     with pytest.raises(ProviderError, match="not among runtime.devices"):
-        Session(RELU, providers=dataclasses.replace(device, type="npu"))
+        Session(RELU, providers=dataclasses.replace(adapter, type="npu"))
     chosen = Session(RELU, device_policy="prefer_gpu").providers[0]
-    assert chosen == (WEBGPU if device.type == "gpu" else CPU)
+    assert chosen == (WEBGPU if adapter.type == "gpu" else CPU)
     with pytest.raises(OptionError, match="not both"):
         Session(RELU, device_policy="prefer_gpu", providers="webgpu")
 
 
-def test_info_lists_the_devices(device):
+def test_info_lists_the_devices(adapter):
     listed = json.loads(CliRunner().invoke(app, ["info", "--json"]).stdout)["devices"]
-    assert dict(device.metadata) in [each["metadata"] for each in listed]
+    assert dict(adapter.metadata) in [each["metadata"] for each in listed]
     assert WEBGPU in CliRunner().invoke(app, ["info"]).stdout.partition("Devices")[2]
 
 
@@ -178,12 +178,12 @@ def test_a_path_means_that_plugin_and_not_its_namesake(apart, plugin, tmp_path):
     apart(code, shutil.copy(plugin, tmp_path))
 
 
-def test_pickles(apart, device, plugin, tmp_path):
+def test_pickles(apart, adapter, plugin, tmp_path):
     provider = Provider("webgpu", optional=True, library=plugin, preferredLayout="NCHW")
-    for value in (provider, Provider(device), ortkit.SessionOptions(providers=[provider, "cpu"])):
+    for value in (provider, Provider(adapter), ortkit.SessionOptions(providers=[provider, "cpu"])):
         assert pickle.loads(pickle.dumps(value)) == value
     stored = tmp_path / "sessions.pickle"
-    stored.write_bytes(pickle.dumps([Session(RELU, providers=p) for p in (device, provider)]))
+    stored.write_bytes(pickle.dumps([Session(RELU, providers=p) for p in (adapter, provider)]))
     code = """
         import pathlib, pickle
         for session in pickle.loads(pathlib.Path(sys.argv[2]).read_bytes()):

@@ -131,7 +131,7 @@ def test_an_op_runs_any_session_whatever_the_threads(pool):
     """)
 
 
-@pytest.mark.device
+@pytest.mark.device("webgpu")
 def test_an_op_is_refused_its_own_session_on_a_device_that_serves_one_run():
     run("""
         @unary

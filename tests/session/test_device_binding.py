@@ -1,5 +1,6 @@
-"""Runs, bindings and streams whose data stays in WebGPU's memory."""
+"""Runs, bindings and streams whose data stays in a device's memory."""
 
+import functools
 import gc
 import itertools
 
@@ -18,12 +19,14 @@ X = np.float32([[-1, 2, -3, 4]])
 Y = np.maximum(X, 0)
 
 
-def on_gpu(model, **options):
-    return Session(model, providers=["webgpu"], **options)
+@pytest.fixture
+def on_gpu(device):
+    return functools.partial(Session, providers=[device])
 
 
-def upload(data):
-    return Tensor(data, device="webgpu")
+@pytest.fixture
+def upload(device):
+    return functools.partial(Tensor, device=device)
 
 
 @pytest.fixture
@@ -34,12 +37,12 @@ def copies(monkeypatch):
     return made
 
 
-def test_two_sessions_chain_with_no_download(copies):
+def test_two_sessions_chain_with_no_download(device, copies, on_gpu):
     first, second = (on_gpu(models.unary(op), cpu_fallback=False) for op in ("Relu", "Neg"))
-    between = first.bind({"x": X}, {"y": "webgpu"}).run()["y"]
-    binding = second.bind({"x": between}, {"y": "webgpu"})
+    between = first.bind({"x": X}, {"y": device}).run()["y"]
+    binding = second.bind({"x": between}, {"y": device})
     result = binding.run()["y"]
-    assert (between.memory_info.on_host, result.device, copies) == (False, "webgpu", [])
+    assert (between.memory_info.on_host, result.device, copies) == (False, device, [])
     binding.synchronize()
     assert_same(result.numpy(), -Y)
     assert len(copies) == 1
@@ -49,9 +52,10 @@ def test_two_sessions_chain_with_no_download(copies):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"], ids=["device node", "CPU node"])
-@pytest.mark.parametrize("source", ["cpu", "webgpu"])
-@pytest.mark.parametrize("target", ["cpu", "webgpu"])
-def test_any_input_with_any_buffer(dtype, source, target):
+@pytest.mark.parametrize("source", ["cpu", "device"])
+@pytest.mark.parametrize("target", ["cpu", "device"])
+def test_any_input_with_any_buffer(device, dtype, source, target, on_gpu):
+    source, target = (device if each == "device" else each for each in (source, target))
     session, x = on_gpu(models.unary("Neg", dtype)), X.astype(dtype)
     given = Tensor(x, device=source)
     bound, out = (Tensor.zeros(x.shape, dtype, device=target) for _ in range(2))
@@ -61,7 +65,7 @@ def test_any_input_with_any_buffer(dtype, source, target):
         assert_same(result, -x)
 
 
-def test_in_place_a_new_shape_and_unfit_outputs():
+def test_in_place_a_new_shape_and_unfit_outputs(device, on_gpu, upload):
     session, x = on_gpu(models.relu()), upload(X)
     session.bind({"x": x}, {"y": x}).run()
     assert_same(x.numpy(), Y)
@@ -73,10 +77,10 @@ def test_in_place_a_new_shape_and_unfit_outputs():
     with pytest.raises(InputError, match=r"has shape \[1, 4\]"):
         binding.bind(outputs={"y": X.copy()}).run()
     with pytest.raises(InputError, match="does not use"):
-        Session(models.relu()).bind(outputs={"y": "webgpu"})
+        Session(models.relu()).bind(outputs={"y": device})
 
 
-def test_a_growing_cache_stays_on_the_device(copies):
+def test_a_growing_cache_stays_on_the_device(device, copies, on_gpu):
     nodes = [node("Concat", ["past", "x"], ["present"], axis=0), node("Neg", ["x"], ["y"])]
     inputs = [tensor("past", shape=["n", 4]), tensor("x", shape=[1, 4])]
     session = on_gpu(models.build(nodes, inputs, [tensor("present"), tensor("y")]))
@@ -86,14 +90,14 @@ def test_a_growing_cache_stays_on_the_device(copies):
         second.run({"x": Y})
         with pytest.raises(InputError):
             first.run({"x": X[0]})
-    assert (first._state["past"].device, copies) == ("webgpu", [])
+    assert (first._state["past"].device, copies) == (device, [])
     assert_same(first.state["past"], np.concatenate([X, 2 * X, 3 * X]))
     assert_same(second.state["past"], np.tile(Y, (3, 1)))
     first.reset()
     assert_same(first.run({"x": X}, ["present"])["present"], X)
 
 
-def test_an_initial_state_on_the_device_is_copied():
+def test_an_initial_state_on_the_device_is_copied(on_gpu, upload):
     start = upload(np.float32([1, 2]))
     stream = on_gpu(models.sum_and_difference()).stateful({"a": "sum"}, {"a": start})
     start.copy_from([9, 9])
@@ -104,7 +108,7 @@ def test_an_initial_state_on_the_device_is_copied():
 
 
 @pytest.mark.parametrize("close", [True, False], ids=["close", "drop"])
-def test_any_order_of_release_keeps_results_and_leaks_nothing(close):
+def test_any_order_of_release_keeps_results_and_leaks_nothing(close, on_gpu, upload):
     model = models.relu()
     upload(X)
     gc.collect()
@@ -122,20 +126,21 @@ def test_any_order_of_release_keeps_results_and_leaks_nothing(close):
         assert live_handles() == before
 
 
-def test_threads_a_fork_and_an_exit_with_live_tensors():
+def test_threads_a_fork_and_an_exit_with_live_tensors(device):
     code = """
-        import gc, os, warnings
+        import gc, os, sys, warnings
         from concurrent.futures import ThreadPoolExecutor
         warnings.simplefilter("ignore", DeprecationWarning)
+        device = sys.argv[1]
         x = np.arange(400, dtype="f").reshape(-1, 4)
-        a, b, c = (ortkit.Session(models.relu(), providers=["webgpu"]) for _ in range(3))
-        upload = lambda: ortkit.Tensor(x, device="webgpu")
+        a, b, c = (ortkit.Session(models.relu(), providers=[device]) for _ in range(3))
+        upload = lambda: ortkit.Tensor(x, device=device)
         function, binding = a.function(), b.bind({"x": upload()})
         jobs = [
-            lambda: upload().to("webgpu", copy=True).numpy(),
+            lambda: upload().to(device, copy=True).numpy(),
             lambda: function(x),
             lambda: b.run({"x": x})["y"],
-            lambda: ortkit.Session(models.relu(), providers=["webgpu"]).run({"x": x})["y"],
+            lambda: ortkit.Session(models.relu(), providers=[device]).run({"x": x})["y"],
             lambda: binding.run()["y"].numpy(),
             lambda: c.stateful({"x": "y"}, {"x": x}).run({}, ["y"])["y"],
         ]
@@ -159,4 +164,4 @@ def test_threads_a_fork_and_an_exit_with_live_tensors():
                 os._exit(0)
             assert os.wait()[1] == 0
     """
-    assert run_python(code).split() == ["True"]
+    assert run_python(code, device, timeout=240).split() == ["True"]

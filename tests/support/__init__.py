@@ -4,7 +4,6 @@ The programs that the tests start import this package too, and should not pay fo
 """
 
 import contextlib
-import functools
 import importlib
 import os
 import pkgutil
@@ -17,6 +16,7 @@ from pathlib import Path
 import numpy as np
 
 import ortkit
+from support.devices import need_device
 
 TESTS = Path(__file__).parents[1]
 ASSETS = Path(os.environ.get("ORTKIT_TEST_ASSETS", "~/.cache/ortkit-tests")).expanduser()
@@ -48,18 +48,8 @@ def headers():
     return ASSETS / "headers" if (ASSETS / "headers").is_dir() else missing("the C header")
 
 
-@functools.cache
-def _why_no_webgpu():
-    try:
-        ortkit.Tensor(np.zeros(1, np.float32), device="webgpu").close()
-    except ortkit.Error as error:
-        return str(error)
-    return None
-
-
 def need_webgpu():
-    if reason := _why_no_webgpu():
-        missing(f"WebGPU ({reason})")
+    need_device("webgpu")
 
 
 def minor_version():

@@ -117,11 +117,11 @@ def test_a_forked_child_splits_a_batch_over_threads():
 
 
 @pytest.mark.device
-def test_beside_another_provider(path):
-    session = ortkit.Session(path, providers=["webgpu"])
+def test_beside_another_provider(device, path):
+    session = ortkit.Session(path, providers=[device])
     check(session)
     providers = {node.op: node.provider for node in session.placement}
-    assert providers["MatMul"] == "WebGpuExecutionProvider"
+    assert providers["MatMul"] == session.providers[0] != "CPUExecutionProvider"
     assert providers["OrtkitTreeEnsembleStringClassifier"] == "CPUExecutionProvider"
 
 

@@ -1,4 +1,4 @@
-"""Tensors in WebGPU's memory."""
+"""Tensors in a device's memory."""
 
 import copy
 import gc
@@ -25,36 +25,39 @@ Y = np.maximum(X, 0)
 NUMERIC = [e for e in elements.ELEMENTS if e.bits and e.kind not in ("complex", "unknown")]
 
 
-def upload(data, dtype=None):
-    return Tensor(data, dtype, device="webgpu")
+@pytest.fixture
+def upload(device):
+    return lambda data, dtype=None: Tensor(data, dtype, device=device)
 
 
 class Foreign:
     """Another library's array: DLPack is all that it shows."""
 
     def __init__(self, tensor):
+        if tensor.device not in foreign.DLPACK_TYPES:
+            pytest.skip("DLPack has no number for this device")
         self.__dlpack__, self.__dlpack_device__ = tensor.__dlpack__, tensor.__dlpack_device__
 
 
 @pytest.mark.parametrize("element", NUMERIC, ids=lambda element: element.name)
-def test_every_type_and_odd_size(element):
+def test_every_type_and_odd_size(device, element, upload):
     for size in (0, 1, 3, 17):
         array = np.random.default_rng(size).integers(0, 2, size).astype(element.dtype)
-        zeros = Tensor.zeros(size, element.name, device="webgpu")
+        zeros = Tensor.zeros(size, element.name, device=device)
         assert not any(zeros.numpy().tobytes())
         zeros.copy_from(upload(array))
-        assert zeros.device == "webgpu"
+        assert zeros.device == device
         assert_same(copy.copy(zeros).numpy(), array)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float16", "float64", "int64", "uint8", "bool"])
-def test_copying_through_a_session_as_built_in_providers_do(dtype, monkeypatch):
+def test_copying_through_a_session_as_built_in_providers_do(dtype, monkeypatch, upload):
     monkeypatch.setattr(DeviceMemory, "copy", DeviceMemory.copy_by_running)
     array = np.array([1, 0, 3, 0, 5], dtype)
     assert_same(copy.copy(upload(array)).numpy(), array)
 
 
-def test_copies_are_independent():
+def test_copies_are_independent(upload):
     first, host = upload(X), Tensor.zeros((1, 4))
     second = copy.deepcopy(first)
     first.copy_from(Y)
@@ -66,17 +69,19 @@ def test_copies_are_independent():
         first.copy_from(np.zeros(3))
 
 
-def test_a_size_past_the_limit_is_refused():
+@pytest.mark.device("webgpu")
+def test_a_size_past_the_limit_is_refused(device, upload):
     with pytest.raises(InputError, match="Cannot allocate"):
-        Tensor.zeros(2**50, device="webgpu")
+        Tensor.zeros(2**50, device=device)
     # Asked directly, because the public way needs as much host memory.
     with pytest.raises(InputError, match="more than 'webgpu' can hold"):
         upload(X)._device.allocate(elements.element_of("uint8"), (2**40,))
-    assert_same(Session(models.relu(), providers=["webgpu"]).run({"x": upload(X)})["y"], Y)
+    assert_same(Session(models.relu(), providers=[device]).run({"x": upload(X)})["y"], Y)
 
 
-@pytest.mark.parametrize("device", ["cpu", "webgpu"])
-def test_from_pointer_shares_and_keeps_its_owner(device):
+@pytest.mark.parametrize("on_host", [True, False])
+def test_from_pointer_shares_and_keeps_its_owner(device, on_host):
+    device = "cpu" if on_host else device
     owner = Tensor(X.copy(), device=device)
     shared = Tensor.from_pointer(owner.data_ptr, (1, 4), "float32", owner=owner, device=device)
     owner.copy_from(Y)
@@ -89,28 +94,23 @@ def test_from_pointer_shares_and_keeps_its_owner(device):
     assert alive() is None
 
 
-@pytest.mark.parametrize(("pointer", "message"), [(0, "NULL"), (-1, "address"), (65, "aligned")])
-def test_an_impossible_pointer(pointer, message):
-    with pytest.raises(InputError, match=message):
-        Tensor.from_pointer(pointer, 4, "float32", owner=None)
-
-
 @pytest.mark.parametrize("array", [X, X.astype("bfloat16"), X[:0]], ids=str)
-def test_dlpack_both_ways(array):
+def test_dlpack_both_ways(device, array, upload):
     original = upload(array)
     shared = Tensor.from_dlpack(Foreign(original))
-    assert (shared.device, shared.data_ptr) == ("webgpu", original.data_ptr)
+    assert (shared.device, shared.data_ptr) == (device, original.data_ptr)
     original.close()
     assert_same(shared.numpy(), array)
 
 
-def test_a_foreign_array_is_an_input_and_a_buffer():
-    function, out = Session(models.relu(), providers=["webgpu"]).function(), upload(X)
+def test_a_foreign_array_is_an_input_and_a_buffer(device, upload):
+    function, out = Session(models.relu(), providers=[device]).function(), upload(X)
     function(Foreign(upload(X)), out=Foreign(out))
     assert_same(out.numpy(), Y)
 
 
-def test_an_offset_into_a_buffer_is_refused():
+@pytest.mark.device("webgpu")
+def test_an_offset_into_a_buffer_is_refused(upload):
     source = Foreign(upload(X))
     capsule = source.__dlpack__()
     dlpack.heads(capsule)[0].byte_offset = 4
@@ -119,7 +119,7 @@ def test_an_offset_into_a_buffer_is_refused():
         Tensor.from_dlpack(source)
 
 
-def test_the_cuda_interface_is_understood_and_never_read():
+def test_the_cuda_interface_is_understood_and_never_read(device, upload):
     class Cuda:
         def __init__(self, **more):
             layout = {"shape": (2, 3), "typestr": "<f4", "data": (4096, True), "version": 3}
@@ -128,7 +128,7 @@ def test_the_cuda_interface_is_understood_and_never_read():
     memory = foreign.describe(None, Cuda())
     assert memory[:4] == ("cuda", 4096, elements.element_of("float32"), (2, 3))
     assert memory.read_only
-    assert not hasattr(upload(X), "__cuda_array_interface__")
+    assert hasattr(upload(X), "__cuda_array_interface__") == (device == "cuda")
     with pytest.raises(InputError, match="contiguous") as raised:
         Tensor(Cuda(strides=(4, 8)))
     assert "Tensor" in str(raised.traceback[1].locals)
@@ -138,9 +138,9 @@ def test_the_cuda_interface_is_understood_and_never_read():
     assert "<device memory" in "".join(shown.format())
 
 
-def test_the_host_never_reads_it_in_place():
+def test_the_host_never_reads_it_in_place(device, upload):
     tensor = upload(X)
-    assert repr(tensor) == "<ortkit.Tensor float32[1, 4] on webgpu>"
+    assert repr(tensor) == f"<ortkit.Tensor float32[1, 4] on {device}>"
     assert_same(np.asarray(tensor), X)
     assert_same(next(iter(tensor)), X[0])
     for error, attempt in [
@@ -156,9 +156,13 @@ def test_the_host_never_reads_it_in_place():
             attempt()
 
 
-@pytest.mark.parametrize("provider", ["cpu", "webgpu"])
-@pytest.mark.parametrize("wrap", [upload, lambda x: Foreign(upload(x))], ids=["own", "foreign"])
-def test_it_is_downloaded_where_the_engine_needs_host_memory(provider, wrap):
+@pytest.mark.parametrize("on_host", [True, False])
+@pytest.mark.parametrize("own", [True, False])
+def test_it_is_downloaded_where_the_engine_needs_host_memory(device, on_host, own, upload):
+    def wrap(x):
+        return upload(x) if own else Foreign(upload(x))
+
+    provider = "cpu" if on_host else device
     floats = helper.make_tensor_type_proto(TensorProto.FLOAT, None)
     same = Session(models.passthrough(floats), providers=[provider])
     assert_same(same.run({"x": wrap(X)})["x"], X)
@@ -169,12 +173,12 @@ def test_it_is_downloaded_where_the_engine_needs_host_memory(provider, wrap):
         listed.run({"x": [wrap(X)]})
 
 
-def test_as_an_initializer():
+def test_as_an_initializer(upload):
     model = models.matmul(np.eye(4, dtype="f")).SerializeToString()
     session = Session(model, initializers={"w": upload(2 * np.eye(4), "float32")})
     assert_same(session.run({"x": X})["y"], 2 * X)
 
 
-def test_fed_to_a_cpu_session_and_to_another_runtime():
+def test_fed_to_a_cpu_session_and_to_another_runtime(upload):
     for runtime in (None, ortkit.load_runtime(library("1.20"))):
         assert_same(Session(models.relu(), runtime=runtime).run({"x": upload(X)})["y"], Y)

@@ -134,3 +134,9 @@ def test_refusals():
         Tensor([1j])
     with pytest.raises(ortkit.UnsupportedError, match="newer"):
         Tensor.__new__(Tensor).__setstate__({"format": 2})
+
+
+@pytest.mark.parametrize(("pointer", "message"), [(0, "NULL"), (-1, "address"), (65, "aligned")])
+def test_an_impossible_pointer(pointer, message):
+    with pytest.raises(ortkit.InputError, match=message):
+        Tensor.from_pointer(pointer, 4, "float32", owner=None)
