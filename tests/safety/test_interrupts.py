@@ -1,11 +1,16 @@
 """Ctrl-C at any moment raises KeyboardInterrupt, and leaves no thread, lock or session behind."""
 
 import json
+import sys
 
 import pytest
 from support import run_python
 
 import ortkit
+
+pytestmark = pytest.mark.skipif(
+    sys.version_info[:2] == (3, 14), reason="Ctrl-C can leave any `with lock:` locked"
+)
 
 LOADS = ["loads", "special_loads", "ops", "compat"]
 CALLS = ["runs", "timeouts", "bindings", "streams", "maps", "endless_maps", "tensors"]
