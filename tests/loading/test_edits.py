@@ -46,7 +46,8 @@ def by_the_engine(data):
     options.intra_op_num_threads, options.log_severity_level = 1, 4
     try:
         session = official.InferenceSession(data, options, enable_fallback=False)
-        return session.run(None, FEED)
+        names = [each.name for each in session.get_outputs()]  # a model may list one twice
+        return list(dict(zip(names, session.run(None, FEED), strict=True)).values())
     except UnicodeDecodeError:
         return "unreadable"
     except Exception:
@@ -86,7 +87,8 @@ def test_a_damaged_classifier_fares_as_in_the_engine(labels):
     ran = Counter()
     for seed, data in broken(classifier(labels)):
         expected, actual = by_the_engine(data), by_ortkit(data)
-        assert expected == "unreadable" or actual == expected, seed
+        if expected != "unreadable":
+            np.testing.assert_equal(actual, expected, f"seed {seed}")
         ran[actual is not None] += 1
     assert min(ran[True], ran[False]) > ROUNDS / 20
 

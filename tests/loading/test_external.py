@@ -9,7 +9,7 @@ from random import Random
 import numpy as np
 import onnx
 import pytest
-from support import external, minor_version, models, need, since
+from support import external, minor_version, models, need, since, unsupported_before
 from support.encodings import Writer, damaged
 from support.external import SIZE, result
 
@@ -48,7 +48,7 @@ def edited(path):
 
 # Each with the runtime that it needs. "m.onnx" is the same model, beside other weights.
 ROUTES = {
-    "path": (18, load),
+    "path": (10, load),
     "open file": (18, from_file),
     "bytes": (18, lambda path, **k: load(path.read_bytes(), external_data=path.parent, **k)),
     "edited": (18, lambda path, **k: load(edited(path), external_data=path.parent, **k)),
@@ -64,7 +64,6 @@ IN_MEMORY = {
 
 
 def usable(routes):
-    since(18)
     return [(name, route) for name, (first, route) in routes.items() if minor_version() >= first]
 
 
@@ -83,7 +82,8 @@ def test_every_route_reads_the_right_files(place, layout, tmp_path):
     for name, route in usable(ROUTES | IN_MEMORY):
         session = route(path)
         assert result(session) == result(pickle.loads(pickle.dumps(session))) == 11, name
-        assert result(route(path, initializers={"v": np.full(SIZE, 20, "f")})) == 21, name
+        if minor_version() >= 18:
+            assert result(route(path, initializers={"v": np.full(SIZE, 20, "f")})) == 21, name
 
 
 def test_the_cache_and_pickles_notice_new_weights(place, tmp_path):
@@ -129,7 +129,8 @@ def test_no_route_follows_a_link_to_anywhere_else(place, layout, tmp_path):
     for _, route in usable(ROUTES):
         with pytest.raises(ortkit.FailError, match="'w.bin' leads to .*decoy.* outside its folder"):
             route(path, cache=tmp_path / "cache")
-    assert result(load(path, external_data=contents(path))) == 510
+    with unsupported_before(18):
+        assert result(load(path, external_data=contents(path))) == 510
 
 
 @pytest.mark.parametrize(
@@ -145,6 +146,7 @@ def test_a_name_that_leaves_the_folder(tmp_path, location):
             route(path, cache=tmp_path / "cache")
 
 
+@pytest.mark.core
 @pytest.mark.parametrize("damage", [os.remove, lambda file: os.truncate(file, 100)])
 def test_a_file_that_is_missing_or_cut_short(place, tmp_path, damage):
     damage((path := external.save(tmp_path / "model", place)).parent / "w.bin")

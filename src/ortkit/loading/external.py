@@ -15,6 +15,7 @@ from ortkit._base.files import mapped
 from ortkit._base.wording import listing
 from ortkit.errors import FailError, NoSuchFileError, OptionError
 from ortkit.formats import outline, tensors
+from ortkit.formats.onnx import TensorProto
 from ortkit.formats.protobuf import MalformedError, Message
 from ortkit.loading.job import Job
 from ortkit.loading.weights import FOLDER_KEY, SAVED_WEIGHTS_KEY, needed, origin
@@ -89,8 +90,11 @@ def arrange(job: Job) -> Job:
         )
     if isinstance(where, Path):
         files = resolve(where, locations)
+        if api.version < 14:
+            _refuse_short_files(job, files)
         beside = source.path if where == source.folder and not _name_is_reused(job, files) else None
-        if beside and _engine_allows(beside, files, inner):
+        # Before 1.18 there is no other way, and the engine follows any link.
+        if beside and (api.version < 18 or _engine_allows(beside, files, inner)):
             return _reading(job, None)
         # A provider looks for its compiled code beside the model's path, so that has to stay.
         if api.version >= 23 and not any(each.compiled for each in references):
@@ -113,6 +117,15 @@ def _engine_allows(model: Path, files: Mapping[str, Path], inner: set[str]) -> b
         or (name not in inner and any(map(file.is_relative_to, (folder, real_folder))))
         for name, file in files.items()
     )
+
+
+def _refuse_short_files(job: Job, files: Mapping[str, Path]) -> None:
+    """An old engine maps past the end of one, and dies of SIGBUS."""
+    present = dict(_Files({name: file for name, file in files.items() if file.is_file()}))
+    with job.source.view() as data:
+        for tensor in outline.every(TensorProto, data, nodes_with=b"location"):
+            if outline.location_of(tensor) in present:
+                data_of(tensor, present)
 
 
 def _name_is_reused(job: Job, locations: Collection[str]) -> bool:
