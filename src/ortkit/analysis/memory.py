@@ -1,6 +1,7 @@
 """How much memory the machine has, and how much the process has used."""
 
 import ctypes
+import functools
 import gc
 import os
 import re
@@ -9,8 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import ortkit
-
-_CGROUP_LIMIT = Path("/sys/fs/cgroup/memory.max")
+from ortkit._base import cgroups
 
 
 class PeakMemory:
@@ -41,11 +41,9 @@ def _reset_peak() -> bool:
 def _peak() -> int:
     """Zero if the system does not say."""
     if sys.platform == "win32":
-        # PROCESS_MEMORY_COUNTERS: two 32-bit fields, then eight sizes, the peak first.
-        counters = ctypes.create_string_buffer(8 + 8 * ctypes.sizeof(ctypes.c_size_t))
-        this_process = ctypes.c_void_p(-1)
-        ctypes.windll.psapi.GetProcessMemoryInfo(this_process, counters, len(counters))
-        return ctypes.c_size_t.from_buffer(counters, 8).value
+        from ortkit._base import windows
+
+        return windows.peak_memory()
     if sys.platform == "darwin":
         import resource
 
@@ -58,17 +56,19 @@ def _peak() -> int:
 
 def require_room(what: str, needed: int) -> None:
     """Refuse more bytes than the machine has. `what` starts the sentence."""
-    if needed > (memory := _memory()):
+    if needed > (memory := usable_memory()):
         raise ortkit.InputError(
             f"{what} would take {needed >> 20:,} MB, and this machine has {memory >> 20:,} MB."
         )
 
 
-def _memory() -> int:
+@functools.cache
+def usable_memory(root: Path = Path("/")) -> int:
+    """The machine's bytes of memory, or fewer if a cgroup says so."""
     if sys.platform == "win32":
-        return sys.maxsize  # Windows does not overcommit, so the allocation itself fails cleanly
-    physical = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    try:
-        return min(physical, int(_CGROUP_LIMIT.read_text()))
-    except (OSError, ValueError):  # not in a container, or "max"
-        return physical
+        from ortkit._base import windows
+
+        physical = windows.physical_memory()
+    else:
+        physical = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    return min([physical, *cgroups.memory_limits(root)])
