@@ -41,7 +41,13 @@ def stamp(status: os.stat_result) -> tuple[int, int]:
 def strict_stamp(path: PathLike) -> list[int]:
     """A stamp that any write changes, as the cache stores it: `ctime` cannot be set back."""
     status = os.stat(path)
-    return [*stamp(status), status.st_ctime_ns, status.st_ino]
+    if sys.platform == "win32":
+        from ortkit._base import windows
+
+        changed = windows.change_time(path)
+    else:
+        changed = status.st_ctime_ns
+    return [*stamp(status), changed, status.st_ino]
 
 
 def sha256(data: bytes | mmap.mmap) -> str:

@@ -140,7 +140,7 @@ class FileSource(Stored):
             return BytesSource(data[:]).state()
 
     def identity(self) -> object:
-        # The samples are for systems where `ctime` is the time of creation.
+        # The samples are for file systems that keep no `ctime`, such as FAT.
         with self.view() as data:
             samples = [data[at : at + 256] for at in range(0, len(data), len(data) // 16 + 1)]
         return self.path, strict_stamp(self.path), sha256(b"".join(samples))
