@@ -119,3 +119,20 @@ def test_the_name_on_each_system(tmp_path, platform, name, version):
         (tmp_path / each).touch()
     found = search.libraries_in(tmp_path, "here", platform=platform)
     assert [(os.path.basename(each.path), each.version) for each in found] == [(name, version)]
+
+
+def test_a_library_that_is_passed_over_is_named(tmp_path):
+    (tmp_path / "onnxruntime_gpu-1.20.1.dist-info").mkdir()
+    (tmp_path / "onnxruntime/capi").mkdir(parents=True)
+    for name in ("libonnxruntime.so", "libonnxruntime.dylib", "onnxruntime.dll"):
+        (tmp_path / "onnxruntime/capi" / name).write_text("hello" * 100)
+    code = """
+        import sys, warnings
+        sys.path.append(sys.argv[1])
+        with warnings.catch_warnings(record=True) as caught:
+            used = ortkit.load_runtime().path
+        assert f"Using {used}" in str(caught[0].message)
+        print(caught[0].message)
+    """
+    printed = run_python(code, tmp_path, env={"ORTKIT_LIBRARY": None})
+    assert printed.startswith(str(tmp_path)) and "cannot be loaded" in printed

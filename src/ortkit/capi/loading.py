@@ -5,6 +5,7 @@ import re
 import struct
 import sys
 import threading
+import warnings
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -13,7 +14,6 @@ from ortkit.capi import search
 from ortkit.capi.api import Api
 from ortkit.capi.cdata import address, decode, ffi
 from ortkit.capi.generated.slots import API_VERSION
-from ortkit.capi.messages import logger
 from ortkit.capi.search import Library, Place
 from ortkit.errors import LibraryError, OptionError
 
@@ -23,8 +23,9 @@ OLDEST_API = 10
 _TELEMETRY_OPT_OUT = "ORT_DISABLE_TELEMETRY"
 _VERSION = re.compile(r"\d+\.\d+(\.\d+)?")
 if sys.platform == "win32":
-    # LOAD_LIBRARY_SEARCH_DLL_LOAD_DIR and _DEFAULT_DIRS: not the current directory.
-    _OPEN_FLAGS = 0x1100
+    from ortkit.capi import dll
+
+    _OPEN_FLAGS = dll.OPEN_FLAGS
 else:
     # Without NODELETE, cffi would unmap the library at exit, under any thread that is still in it.
     _OPEN_FLAGS = ffi.RTLD_NOW | ffi.RTLD_LOCAL | ffi.RTLD_NODELETE
@@ -94,14 +95,19 @@ def _open_version(version: str) -> tuple[Api, str]:
 
 
 def _open_first(places: Iterable[Place], failure: str, advice: str) -> tuple[Api, str]:
-    tried = []
+    tried, skipped = [], []
     for place in places:
         for library in place.libraries:
             try:
-                return _open(library.path), library.origin
+                api = _open(library.path)
             except LibraryError as error:
-                logger().warning("Skipped a library: %s", error)
                 tried.append(f"{library.origin}: {error}")
+                skipped.append(str(error))
+                continue
+            if skipped:  # perhaps the one library with the provider that the user wants
+                message = " ".join([*skipped, f"Using {library.path} ({library.origin}) instead."])
+                warnings.warn(message, RuntimeWarning, stacklevel=1)
+            return api, library.origin
         if not place.libraries:
             tried.append(f"{place.origin}: {place.where}")
     raise LibraryError("\n  ".join([f"{failure}. Tried:", *tried]) + f"\n{advice}")
@@ -121,6 +127,8 @@ def _open(path: Path) -> Api:
     except (AttributeError, ffi.error):
         raise LibraryError(f"{path} is not ONNX Runtime: it has no OrtGetApiBase.") from None
     if address(base) not in _loaded:
+        if sys.platform == "win32":
+            dll.load_directml_beside(path)
         _loaded.setdefault(address(base), (_negotiate(base, path), library))
     return _loaded[address(base)][0]
 
@@ -151,6 +159,8 @@ def _refuse_truncated_elf(path: Path) -> None:
 
 def _explain_failed_open(path: Path, error: OSError) -> str:
     reason = str(error).removeprefix(f"cannot load library '{path}': ").removeprefix(f"{path}: ")
+    if sys.platform == "win32" and (code := re.fullmatch(r".*error 0x(\w+)", reason)):
+        reason = dll.explain(path, int(code[1], 16))
     message = f"{path} cannot be loaded as an ONNX Runtime library: {reason}."
     if "CXXABI" in reason or "GLIBCXX" in reason:
         message += (

@@ -25,7 +25,7 @@ _DISTRIBUTION = re.compile(
 
 @public
 class Library(NamedTuple):
-    """A library file. `version` is what its name or its package says, if anything."""
+    """A library file. `version` is what its name, its package or the file says, if anything."""
 
     path: Path
     origin: str
@@ -50,11 +50,24 @@ def libraries_in(
     """The libraries in one folder, newest first. `version` serves those whose name has none."""
     pattern = re.compile(_FILE_NAMES.get(platform, _FILE_NAMES["linux"]))
     found = [
-        Library(folder / name, origin, match.groupdict().get("version") or version)
+        Library(
+            folder / name,
+            origin,
+            match.groupdict().get("version") or version or _version_inside(folder / name),
+        )
         for name in _names(folder)
         if (match := pattern.fullmatch(name))
     ]
     return sorted(found, key=lambda library: version_key(library.version), reverse=True)
+
+
+def _version_inside(path: Path) -> str | None:
+    """A library for Windows has none in its name."""
+    if sys.platform == "win32":
+        from ortkit.capi import dll
+
+        return dll.version(path)
+    return None
 
 
 def default_places() -> Iterator[Place]:
@@ -90,7 +103,9 @@ def find_libraries() -> list[Library]:
             found[:0] = libraries_in(path, ENVIRONMENT_VARIABLE)
         elif path.is_file():
             named = re.search(r"\d+\.\d+\.\d+", path.resolve().name)
-            found.insert(0, Library(path, ENVIRONMENT_VARIABLE, named[0] if named else None))
+            found.insert(
+                0, Library(path, ENVIRONMENT_VARIABLE, named[0] if named else _version_inside(path))
+            )
     unique: dict[Path, Library] = {}
     for library in found:
         unique.setdefault(library.path.resolve(), library)
