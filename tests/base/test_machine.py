@@ -62,8 +62,8 @@ def test_hardware_threads_of_one_core_count_once(tmp_path, monkeypatch):
 def test_the_count_follows_the_affinity_mask_on_windows():
     assert 1 <= default_threads() <= os.cpu_count()
     code = """
-        import ctypes
-        assert ctypes.windll.kernel32.SetProcessAffinityMask(ctypes.c_void_p(-1), ctypes.c_size_t(1))
+        from ctypes import c_size_t, c_void_p, windll
+        assert windll.kernel32.SetProcessAffinityMask(c_void_p(-1), c_size_t(1))
         print(ortkit.Session(models.relu()).threads)
     """
     assert run_python(code) == "1\n"

@@ -1,5 +1,6 @@
 """The command as a process: what it imports, and how it ends."""
 
+import json
 import os
 import signal
 import subprocess
@@ -38,7 +39,21 @@ def test_a_name_outside_the_encoding(model_file):
     assert rb"\u732b" in output
 
 
-@posix_only
+def test_arguments_reach_the_model_as_they_are(model_file):
+    path = model_file("(string[n] x) => (string[n] y) { y = Identity(x) }")
+    texts = ["5%PATH% and $PATH", "$$5, 100%%", "*", "~"]
+    model = f"~/{path.name}" if os.name == "nt" else path  # elsewhere the shell expands a tilde
+    command = [*ORTKIT, "run", model, "-i", f"x={json.dumps(texts)}", "--json"]
+    environment = os.environ | {"USERPROFILE": str(path.parent)}
+    output = subprocess.check_output(command, env=environment, timeout=60)
+    assert all(json.dumps(text).encode() in output for text in texts)
+
+
+def test_a_message_shows_a_path_as_it_is_typed(command, tmp_path):
+    absent = tmp_path / "absent" / "file"
+    assert f"'{absent}'" in command("run", absent, status=1).stderr
+
+
 @pytest.mark.parametrize("flags", [[], ["--json"]])
 def test_closed_pipe_is_quiet(flags, adder):
     reader, writer = os.pipe()

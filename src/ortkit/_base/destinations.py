@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from ortkit._base.files import PathLike, absolute
+from ortkit._base.wording import quoted
 from ortkit.errors import OptionError
 
 
@@ -30,7 +31,7 @@ def check_destinations(
         except (OSError, ValueError) as error:  # too long, or a NUL
             reason = getattr(error, "strerror", None) or str(error)
         if reason:
-            raise OptionError(f"Cannot write {os.fsdecode(target)!r}: {reason}.")
+            raise OptionError(f"Cannot write {quoted(target)}: {reason}.")
         taken.append(_real(target))
 
 
@@ -40,7 +41,7 @@ def _real(path: PathLike) -> Path:
 
 def _objection(path: Path, is_folder: bool, sources: list[Path], taken: list[Path]) -> str | None:
     if not path.parent.is_dir():
-        return f"there is no folder {str(path.parent)!r}"
+        return f"there is no folder {quoted(path.parent)}"
     if path.is_symlink():
         return "its links go round in a circle"
     if path.exists() and is_folder and not path.is_dir():
@@ -51,13 +52,13 @@ def _objection(path: Path, is_folder: bool, sources: list[Path], taken: list[Pat
         if path.exists() and path.samefile(source):
             return "that would overwrite a file that the job reads"
         if is_folder and source.is_relative_to(path):
-            return f"it holds {str(source)!r}, which the job reads"
+            return f"it holds {quoted(source)}, which the job reads"
         if source.is_dir() and any(each.samefile(source) for each in path.parents):
-            return f"it is inside the input folder {str(source)!r}"
+            return f"it is inside the input folder {quoted(source)}"
     if any(path.is_relative_to(each) for each in taken):
         return "that would overwrite another result"
     if not os.access(path.parent, os.W_OK):
-        return f"the folder {str(path.parent)!r} cannot be written to"
+        return f"the folder {quoted(path.parent)} cannot be written to"
     return None
 
 

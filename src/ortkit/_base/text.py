@@ -7,6 +7,8 @@ import warnings
 from pathlib import Path
 from typing import Any
 
+from ortkit._base.wording import quoted
+
 START_BYTES = 4096
 """How much of a file's start a `Decoder` needs."""
 
@@ -67,7 +69,7 @@ class Decoder:
     def warn(self, path: Path, remedy: str) -> None:
         """Tell the user of a guess."""
         warnings.warn(
-            f"{str(path)!r} is not UTF-8, so it is read as {self.encoding}. Any text in another "
+            f"{quoted(path)} is not UTF-8, so it is read as {self.encoding}. Any text in another "
             f"encoding comes out wrong: {remedy}.",
             UnicodeWarning,
             stacklevel=2,

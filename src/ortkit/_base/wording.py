@@ -1,6 +1,7 @@
 """The parts of messages that every layer shares."""
 
 import importlib
+import os
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from types import ModuleType
@@ -50,6 +51,12 @@ def _typed(value: object) -> str:
 def printable(text: str, keep: str = "") -> str:
     """Spell out control, direction and undecodable characters, which could drive a terminal."""
     return "".join(c if c.isprintable() or c in keep else ascii(c)[1:-1] for c in text)
+
+
+def quoted(path: str | os.PathLike[str]) -> str:
+    """A path for a message: its `repr`, but for the backslashes of Windows, which stay single."""
+    shown = repr(os.fsdecode(path))
+    return shown.replace("\\\\", "\\") if os.name == "nt" else shown
 
 
 def listing(names: Iterable[object], most: int = 12) -> str:

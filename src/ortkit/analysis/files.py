@@ -17,7 +17,7 @@ from ortkit._base import checks
 from ortkit._base.destinations import check_destinations, replacing
 from ortkit._base.files import PathLike
 from ortkit._base.text import parse_json, read_text
-from ortkit._base.wording import import_extra, listing
+from ortkit._base.wording import import_extra, listing, quoted
 from ortkit.analysis.memory import require_room
 from ortkit.analysis.summary import with_builtin_dtype
 from ortkit.types.elements import element_of, matching
@@ -49,7 +49,7 @@ def reading(path: PathLike) -> Iterator[Path]:
         raise
     except Exception as error:
         cause = str(getattr(error, "strerror", None) or error).removesuffix(".")
-        raise ortkit.InputError(f"Cannot read {name!r}: {cause}.") from error
+        raise ortkit.InputError(f"Cannot read {quoted(name)}: {cause}.") from error
 
 
 def load_array(path: PathLike) -> NDArray[Any]:

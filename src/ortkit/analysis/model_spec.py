@@ -17,7 +17,7 @@ import ortkit
 import ortkit.contrib
 from ortkit._base import checks
 from ortkit._base.files import PathLike, mapped
-from ortkit._base.wording import import_extra, no_such
+from ortkit._base.wording import import_extra, no_such, quoted
 from ortkit.formats import outline
 from ortkit.formats.onnx import NodeProto
 
@@ -205,15 +205,17 @@ def load_ops(reference: str) -> list[Any]:
     try:
         module = _import_file(Path(source)) if source.endswith(".py") else _import_module(source)
     except Exception as error:
-        message = f"Cannot import {source!r} ({type(error).__name__}: {error})."
+        message = f"Cannot import {quoted(source)} ({type(error).__name__}: {error})."
         raise ortkit.OptionError(message) from error
     ops = {n: v for n, v in vars(module).items() if isinstance(v, ortkit.Op | ortkit.NativeOp)}
     if name:
         if not hasattr(module, name):
-            raise ortkit.OptionError(no_such("operator", name, ops, f"The module {source!r}"))
+            raise ortkit.OptionError(no_such("operator", name, ops, f"The module {quoted(source)}"))
         return [getattr(module, name)]
     if not ops:
-        raise ortkit.OptionError(f"The module {source!r} declares no operator with ortkit.op.")
+        raise ortkit.OptionError(
+            f"The module {quoted(source)} declares no operator with ortkit.op."
+        )
     return list({id(op): op for op in ops.values()}.values())
 
 

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 import ortkit
 from ortkit._base.files import mapped
+from ortkit._base.wording import quoted
 
 Event = dict[str, Any]
 
@@ -31,7 +32,7 @@ _MICROSECOND = 1e-6
 def read_events(path: Path) -> Iterator[Event]:
     """The events in Chrome's format, in the order in which they ended."""
     if not path.is_file() or not path.stat().st_size:
-        raise ortkit.Error(f"The engine could not write its trace to {str(path)!r}.")
+        raise ortkit.Error(f"The engine could not write its trace to {quoted(path)}.")
     with mapped(path) as data:
         position = 0
         while match := _EVENT.search(data, position):

@@ -5,6 +5,7 @@ the rest of ortkit only inside the functions that use them.
 """
 
 import io
+import os
 import sys
 
 __all__ = ["main"]
@@ -17,6 +18,13 @@ def main() -> None:
     try:
         from ortkit.cli.app import app
 
-        app(prog_name="ortkit")
+        # typer would rewrite %NAME%, $NAME and * in a model's text as well as in paths.
+        app(_arguments(), prog_name="ortkit", windows_expand_args=False)
     except KeyboardInterrupt:  # typer does the same, but only once it is running
         sys.exit(130)
+
+
+def _arguments() -> list[str]:
+    """The shells of Windows leave it to the program to expand a path that starts with a tilde."""
+    homes = ("~/", "~\\") if os.name == "nt" else ()
+    return [os.path.expanduser(each) if each.startswith(homes) else each for each in sys.argv[1:]]

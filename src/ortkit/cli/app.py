@@ -13,7 +13,7 @@ from typing import Annotated, Any
 import typer
 
 import ortkit
-from ortkit._base.wording import printable, speaking_of_flags
+from ortkit._base.wording import printable, quoted, speaking_of_flags
 from ortkit.cli import bench, cache, compare, inspect, optimize, profile, run, runtimes, score, tune
 from ortkit.cli.options import Group
 from ortkit.cli.terminal import FAILED
@@ -99,6 +99,8 @@ def _reporting(debug: bool) -> Iterator[None]:
 def _message(error: Exception) -> str:
     if isinstance(error, ortkit.Error | OSError | MemoryError):
         text = str(error) or type(error).__name__
+        if isinstance(file := getattr(error, "filename", None), str):
+            text = text.replace(repr(file), quoted(file))
     else:
         text = f"{type(error).__name__}: {error} (--debug shows where)"
     return "\n".join([text, *getattr(error, "__notes__", ())])

@@ -4,6 +4,8 @@ Everything that reaches stdout goes through here, so that a model's text stays t
 """
 
 import dataclasses
+import errno
+import os
 import shutil
 import signal
 import sys
@@ -56,7 +58,7 @@ def print_sections(sections: Iterable[Section]) -> None:
                 console.print(table, width=console.width - len(_INDENT))
             heading, *lines = capture.get().splitlines()
             blocks.append("\n".join([heading, *(f"{_INDENT}{line}".rstrip() for line in lines)]))
-    print("\n\n".join(blocks), flush=True)
+    _print("\n\n".join(blocks))
 
 
 def print_json(result: object) -> None:
@@ -72,7 +74,16 @@ def print_json(result: object) -> None:
             value = str(value).encode(errors="backslashreplace")  # lone surrogates
         return value.decode(errors="backslashreplace") if isinstance(value, bytes) else value
 
-    print(json.dumps(to_json(result, scalar), indent=2, allow_nan=False), flush=True)
+    _print(json.dumps(to_json(result, scalar), indent=2, allow_nan=False))
+
+
+def _print(text: str) -> None:
+    try:
+        print(text, flush=True)
+    except OSError as error:
+        if os.name == "nt" and error.errno == errno.EINVAL:  # its word for a closed pipe
+            raise BrokenPipeError from None
+        raise
 
 
 def setting_label(setting: Mapping[str, Any]) -> str:

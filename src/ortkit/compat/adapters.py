@@ -17,6 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import ortkit
+from ortkit._base.wording import quoted
 from ortkit.compat.exceptions import as_runtime_error
 from ortkit.compat.values import OrtValue, numeric_dtype
 from ortkit.formats.flatbuffer import Table
@@ -74,7 +75,7 @@ class AdapterFormat:
             with replacing(file_path) as draft:
                 draft.write_bytes(data)
         except OSError as error:
-            raise RuntimeError(f"Cannot write {os.fspath(file_path)!r}: {error}") from error
+            raise RuntimeError(f"Cannot write {quoted(file_path)}: {error}") from error
 
     def get_format_version(self) -> int:
         return _FORMAT_VERSION

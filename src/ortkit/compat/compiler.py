@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 import ortkit
+from ortkit._base.wording import quoted
 from ortkit.compat.enums import GraphOptimizationLevel, OrtCompileApiFlags
 from ortkit.compat.exceptions import Fail, InvalidArgument, left_out, translated
 from ortkit.compat.options import SessionOptions
@@ -45,7 +46,7 @@ class ModelCompiler:
         """Without a path, `model.onnx` is compiled to `model_ctx.onnx`."""
         target = Path(output_model_path) if output_model_path else self._default_path()
         if self._has(OrtCompileApiFlags.ERROR_IF_OUTPUT_FILE_EXISTS) and target.exists():
-            raise Fail(f"The compiled model {str(target)!r} exists already.")
+            raise Fail(f"The compiled model {quoted(target)} exists already.")
         weights = self._weights
         if weights and (target.parent / weights).parent.resolve() != target.parent.resolve():
             raise InvalidArgument("The external initializers must lie beside the compiled model.")
@@ -83,6 +84,6 @@ class ModelCompiler:
 
     def _compile(self, target: Any, **destination: Any) -> Any:
         if not isinstance(self._model, bytes) and not os.path.exists(self._model):
-            raise InvalidArgument(f"Input model path does not exist: {os.fspath(self._model)!r}")
+            raise InvalidArgument(f"Input model path does not exist: {quoted(self._model)}")
         with translated():
             return ortkit.compile_model(self._model, target, **destination, **self._keywords)

@@ -11,11 +11,13 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import ortkit
+from ortkit._base.wording import quoted
 from ortkit.compat import feeds, providers as choosing
 from ortkit.compat.binding import IOBinding
 from ortkit.compat.enums import OrtAllocatorType, OrtMemType
 from ortkit.compat.exceptions import (
     EPFail,
+    Fail,
     InvalidArgument,
     InvalidProtobuf,
     left_out,
@@ -321,7 +323,9 @@ def _load(model: str | bytes, keywords: dict[str, Any]) -> ortkit.Session:
     if not model and isinstance(model, bytes):
         raise InvalidArgument("The model is empty: it has 0 bytes.")
     if isinstance(model, str) and os.path.isdir(model):
-        raise InvalidProtobuf(f"{model!r} is a folder, not a model file.")
+        # The engine cannot open one on Windows; elsewhere it can, and fails to parse it.
+        kind = Fail if os.name == "nt" else InvalidProtobuf
+        raise kind(f"{quoted(model)} is a folder, not a model file.")
     if isinstance(model, bytes) and not keywords["external_data"]:
         keywords["external_data"] = os.curdir
     while True:

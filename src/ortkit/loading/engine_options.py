@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from ortkit._base.wording import quoted
 from ortkit.capi.cdata import CData, c_path, constant, encode
 from ortkit.errors import Error, OptionError, UnsupportedError
 from ortkit.handle import Handle
@@ -212,7 +213,7 @@ class EngineOptions:
             checked.DisableProfiling(self.pointer)
         else:
             if not (folder := options.profile.parent).is_dir():
-                raise OptionError(f"Cannot write the profile: there is no folder {str(folder)!r}.")
+                raise OptionError(f"Cannot write the profile: there is no folder {quoted(folder)}.")
             checked.EnableProfiling(self.pointer, c_path(options.profile))
         checked.SetSessionLogId(self.pointer, encode(options.log_id))
         checked.SetSessionLogVerbosityLevel(self.pointer, options.log_verbosity)

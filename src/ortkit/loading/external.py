@@ -12,7 +12,7 @@ from pathlib import Path, PurePath
 import numpy as np
 
 from ortkit._base.files import mapped
-from ortkit._base.wording import listing
+from ortkit._base.wording import listing, quoted
 from ortkit.errors import FailError, NoSuchFileError, OptionError
 from ortkit.formats import outline, tensors
 from ortkit.formats.onnx import TensorProto
@@ -41,8 +41,8 @@ def resolve(folder: Path, locations: Collection[str]) -> dict[str, Path]:
     if strays:
         name = min(strays)
         raise FailError(
-            f"The model's external data {name!r} leads to {str(files[name])!r}, outside its folder "
-            f"{str(folder)!r}. If that is meant, pass external_data={{name: contents}}."
+            f"The model's external data {name!r} leads to {quoted(files[name])}, outside its "
+            f"folder {quoted(folder)}. If that is meant, pass external_data={{name: contents}}."
         )
     return files
 
@@ -196,8 +196,8 @@ class _Files(Mapping[str, Array]):
             if file.is_file():
                 return np.frombuffer(mapped(file) if file.stat().st_size else b"", np.uint8)
         except OSError as error:
-            raise FailError(f"Cannot read {str(file)!r}: {error.strerror}.") from None
-        raise NoSuchFileError(f"The model's external data {str(file)!r} does not exist.")
+            raise FailError(f"Cannot read {quoted(file)}: {error.strerror}.") from None
+        raise NoSuchFileError(f"The model's external data {quoted(file)} does not exist.")
 
     def __contains__(self, name: object) -> bool:
         return name in self._files

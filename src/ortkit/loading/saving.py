@@ -7,6 +7,7 @@ from pathlib import Path
 
 from ortkit._base.destinations import check_destinations, replacing_model
 from ortkit._base.files import mapped
+from ortkit._base.wording import quoted
 from ortkit.capi.cdata import c_path
 from ortkit.errors import FailError
 from ortkit.formats import outline, tensors
@@ -34,7 +35,7 @@ def saving(job: Job, engine: EngineOptions, target: Path) -> Iterator[None]:
             _complete(job, draft, target)
         except (OSError, ValueError) as error:
             reason = getattr(error, "strerror", None) or error
-            raise FailError(f"Cannot save the model as {str(target)!r}: {reason}.") from None
+            raise FailError(f"Cannot save the model as {quoted(target)}: {reason}.") from None
 
 
 def _complete(job: Job, draft: Path, target: Path) -> None:

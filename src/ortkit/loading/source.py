@@ -14,7 +14,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 from ortkit._base.files import absolute, mapped, sha256, stamp, strict_stamp
 from ortkit._base.frozen import FrozenMap
 from ortkit._base.pickles import public
-from ortkit._base.wording import listing
+from ortkit._base.wording import listing, quoted
 from ortkit.capi.cdata import CData, c_path, ffi
 from ortkit.errors import FailError, InputError, InvalidProtobufError, NoSuchFileError
 from ortkit.formats import outline
@@ -116,7 +116,7 @@ class FileSource(Stored):
 
     @property
     def label(self) -> str:
-        return repr(str(self.path))
+        return quoted(self.path)
 
     def view(self) -> AbstractContextManager[Data]:
         return mapped(self.path)
@@ -228,14 +228,14 @@ def _from_path(path: Path) -> Source:
     if stat.S_ISDIR(status.st_mode):
         inside = sorted(p.name for p in path.iterdir() if p.suffix in (".onnx", ".ort"))
         advice = f" Name a model in it: {listing(inside)}." if inside else ""
-        raise InputError(f"{str(path)!r} is a folder, not a model file.{advice}")
+        raise InputError(f"{quoted(path)} is a folder, not a model file.{advice}")
     if not stat.S_ISREG(status.st_mode):  # a pipe can be read only once
         with path.open("rb") as pipe:
             return _from_bytes(_read_all(pipe))
     if not os.access(path, os.R_OK):
-        raise FailError(f"There is no permission to read the model file {str(path)!r}.")
+        raise FailError(f"There is no permission to read the model file {quoted(path)}.")
     if not status.st_size:
-        raise InvalidProtobufError(f"The model file {str(path)!r} is empty.")
+        raise InvalidProtobufError(f"The model file {quoted(path)} is empty.")
     return FileSource(path, stamp(status))
 
 
@@ -265,12 +265,12 @@ def _status_of(path: Path) -> os.stat_result:
     try:
         return path.stat()
     except ValueError as error:
-        raise InputError(f"{str(path)[:200]!r} is not a path: {error}.") from None
+        raise InputError(f"{quoted(str(path)[:200])} is not a path: {error}.") from None
     except OSError as error:
         if error.errno in (errno.ENOENT, errno.ENOTDIR):
             link = " It is a link whose target is gone." if path.is_symlink() else ""
-            raise NoSuchFileError(f"The model file {str(path)!r} does not exist.{link}") from None
-        raise FailError(f"Cannot open {str(path)[:200]!r}: {error.strerror}.") from None
+            raise NoSuchFileError(f"The model file {quoted(path)} does not exist.{link}") from None
+        raise FailError(f"Cannot open {quoted(str(path)[:200])}: {error.strerror}.") from None
 
 
 @public

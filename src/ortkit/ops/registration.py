@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from ortkit._base.wording import no_such
+from ortkit._base.wording import no_such, quoted
 from ortkit.capi.cdata import CData, c_path, encode
 from ortkit.errors import Error, NoSuchFileError, OpError, UnsupportedError
 from ortkit.formats.outline import Use
@@ -175,12 +175,12 @@ def add_libraries(env: Environment, options: CData, libraries: Iterable[Path]) -
     """Each once: a second time would fail the load over a duplicate domain."""
     for path in {path.resolve(): path for path in libraries}.values():
         if not path.is_file():
-            raise NoSuchFileError(f"The op library {str(path)!r} does not exist.")
+            raise NoSuchFileError(f"The op library {quoted(path)} does not exist.")
         try:
             if sys.platform == "win32":  # only this one takes a wide path
                 env.api.checked.RegisterCustomOpsLibrary_V2(options, c_path(path))
             else:  # only this one never unloads the library, which few survive
                 env.api.checked.RegisterCustomOpsLibrary(options, os.fsencode(path))
         except Error as error:
-            message = f"The op library {str(path)!r} did not register: {error}"
+            message = f"The op library {quoted(path)} did not register: {error}"
             raise OpError(message).caused_by(error) from None

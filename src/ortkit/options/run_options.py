@@ -8,6 +8,7 @@ from typing import Any, TypedDict, Unpack
 
 from ortkit._base import checks
 from ortkit._base.pickles import check_format, public
+from ortkit._base.wording import quoted
 from ortkit.capi.cdata import NULL, encode
 from ortkit.errors import NoSuchFileError, OptionError
 from ortkit.handle import Handle, Resource
@@ -25,7 +26,7 @@ class LoraAdapter(Resource):
         env.api.require(20, "A LoRA adapter")
         if isinstance(adapter, str | os.PathLike):
             if not os.path.isfile(adapter):
-                raise NoSuchFileError(f"There is no adapter file {os.fspath(adapter)!r}.")
+                raise NoSuchFileError(f"There is no adapter file {quoted(adapter)}.")
             # Read here: the engine would map the file, and crash if it were later cut short.
             adapter = Path(adapter).read_bytes()
         self._data = bytes(memoryview(adapter))

@@ -25,7 +25,7 @@ from ortkit._base.destinations import check_destinations, replacing
 from ortkit._base.files import PathLike, mapped, sha256
 from ortkit._base.pickles import check_format, public
 from ortkit._base.text import parse_json
-from ortkit._base.wording import listing
+from ortkit._base.wording import listing, quoted
 from ortkit.capi.messages import logger
 from ortkit.errors import OptionError
 from ortkit.formats.protobuf import Data
@@ -78,7 +78,7 @@ class Tuning:
     @classmethod
     def load(cls, path: PathLike) -> Tuning:
         path = checks.path("tuning", path)
-        label = f"The tuning file {str(path)!r}"
+        label = f"The tuning file {quoted(path)}"
         stored = _read_object(path, label)
         version = stored.get("version")
         if stored.get("format") != _FORMAT or type(version) is not int or version < 1:
@@ -106,7 +106,7 @@ class Tuning:
         with suppress(OptionError):
             if not path.exists() or _read_object(path, "It").get("format") == _FORMAT:
                 return
-        raise OptionError(f"{str(path)!r} exists and is not a tuning file, so it is not replaced.")
+        raise OptionError(f"{quoted(path)} exists and is not a tuning file, so it is not replaced.")
 
 
 def with_tuning(

@@ -16,6 +16,7 @@ from ortkit import lifecycle
 from ortkit._base.files import PathLike, absolute
 from ortkit._base.frozen import FrozenMap
 from ortkit._base.pickles import public
+from ortkit._base.wording import quoted
 from ortkit._native import native
 from ortkit.capi.cdata import CData, c_path, decode, encode, read_pairs
 from ortkit.capi.messages import logger
@@ -97,14 +98,14 @@ def provider_names(devices: Iterable[Device]) -> tuple[str, ...]:
 def _register(env: Environment, path: Path, name: str) -> None:
     """A plug-in may take the name that it is registered under as its provider's."""
     if not path.is_file():
-        raise ProviderError(f"The plug-in provider {str(path)!r} does not exist.")
+        raise ProviderError(f"The plug-in provider {quoted(path)} does not exist.")
     try:
         with native.Flight():
             env.api.checked.RegisterExecutionProviderLibrary(
                 env.pointer, encode(name), c_path(path)
             )
     except Error as error:
-        message = f"The plug-in provider {str(path)!r} did not load: {error}"
+        message = f"The plug-in provider {quoted(path)} did not load: {error}"
         raise ProviderError(message).caused_by(error) from None
 
 

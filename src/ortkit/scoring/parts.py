@@ -20,7 +20,7 @@ import pyarrow as pa
 import ortkit
 from ortkit._base.files import PathLike, sha256_of
 from ortkit._base.text import parse_json
-from ortkit._base.wording import listing
+from ortkit._base.wording import listing, quoted
 from ortkit.analysis.model_spec import ModelSpec, model_files
 from ortkit.errors import OptionError
 from ortkit.scoring.reading.dataset import Dataset
@@ -149,7 +149,7 @@ class Parts:
                 raise self._refusal(f"has lost or changed {name!r}")
 
     def _refusal(self, what: str) -> OptionError:
-        return OptionError(f"The folder {str(self._folder)!r} {what}. {_AFRESH}")
+        return OptionError(f"The folder {quoted(self._folder)} {what}. {_AFRESH}")
 
     def _gather_bad_rows(self, target: Target) -> None:
         with ExitStack() as stack:
@@ -171,7 +171,7 @@ def _lock(stack: ExitStack, folder: Path) -> None:
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
-            raise OptionError(f"Another job is writing to {str(folder)!r}.") from None
+            raise OptionError(f"Another job is writing to {quoted(folder)}.") from None
         except OSError:  # some network file systems have no locks
             pass
 
@@ -200,7 +200,7 @@ def _digest(files: Iterable[PathLike]) -> str:
     for path in files:
         if not os.path.isfile(path):
             raise OptionError(
-                f"A folder of parts needs inputs that can be read again, unlike {str(path)!r}."
+                f"A folder of parts needs inputs that can be read again, unlike {quoted(path)}."
             )
         whole.update(bytes.fromhex(sha256_of(path)))
     return whole.hexdigest()

@@ -20,7 +20,7 @@ from pyarrow import csv
 from ortkit._base import checks
 from ortkit._base.destinations import replacing
 from ortkit._base.files import PathLike
-from ortkit._base.wording import listing, option
+from ortkit._base.wording import listing, option, quoted
 from ortkit.errors import InputError, OptionError
 from ortkit.scoring.reading.cells import is_list
 from ortkit.scoring.reading.chunk import BadRow
@@ -56,7 +56,7 @@ def output_target(output: PathLike, format: str | None) -> Target:
         return Target(path, format or _format_of(Path(output)) or "parquet", folder=True)
     if not (format := format or _format_of(Path(output))):
         raise OptionError(
-            f"The name {os.fspath(output)!r} gives no format. End it in / for a folder of parts, "
+            f"The name {quoted(output)} gives no format. End it in / for a folder of parts, "
             f"or in one of {listing(_FORMATS)}, or give {option('output_format')}."
         )
     return Target(path, format)

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ortkit import lifecycle
+from ortkit._base.wording import quoted
 from ortkit._native import native
 from ortkit.capi.cdata import address
 from ortkit.errors import ClosedError, FailError, UnsupportedError
@@ -77,8 +78,8 @@ class Loaded:
         for path, stamp in weights.stamps(before).items():
             if stamp != before[path]:
                 raise FailError(
-                    f"The external data {path!r} has changed since this session loaded it, so the "
-                    "session cannot be made again from it."
+                    f"The external data {quoted(path)} has changed since this session loaded it, "
+                    "so the session cannot be made again from it."
                 )
 
     def current(self) -> Handle:

@@ -18,6 +18,7 @@ from typing import Any
 
 from ortkit._base.files import sha256_of
 from ortkit._base.pickles import check_format
+from ortkit._base.wording import quoted
 from ortkit.errors import FailError
 from ortkit.loading import weights
 from ortkit.loading.source import BytesSource, Source, open_source
@@ -49,7 +50,9 @@ def restored(state: dict[str, Any]) -> Loaded:
         # Only a file that was touched or copied is read through.
         if stamp != (size, modified) and not (stamp and sha256_of(path) == digest):
             fate = "has changed" if stamp else "has gone"
-            raise FailError(f"The external data {path!r} {fate} since this session was pickled.")
+            raise FailError(
+                f"The external data {quoted(path)} {fate} since this session was pickled."
+            )
     return Loaded(environment_of(_unpickle_runtime(state["runtime"])), source, state["options"])
 
 

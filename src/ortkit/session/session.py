@@ -10,7 +10,7 @@ import ortkit.errors  # for annotations by public name, which import nothing unt
 from ortkit._base import checks
 from ortkit._base.files import PathLike
 from ortkit._base.pickles import public
-from ortkit._base.wording import listing, redirecting
+from ortkit._base.wording import listing, quoted, redirecting
 from ortkit.errors import Error, OptionError
 from ortkit.loading.description import Metadata, Placement, read_placement
 from ortkit.loading.source import open_source
@@ -72,7 +72,7 @@ class Session:
             self._adopt(Loaded(env, source, merged))
         except Error as error:
             if tuning is not None:
-                error.add_note(f"The options include those of the tuning file {str(tuning)!r}.")
+                error.add_note(f"The options include those of the tuning file {quoted(tuning)}.")
             raise
 
     def _adopt(self, loaded: Loaded) -> None:

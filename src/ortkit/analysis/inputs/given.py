@@ -15,7 +15,7 @@ import ortkit
 from ortkit._base import checks
 from ortkit._base.files import PathLike
 from ortkit._base.text import parse_json, read_text
-from ortkit._base.wording import no_such
+from ortkit._base.wording import no_such, quoted
 from ortkit.analysis import files
 from ortkit.analysis.inputs.generated import Attempt, Feed, Shapes, complete_inputs, making_options
 from ortkit.analysis.inputs.images import SUFFIXES, ImageSpec, read_image
@@ -128,7 +128,9 @@ def _read(name: str, text: str, declared: ortkit.ValueType, image: ImageSpec) ->
         is_number = not _holds_strings(declared)
     except (ValueError, OverflowError, RecursionError) as error:
         if not _names_a_file(path):
-            message = f"Input {name!r}: {text[:60]!r} is neither a file nor a {declared}: {error}."
+            message = (
+                f"Input {name!r}: {quoted(text[:60])} is neither a file nor a {declared}: {error}."
+            )
             raise ortkit.InputError(message) from None
     if is_number or not _names_a_file(path):
         return literal

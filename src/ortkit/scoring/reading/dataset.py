@@ -11,7 +11,7 @@ from pathlib import Path
 import pyarrow as pa
 
 from ortkit._base.files import PathLike
-from ortkit._base.wording import option
+from ortkit._base.wording import option, quoted
 from ortkit._base.worker import Task, Worker
 from ortkit.errors import InputError
 from ortkit.scoring.reading.chunk import Chunk, table_of
@@ -176,7 +176,7 @@ def _find_files(inputs: Sequence[PathLike], options: ReadOptions) -> list[Path]:
     for given in [os.fspath(each) for each in inputs]:
         matches = [given] if os.path.exists(given) else glob.glob(given, recursive=True)
         if not matches:
-            raise InputError(f"No file matches {given!r}.")
+            raise InputError(f"No file matches {quoted(given)}.")
         for match in sorted(map(Path, matches), key=_natural):
             for path in _in_folder(match, options) if match.is_dir() else [match]:
                 if not path.is_file():
