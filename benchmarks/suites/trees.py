@@ -38,7 +38,7 @@ def measure(effort: Effort) -> list[Table]:
         pool, calls = forest.rows(POOL_ROWS, seed=1), contenders(forest)
         for size in SIZES:
             loops = {name: on_fresh_rows(call, pool, size) for name, call in calls.items()}
-            samples = race(loops, effort.at_most(7 if size > 100 else 25))
+            samples = race(loops, effort.at_most(5 if size > 100 else 25))
             ours = Figure.best(samples.pop(OURS), scale=1e6)
             gains = {name: min(each) * 1e6 / ours.value for name, each in samples.items()}
             least = (BOOSTED if forest.is_boosted else DEEP).get(size)

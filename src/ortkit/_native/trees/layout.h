@@ -13,8 +13,10 @@
 #ifdef _MSC_VER
 #define INLINE static __forceinline
 #define restrict __restrict
+#define PREFETCH(address) ((void)(address))
 #else
 #define INLINE static inline __attribute__((always_inline))
+#define PREFETCH(address) __builtin_prefetch(address, 0, 2)
 #endif
 
 #if defined(__x86_64__) || (defined(_M_X64) && !defined(_M_ARM64EC))

@@ -3,7 +3,7 @@
  * A *lane* is one row in one tree. Many lanes advance side by side, and no branch depends on the
  * data, so the processor mispredicts nothing and waits for many loads at once. */
 
-enum { LANES = 256 };
+enum { LANES = 256, LINE = 64, PREFETCHED_FROM = 32 };
 
 static void make_keys(const Forest *forest, const void *values, size_t rows, size_t columns,
                       int32_t *restrict keys) {
@@ -53,12 +53,12 @@ INLINE uint32_t advance_twice(Paths paths, const int32_t *keys, uint32_t at, boo
 }
 
 /* Move the lanes from their roots to their leaves. None is more than `depth` steps away. */
-INLINE void descend(Paths paths, const int32_t *const *keys, uint32_t *restrict at, size_t lanes,
-                    int usual_depth, int depth, bool has_sets) {
+INLINE void descend(Paths paths, const int32_t *const *keys, bool one_row, uint32_t *restrict at,
+                    size_t lanes, int usual_depth, int depth, bool has_sets) {
     int done = 0;
     for (; done < usual_depth; done += 2)
         for (size_t lane = 0; lane < lanes; lane++)
-            at[lane] = advance_twice(paths, keys[lane], at[lane], has_sets);
+            at[lane] = advance_twice(paths, keys[one_row ? 0 : lane], at[lane], has_sets);
     if (done >= depth) return;
     /* From here on, most have arrived. Keep a list of the others. */
     uint16_t moving[LANES];
@@ -71,7 +71,7 @@ INLINE void descend(Paths paths, const int32_t *const *keys, uint32_t *restrict 
         size_t kept = 0;
         for (size_t index = 0; index < count; index++) {
             size_t lane = moving[index];
-            at[lane] = advance_twice(paths, keys[lane], at[lane], has_sets);
+            at[lane] = advance_twice(paths, keys[one_row ? 0 : lane], at[lane], has_sets);
             moving[kept] = (uint16_t)lane;
             kept += paths.steps[at[lane]].word != 0;
         }
@@ -79,14 +79,22 @@ INLINE void descend(Paths paths, const int32_t *const *keys, uint32_t *restrict 
     }
 }
 
-static void walk(const Forest *forest, const void *values, size_t rows, size_t columns,
-                 Scratch *scratch) {
-    make_keys(forest, values, rows, columns, scratch->keys);
+/* A large forest does not fit the caches, and many rows visit most of a tree. */
+INLINE void prefetch_trees(const Forest *forest, size_t first, size_t count, size_t rows) {
+    for (size_t index = first; index < first + count && index < forest->tree_count; index++) {
+        const Tree *tree = &forest->trees[index];
+        const char *steps = (const char *)(forest->steps + tree->first_step);
+        size_t bytes = 2 * tree->leaves * sizeof(Step), most = rows * tree->usual_depth * LINE;
+        for (size_t at = 0; at < bytes && at < most; at += LINE) PREFETCH(steps + at);
+    }
+}
+
+INLINE void walk_trees(const Forest *forest, size_t rows, bool one_row, Scratch *scratch) {
     Paths paths = {forest->steps, forest->set_bits, forest->slot_bits,
                    (1u << forest->slot_bits) - 1, forest->first_set_slot};
     size_t at_once = LANES / rows < forest->tree_count ? LANES / rows : forest->tree_count;
     const int32_t *keys[LANES];
-    for (size_t tree = 0; tree < at_once; tree++)
+    for (size_t tree = 0; tree < (one_row ? 1 : at_once); tree++)
         for (size_t row = 0; row < rows; row++)
             keys[tree * rows + row] = scratch->keys + row * forest->slot_count;
 
@@ -101,8 +109,9 @@ static void walk(const Forest *forest, const void *values, size_t rows, size_t c
             usual += trees[tree].usual_depth;
         }
         usual /= (int)count;
-        if (forest->set_bits) descend(paths, keys, at, count * rows, usual, depth, true);
-        else descend(paths, keys, at, count * rows, usual, depth, false);
+        if (rows >= PREFETCHED_FROM) prefetch_trees(forest, first + count, count, rows);
+        if (forest->set_bits) descend(paths, keys, one_row, at, count * rows, usual, depth, true);
+        else descend(paths, keys, one_row, at, count * rows, usual, depth, false);
         for (size_t lane = 0; lane < count * rows; lane++)
             at[lane] = (uint32_t)paths.steps[at[lane]].threshold;
         for (size_t start = 0, end = 0; start < count; start = end) {
@@ -112,4 +121,12 @@ static void walk(const Forest *forest, const void *values, size_t rows, size_t c
                  scratch->sums);
         }
     }
+}
+
+static void walk(const Forest *forest, const void *values, size_t rows, size_t columns,
+                 Scratch *scratch) {
+    make_keys(forest, values, rows, columns, scratch->keys);
+    /* One row has a copy of its own, without the loops over rows. */
+    if (rows == 1) walk_trees(forest, 1, true, scratch);
+    else walk_trees(forest, rows, false, scratch);
 }
