@@ -126,6 +126,14 @@ def test_a_constant_with_the_length_of_a_fixed_batch_is_refused():
         list(session.map(rows_of([3, 3])))
 
 
+@pytest.mark.parametrize("name", ["?", "-1", "None"])
+def test_a_placeholder_names_no_axis(name):
+    y = models.tensor("y", shape=[name])
+    session = ortkit.Session(model(NOT_BY_ROW["summed over rows"][0], {"x": [name, "t"]}, y))
+    with pytest.raises(ortkit.OptionError, match="no value for each row"):
+        list(session.map(rows_of([2, 2])))
+
+
 def test_a_random_model_with_a_fixed_batch():
     nodes = "a = RandomUniformLike<seed = 1.0>(x) y = Add(a, x)"
     session = ortkit.Session(model(nodes, {"x": [2, 3]}, models.tensor("y")))

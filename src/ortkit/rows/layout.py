@@ -6,19 +6,20 @@ model's declaration leaves no doubt, or if further runs show it. That is found o
 
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from ortkit._base.wording import option
 from ortkit.errors import ClosedError, InputError, OptionError, RunCancelled, RunTimeout
-from ortkit.types import Array, Dimension, OptionalType, TensorType, ValueType
+from ortkit.types import PLACEHOLDERS, Array, Dimension, OptionalType, TensorType, ValueType
 
 Columns = dict[str, Any]
 """By name. An output that is a sequence stays a list."""
 Run = Callable[[dict[str, Any]], dict[str, Any]]
 Shape = tuple[int, ...]
+_Sizes = set[tuple[Dimension, int]]
 _Trial = Callable[[tuple[int, ...]], dict[str, Any]]
 """The outputs for a batch of the rows at these places; none if the model fails on it."""
 
@@ -44,7 +45,7 @@ class BatchLayout:
     ) -> None:
         self._outputs, self._shared = outputs, dict(shared or {})
         required = [each for name, each in inputs.items() if name not in optional]
-        leading = _leading_dims([each.shape for each in required if each.shape])
+        leading = _leading_dims([_dims(each) for each in required if each.shape])
         self._axes = {name: _input_axis(each, leading) for name, each in inputs.items()}
         self.row_types = {
             name: TensorType(each.dtype, each.shape and _without(each.shape, self._axes[name]))
@@ -60,7 +61,8 @@ class BatchLayout:
         self.fixed = min(sizes, default=None)
         """The batch size, if the model takes only one."""
         others = {dim for each in self.row_types.values() for dim in each.shape or ()}
-        self._names = {dim for dim in dims.values() if isinstance(dim, str)} - others
+        self._names = {dim for dim in dims.values() if isinstance(dim, str)}
+        self._names -= {*others, *PLACEHOLDERS}
         # By an output's name and rank. None where the model squeezes a batch of one away.
         self._found: dict[tuple[str, int], int | None] = {}
 
@@ -79,16 +81,22 @@ class BatchLayout:
     ) -> Columns:
         """The results for the `count` rows of `columns`. Where in doubt, it calls `run`."""
         size, split = self.fixed or count, {}
+        row_sizes: _Sizes | None = None
 
-        @cache
+        tried: dict[tuple[int, ...], dict[str, Any]] = {}
+
         def trial(places: tuple[int, ...]) -> dict[str, Any]:
-            return attempt(run, self.feed({n: each[list(places)] for n, each in columns.items()}))
+            if places not in tried:
+                chosen = {name: each[list(places)] for name, each in columns.items()}
+                tried[places] = attempt(run, self.feed(chosen))
+            return tried[places]
 
         for name, result in results.items():
             shape = _shape(result)
             axis = self._found.get((name, len(shape)), -1)
             if axis == -1:
-                axis = self._find(name, result, columns, count, trial)
+                row_sizes = self._row_sizes(columns) if row_sizes is None else row_sizes
+                axis = self._find(name, result, row_sizes, count, trial)
             if axis is None and size == 1:
                 split[name] = result[None]
             elif axis is None or shape[axis] != size:
@@ -108,6 +116,15 @@ class BatchLayout:
             return None
         return _without(dims, self._found.get((name, len(dims)), self._named_axis(dims)) or 0)
 
+    def _row_sizes(self, columns: Mapping[str, Array]) -> _Sizes:
+        """The named axes of the rows, each with its size."""
+        return {
+            (dim, size)
+            for name, column in columns.items()
+            for dim, size in zip(self.row_types[name].shape or (), column.shape[1:], strict=False)
+            if dim
+        }
+
     def _is_shared_size(self, size: int) -> bool:
         return any(size in getattr(value, "shape", ()) for value in self._shared.values())
 
@@ -121,17 +138,12 @@ class BatchLayout:
         return named[0] if len(named) == 1 else None
 
     def _find(
-        self, name: str, result: Any, columns: Mapping[str, Array], count: int, trial: _Trial
+        self, name: str, result: Any, row_sizes: _Sizes, count: int, trial: _Trial
     ) -> int | None:
         size, shape = self.fixed or count, _shape(result)
         fitting = [axis for axis, length in enumerate(shape) if length == size]
         dims = self._declared(name) or ()
         dims = dims if len(dims) == len(shape) else (None,) * len(shape)
-        row_sizes = {
-            pair
-            for fed, column in columns.items()
-            for pair in _sized(self.row_types[fed].shape, column.shape[1:])
-        }
         # The axes that have the batch's size for no other declared reason.
         suspects = [a for a in fitting if dims[a] != size and (dims[a], size) not in row_sizes]
         lasting = True
@@ -140,7 +152,8 @@ class BatchLayout:
         if suspects == [self._named_axis(dims)]:
             axes: Sequence[int | None] = suspects
         elif size == 1 and fitting[:1] == [0] and set(shape[: max([0, *suspects])]) <= {1}:
-            return 0  # all of it is the row's, whichever of the leading axes goes
+            # All of it is the row's, whichever of the leading axes goes.
+            axes, lasting = [0], self.fixed == dims[0] == 1
         elif not self.fixed and self.fewest_rows(size) == 1:
             axes = _growing(name, shape, count, trial)
         elif self.fixed and fitting == [0] and self._is_shared_size(size):
@@ -165,6 +178,10 @@ def attempt(run: Run, feed: dict[str, Any]) -> dict[str, Any]:
         return {}
 
 
+def _dims(declared: TensorType) -> list[Dimension]:
+    return [None if dim in PLACEHOLDERS else dim for dim in declared.shape or ()]
+
+
 def _leading_dims(shapes: Sequence[Sequence[Dimension]]) -> set[str | None]:
     """The free first axes. A name that every input has stands for them all."""
     firsts = {dims[0] for dims in shapes if not isinstance(dims[0], int)}
@@ -174,7 +191,7 @@ def _leading_dims(shapes: Sequence[Sequence[Dimension]]) -> set[str | None]:
 
 def _input_axis(declared: TensorType, leading: Collection[str | None]) -> int:
     """The first, unless the declaration shows another."""
-    dims = declared.shape or ()
+    dims = _dims(declared)
     if not dims or dims[0] == 1 or "batch" in str(dims[0]).lower():  # one row suits any axis
         return 0
     meanings = declared.dim_denotations or ("",) * len(dims)
@@ -260,12 +277,6 @@ def _not_by_row(name: str, shape: Shape, size: int) -> OptionError:
         f"for each row, along any axis that is known to be the batch. "
         f"Choose others with {option('outputs')}."
     )
-
-
-def _sized(dims: Sequence[Dimension] | None, shape: Shape) -> list[tuple[Dimension, int]]:
-    """Each size with its declared name, or with "" where it has none."""
-    known = dims if dims and len(dims) == len(shape) else (None,) * len(shape)
-    return [(dim or "", size) for dim, size in zip(known, shape, strict=True)]
 
 
 def _shape(result: Any) -> Shape:

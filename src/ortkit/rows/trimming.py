@@ -4,7 +4,6 @@ Declarations are no guide: exporters give an input's name to an axis that a stri
 So the sizes are measured, on the ground that a longer input never gives a shorter output.
 """
 
-import itertools
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -40,34 +39,36 @@ class Trimmer:
         # For each axis of each output, the rules that all runs have obeyed.
         self._rules: dict[str, list[list[_Rule]]] = {}
         # The smallest sizes that have run, for each order that the sizes can stand in.
-        self._least: dict[tuple[bool, ...], list[Sizes]] = {}
+        self._least: dict[Sizes, list[Sizes]] = {}
         self._stepped: set[int] = set()
 
     def cuts(self, outputs: Columns, rows: Sequence[Sizes], measure: Measure) -> list[Cuts] | None:
         """For each row of a batch that was padded to its longest; None if that cannot be known."""
-        longest = tuple(map(max, zip(*rows, strict=True)))
+        places = {sizes: place for place, sizes in enumerate(rows)}
+        longest = tuple(map(max, zip(*places, strict=True)))
         self._observe(longest, outputs, longest)
-        for place, sizes in sorted(enumerate(rows), key=lambda row: sum(row[1])):
+        for sizes in sorted(places, key=sum):
             if self.possible and not (self._above_a_run(sizes) and self._settled(sizes)):
-                self._observe(sizes, measure(place, sizes), longest)
+                self._observe(sizes, measure(places[sizes], sizes), longest)
         # An axis that is rounded to a stride follows some lengths, but never two in a row.
-        for axis, lengths in enumerate(zip(*rows, strict=True)):
-            place = lengths.index(min(lengths))
-            if lengths[place] < longest[axis] and self._needs_step(axis):
-                sizes = tuple(max(n, top - 1) for n, top in zip(rows[place], longest, strict=True))
-                self._observe(sizes, measure(place, sizes), longest)
+        for axis, top in enumerate(longest):
+            short = min(places, key=operator.itemgetter(axis))
+            if short[axis] < top and self._needs_step(axis):
+                sizes = tuple(max(n, most - 1) for n, most in zip(short, longest, strict=True))
+                self._observe(sizes, measure(places[short], sizes), longest)
                 if self._needs_step(axis):
                     return None
-        if not self.possible or not all(map(self._settled, rows)):
+        if not self.possible or not all(map(self._settled, places)):
             return None
-        return [
-            {
+        cuts = {
+            sizes: {
                 name: tuple(slice(rules[0].length(sizes)) for rules in axes)
                 for name, axes in self._rules.items()
                 if axes
             }
-            for sizes in rows
-        ]
+            for sizes in places
+        }
+        return [cuts[sizes] for sizes in rows]
 
     def _observe(self, sizes: Sizes, outputs: Mapping[str, Any], longest: Sizes) -> None:
         if not outputs:
@@ -110,6 +111,6 @@ def _within(small: Sizes, large: Sizes) -> bool:
     return all(map(operator.le, small, large))
 
 
-def _order(sizes: Sizes) -> tuple[bool, ...]:
+def _order(sizes: Sizes) -> Sizes:
     """An output may follow the longer of two inputs, which one run cannot tell from either."""
-    return tuple(itertools.starmap(operator.lt, itertools.permutations(sizes, 2)))
+    return tuple(map(sorted(set(sizes)).index, sizes))

@@ -288,7 +288,7 @@ class _Results:
                 yield f"{name}_{label}", _array(scores)
             return
         # The declared shape decides, so that a free size of 1 does not change the column's type.
-        single = self._layout.output_dims(name) == value.shape[1:] == (1,)
+        single = value.shape[1:] == (1,) == self._layout.output_dims(name)
         yield name, _array(value[:, 0] if single else value)
 
 

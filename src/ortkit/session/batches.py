@@ -53,10 +53,13 @@ class Batcher:
             batched, loaded.description.outputs, optional=optional, shared=self._shared
         )
         self._row_types = self._layout.row_types
-        self._pad = {}
+        self._pad, self._partly_fixed = {}, {}
         for name in chosen_names(list(pad), batched, "input"):
             with policy.naming(f"pad[{name!r}]"):
                 self._pad[name] = policy.conform(pad[name], TensorType(batched[name].dtype, ()))
+            dims = self._row_types[name].shape or ()
+            if any(isinstance(dim, int) for dim in dims):
+                self._partly_fixed[name] = dims
         self._trimmers: dict[Any, Trimmer] = collections.defaultdict(Trimmer)
         self.size = self._layout.fixed or size or 32
 
@@ -122,11 +125,12 @@ class Batcher:
 
     def _filled(self, name: str, shape: Shape) -> Shape:
         """With the sizes that the model fixes, which a row is padded to even when alone."""
-        dims = self._row_types[name].shape or (None,) * len(shape)
+        if not (dims := self._partly_fixed.get(name)):
+            return shape
         return tuple(d if isinstance(d, int) else n for d, n in zip(dims, shape, strict=True))
 
     def _sizes(self, row: Row) -> Sizes:
-        return tuple(n for name, a in row.arrays.items() for n in self._filled(name, a.shape))
+        return tuple([n for name, a in row.arrays.items() for n in self._filled(name, a.shape)])
 
     def outputs(self, rows: Sequence[Row], columns: Columns, run: Run) -> list[Results]:
         """Each row's own. Rows whose outputs cannot be trimmed run without padding."""

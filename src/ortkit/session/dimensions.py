@@ -3,12 +3,10 @@
 from collections.abc import Iterable, Mapping, Sized
 from typing import Any
 
-from ortkit.types import OptionalType, ValueType
+from ortkit.types import PLACEHOLDERS, OptionalType, ValueType
 
 Uses = dict[str, list[tuple[str, int]]]
 """For the name of a dimension: each input that has it, and on which axis."""
-
-_PLACEHOLDERS = ("", "?", "-1", "None")  # what exporters write for any free size
 
 
 def shared_dimensions(inputs: Iterable[tuple[str, ValueType]]) -> Uses:
@@ -17,7 +15,7 @@ def shared_dimensions(inputs: Iterable[tuple[str, ValueType]]) -> Uses:
     for name, declared in inputs:
         present = declared.element if isinstance(declared, OptionalType) else declared
         for axis, dim in enumerate(getattr(present, "shape", None) or ()):
-            if isinstance(dim, str) and dim not in _PLACEHOLDERS:
+            if isinstance(dim, str) and dim not in PLACEHOLDERS:
                 uses.setdefault(dim, []).append((name, axis))
     return {dim: each for dim, each in uses.items() if each[0][0] != each[-1][0]}
 

@@ -1,6 +1,7 @@
 """Element types, and immutable descriptions of the types of values."""
 
 from ortkit.types.descriptions import (
+    PLACEHOLDERS as PLACEHOLDERS,
     Dimension as Dimension,
     MapType as MapType,
     OpaqueType as OpaqueType,

@@ -16,6 +16,8 @@ from ortkit.types.elements import element_of
 
 Dimension: TypeAlias = int | str | None
 """A fixed size, the name of a free one, or None for a free one without a name."""
+PLACEHOLDERS = ("", "?", "-1", "None")
+"""What exporters write for any free size. Two axes of such a name need not be alike."""
 
 
 def format_shape(shape: Iterable[Dimension] | None) -> str:
