@@ -105,6 +105,26 @@ def test_an_accelerated_distribution_wins_but_never_from_the_current_directory(t
 
 
 @pytest.mark.parametrize(
+    ("distribution", "origin"),
+    [
+        ("onnxruntime_windowsml-1.30.0", "onnxruntime-windowsml package"),
+        ("onnxruntime_trt_rtx-1.23.2", "onnxruntime-trt-rtx package"),
+        ("onnxruntime_qnn-1.24.4", "onnxruntime-qnn package"),
+        ("onnxruntime_qnn-2.7.0", "onnxruntime package"),
+        ("onnxruntime_ep_webgpu-1.0.0", "onnxruntime package"),
+    ],
+)
+def test_which_distributions_hold_a_library(tmp_path, monkeypatch, distribution, origin):
+    for folder in (f"{distribution}.dist-info", "onnxruntime-1.20.1.dist-info", "onnxruntime/capi"):
+        (tmp_path / folder).mkdir(parents=True)
+    for name in ("libonnxruntime.so", "libonnxruntime.dylib", "onnxruntime.dll"):
+        (tmp_path / "onnxruntime/capi" / name).touch()
+    monkeypatch.syspath_prepend(tmp_path)
+    found = next(search.default_places()).libraries
+    assert next(each for each in found if tmp_path in each.path.parents).origin == origin
+
+
+@pytest.mark.parametrize(
     ("platform", "name", "version"),
     [
         ("linux", "libonnxruntime.so.1.23.2", "1.23.2"),

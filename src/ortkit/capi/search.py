@@ -17,8 +17,13 @@ _FILE_NAMES = {
     "darwin": r"libonnxruntime(?:\.(?P<version>\d+\.\d+\.\d+)|\.\d+)?\.dylib",
     "linux": r"libonnxruntime\.so(?:\.(?P<version>\d+\.\d+\.\d+)|\.\d+)?",
 }
+# From version 2, onnxruntime-qnn is a plug-in, and the library beside it is another package's.
+_VARIANTS = (
+    r"gpu|directml|windowsml|openvino|qnn(?=-1\.)|rocm|migraphx|trt_rtx|webgpu|cann|vitisai|dnnl"
+    r"|training"
+)
 _DISTRIBUTION = re.compile(
-    r"(?P<name>onnxruntime(?:_(?:gpu|directml|openvino|qnn|rocm|migraphx|webgpu|cann|training))?)"
+    rf"(?P<name>onnxruntime(?:_(?:{_VARIANTS}))?)"
     r"-(?P<version>\d+\.\d+\.\d+).*\.dist-info"
 )
 
