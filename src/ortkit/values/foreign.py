@@ -34,8 +34,12 @@ class Memory(NamedTuple):
 
 def is_foreign(value: Any) -> bool:
     """Whether it is another library's array, in memory that the host cannot read."""
-    if hasattr(value, "__cuda_array_interface__"):
-        return True
+    try:
+        if hasattr(value, "__cuda_array_interface__"):
+            return True
+    except Exception:  # PyTorch's raises for a tensor that it cannot describe, but DLPack may
+        if not hasattr(value, "__dlpack_device__"):
+            return hasattr(type(value), "__cuda_array_interface__")
     try:
         return int(value.__dlpack_device__()[0]) not in dlpack.HOST_DEVICE_TYPES
     except Exception:  # it has no such method, or none for this content
