@@ -178,6 +178,26 @@ def test_a_path_means_that_plugin_and_not_its_namesake(apart, plugin, tmp_path):
     apart(code, shutil.copy(plugin, tmp_path))
 
 
+@pytest.mark.parametrize("name", ["other_name", WEBGPU])
+def test_a_package_that_is_not_named_as_its_provider_is(apart, plugin, tmp_path, name):
+    package = tmp_path / "onnxruntime_ep_other_name"
+    package.mkdir()
+    (package / "__init__.py").write_text(
+        f"get_library_path = lambda: {str(plugin)!r}\nget_ep_name = lambda: {WEBGPU!r}"
+    )
+    code = """
+        sys.path = [sys.argv[2], *sys.path]
+        from ortkit.runtime import devices
+        from support import override
+        only = {"other_name": devices.plugin_packages()["other_name"]}
+        override("ortkit.runtime.devices.plugin_packages", lambda: only)
+        override("ortkit.providers.catalogue.SHORT_NAMES", ())
+        session = Session(model, providers=sys.argv[3])
+        print(session.providers[0], session.bind({"x": x}).run()["y"].numpy().sum())
+    """
+    assert apart(code, tmp_path, name) == f"{WEBGPU} 6.0\n"
+
+
 def test_pickles(apart, adapter, plugin, tmp_path):
     provider = Provider("webgpu", optional=True, library=plugin, preferredLayout="NCHW")
     for value in (provider, Provider(adapter), ortkit.SessionOptions(providers=[provider, "cpu"])):

@@ -22,6 +22,7 @@ OPSET_TOO_NEW = r"support for domain (\S*) is till opset (\d+)"
 SAVING_FOR_THIS_PROCESSOR = "Serializing optimized model"
 STOPPED = "Exiting due to terminate flag"
 TYPE_UNREGISTERED = "registered"
+NO_PROVIDER_FACTORY = "Failed to load shared library"
 WRONG_BUFFER = (
     r"(?:shape verification failed|OrtValue provided for output|pre-allocated output shape)"
     r".*?\{([\d,]*)\}.*?\{([\d,]*)\}"

@@ -5,9 +5,18 @@ from collections.abc import Sequence
 from typing import Any
 
 import ortkit
+from ortkit.capi.cdata import c_pairs, decode
 from ortkit.compat.runtime import get_all_providers, get_available_providers
 
-CPU = "CPUExecutionProvider"
+CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
+_HAS_STREAM = "has_user_compute_stream"  # without it, the stream is not read
+_UNREPORTED = (
+    "enable_cuda_graph",
+    "gpu_external_alloc",
+    "gpu_external_free",
+    "gpu_external_empty_cache",
+)
+"""CUDA's options that the official package lists, and the C API does not."""
 Requests = dict[str, dict[str, str]]
 """Each provider's options, in order of preference."""
 
@@ -95,7 +104,24 @@ def active(session: ortkit.Session, asked: Requests) -> Requests:
         for each in session.options.providers
         if isinstance(each, ortkit.Provider) and each.name in session.providers
     }
-    for name in ("CUDAExecutionProvider", "TensorrtExecutionProvider"):
+    if CUDA in session.providers:
+        found[CUDA] = _cuda_options(session.runtime, found[CUDA])
+    for name in (CUDA, "TensorrtExecutionProvider"):
         if name in found:
             found[name].setdefault("device_id", "0")
     return found
+
+
+def _cuda_options(runtime: ortkit.Runtime, given: dict[str, str]) -> dict[str, str]:
+    """With the provider's defaults, and as it spells each value."""
+    api, checked = runtime.api, runtime.api.checked
+    try:
+        with api.owning(checked.CreateCUDAProviderOptions()) as options:
+            checked.UpdateCUDAProviderOptions(options, *c_pairs({_HAS_STREAM: "0"} | given))
+            allocator = checked.GetAllocatorWithDefaultOptions()
+            text = checked.GetCUDAProviderOptionsAsString(options, allocator)
+            pairs = [each.split("=", 1) for each in decode(text).split(";") if each]
+            checked.AllocatorFree(allocator, text)
+    except ortkit.Error:  # a plug-in has no such options
+        return given
+    return dict.fromkeys(_UNREPORTED, "0") | given | dict(pairs)

@@ -91,11 +91,6 @@ class EngineOptions:
         self.api.checked.AddCustomOpDomain(self.pointer, domain.pointer)
         self.parents.append(domain)
 
-    def finish(self) -> None:
-        """Add the config keys: last, and once each, as the engine warns about a second value."""
-        for key, value in (self.config | dict(self.options.config)).items():
-            self.api.checked.AddSessionConfigEntry(self.pointer, encode(key), encode(value))
-
     def blame_provider(self) -> None:
         """After a failed load, raise if one of the providers cannot start by itself."""
         if self._providers:
@@ -105,15 +100,18 @@ class EngineOptions:
 
     def session(self, handle: Handle) -> EngineSession:
         """The session that was made with these options."""
+        devices = tuple(dict.fromkeys(each.device for each in self.added if each.device))
         return EngineSession(
             handle,
             self.threads,
             providers=tuple(each.name for each in self.added),
-            devices=tuple(dict.fromkeys(each.device for each in self.added if each.device)),
+            devices=devices,
             touched=tuple(self.touched),
             lends_outputs=not (self.uses_arena or self.accelerated),
             shares_allocator=self.env.host_memory.shared,
             outlives_fork=not (self.options.parallel or self.shares_threads or self.accelerated),
+            replays=bool(devices) and any(p._replays(self.options.config) for p in self._providers),
+            on_callers_stream=bool(devices) and all(p._on_callers_stream for p in self._providers),
         )
 
     def _set_threads(self) -> None:
@@ -179,10 +177,16 @@ class EngineOptions:
         if self.api.version >= 24:
             self.config["session.record_ep_graph_assignment_info"] = "1"
         if options.providers or options.device_policy:
+            self._choose_providers()
+        # Once each, as the engine warns about a second value; and now, as a provider may read them
+        # while it is added.
+        for key, value in (self.config | dict(options.config)).items():
+            self.api.checked.AddSessionConfigEntry(self.pointer, encode(key), encode(value))
+        if self._providers:
             self._add_providers()
 
-    def _add_providers(self) -> None:
-        from ortkit.providers import append, selection
+    def _choose_providers(self) -> None:
+        from ortkit.providers import selection
 
         env, options = self.env, self.options
         if options.device_policy and options.providers:
@@ -193,7 +197,11 @@ class EngineOptions:
         if any(each.name == "XnnpackExecutionProvider" for each in self._providers):
             # It has a thread pool of its own, which spinning workers would starve.
             self.config["session.intra_op.allow_spinning"] = "0"
-        self.added = [append.add_provider(env, self.pointer, each) for each in self._providers]
+
+    def _add_providers(self) -> None:
+        from ortkit.providers import append
+
+        self.added = [append.add_provider(self.env, self.pointer, each) for each in self._providers]
         self.touched += [each.device for each in self.added if each.device]
 
     def _set_memory(self) -> None:

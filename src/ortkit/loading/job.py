@@ -66,4 +66,8 @@ class EngineSession(NamedTuple):
     shares_allocator: bool
     outlives_fork: bool
     """False if it cannot work without its threads, as they were."""
+    replays: bool
+    """Whether its provider records the first run and replays it, as for a CUDA graph."""
+    on_callers_stream: bool
+    """Whether its work is queued on a stream of the caller's, which orders it with theirs."""
     trees: TreeUse = TreeUse()

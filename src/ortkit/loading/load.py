@@ -152,7 +152,6 @@ def configured(job: Job) -> Iterator[EngineOptions]:
         if job.tree_ops:
             engine.add_domain(job.tree_ops)
         weights.lend(job, engine)
-        engine.finish()
         yield engine
     except Error as error:
         if error.detail is None:

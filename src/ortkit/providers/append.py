@@ -1,12 +1,15 @@
 """Add one provider to an `OrtSessionOptions`, by the route that its documentation prescribes."""
 
+import logging
 from collections.abc import Mapping
 from typing import NamedTuple
 
 from ortkit._base.wording import listing, suggestion
-from ortkit.capi import Api
+from ortkit._native import native
+from ortkit.capi import Api, messages
 from ortkit.capi.cdata import CData, c_pairs, encode, ffi
 from ortkit.capi.enums import ExecutionMode
+from ortkit.capi.messages import logger
 from ortkit.errors import Error, OptionError, ProviderError
 from ortkit.providers import catalogue, drivers, nvidia
 from ortkit.providers.catalogue import Entry
@@ -77,7 +80,9 @@ def add_provider(env: Environment, options: CData, provider: Provider) -> Added:
 
 def failed_to_start(provider: Provider, error: Error) -> ProviderError:
     entry, reason = catalogue.look_up(provider.name), str(error).rstrip(". ")
-    message = f"The provider {entry.short!r} did not start: {reason}. It needs {entry.install}."
+    message = f"The provider {entry.short!r} did not start: {reason}."
+    if entry.needs:
+        message += f" It needs {entry.needs}."
     if provider.options:
         message += f" Its options were {dict(provider.options)}."
     return ProviderError(message).caused_by(error)
@@ -94,11 +99,13 @@ def _add_built_in(api: Api, options: CData, entry: Entry, settings: Mapping[str,
     checked, key = api.checked, entry.key or entry.stem
     if entry.route == "options_object":
         create, update, append = (getattr(checked, name) for name in _OPTIONS_OBJECTS[entry.short])
+        if entry.short == "cuda":
+            settings = nvidia.cuda_options(settings)
         with api.owning(create()) as own:
             update(own, *c_pairs(settings))
             append(options, own)
     elif entry.route == "openvino":
-        checked.SessionOptionsAppendExecutionProvider_OpenVINO_V2(options, *c_pairs(settings))
+        _add_openvino(api, options, settings)
     elif entry.route == "directml":
         checked.DisableMemPattern(options)
         checked.SetSessionExecutionMode(options, ExecutionMode.ORT_SEQUENTIAL)
@@ -110,6 +117,28 @@ def _add_built_in(api: Api, options: CData, entry: Entry, settings: Mapping[str,
     else:
         api.require(entry.since, f"The provider {entry.short!r}")
         checked.SessionOptionsAppendExecutionProvider(options, encode(key), *c_pairs(settings))
+
+
+def _add_openvino(api: Api, options: CData, settings: Mapping[str, str]) -> None:
+    """Whatever it refuses, its status says "Failed to load shared library". It logs the reason."""
+    append = api.checked.SessionOptionsAppendExecutionProvider_OpenVINO_V2
+    reasons: list[str] = []
+
+    def note(record: logging.LogRecord) -> bool:
+        if record.levelno >= logging.ERROR and "[OpenVINO" in record.getMessage():
+            reasons.append(record.getMessage().rpartition("] ")[2].strip())
+        return True
+
+    logger().addFilter(note)
+    try:
+        with native.Flight():  # at whose end the log is delivered
+            append(options, *c_pairs(settings))
+    except Error as error:
+        if messages.says(error, messages.NO_PROVIDER_FACTORY):
+            error.args = (reasons[-1] if reasons else "an option or its device was refused",)
+        raise
+    finally:
+        logger().removeFilter(note)
 
 
 def dml_function(api: Api, slot: int, signature: str) -> CData:
@@ -167,8 +196,13 @@ def _devices_of(env: Environment, provider: Provider, entry: Entry) -> dict[Devi
         raise _no_device(str(provider.library), own, entry)
     if not listed() and (package := devices.plugin_packages().get(entry.short)):
         own = devices.register_package(env, package)
+        if len(devices.provider_names(own)) == 1:  # it need not be named as its package is
+            pointers = devices.engine_devices(env)
+            return {device: pointers[device] for device in own}
         if not listed():
             raise _no_device(package, own, entry)
+    if not listed() and entry.short not in catalogue.SHORT_NAMES:
+        devices.register_all_packages(env)
     if found := listed():
         return found
     raise _absent(env, entry)

@@ -20,6 +20,12 @@ class Entry(NamedTuple):
     """The engine's name for that memory."""
     since: int = 0
     """The first version of the C API that adds it by name."""
+    needs: str = ""
+    """What it may still lack once its package is installed."""
+    spells_booleans: bool = False
+    """Whether it takes only "true" and "false". Others take only "1" and "0", or either."""
+    replay_switches: tuple[str, ...] = ()
+    """The options and config keys that make it record its first run, and replay it from then on."""
 
     @property
     def official(self) -> str:
@@ -28,18 +34,47 @@ class Entry(NamedTuple):
 
 CPU = Entry("cpu", "CPU")
 _NVIDIA = "onnxruntime-gpu[cuda,cudnn], and NVIDIA's driver"
+_TENSORRT = f"tensorrt<11, {_NVIDIA}"  # the provider links to libnvinfer.so.10
+_GRAPHICS = "a Vulkan, Direct3D 12 or Metal driver"
 _ENTRIES = (
     CPU,
-    Entry("cuda", "CUDA", _NVIDIA, "options_object", device="cuda", memory="Cuda"),
     Entry(
-        "tensorrt",
-        "Tensorrt",
-        f"tensorrt, {_NVIDIA}",
+        "cuda",
+        "CUDA",
+        _NVIDIA,
         "options_object",
         device="cuda",
         memory="Cuda",
+        needs=_NVIDIA,
+        replay_switches=("enable_cuda_graph",),
     ),
-    Entry("rocm", "ROCM", "AMD's onnxruntime-rocm", "options_object", device="rocm", memory="Hip"),
+    Entry(
+        "tensorrt",
+        "Tensorrt",
+        _TENSORRT,
+        "options_object",
+        device="cuda",
+        memory="Cuda",
+        needs=_TENSORRT,
+        replay_switches=("trt_cuda_graph_enable",),
+    ),
+    Entry(
+        "nv_tensorrt_rtx",
+        "NvTensorRTRTX",
+        "onnxruntime-ep-nv-tensorrt-rtx",
+        key="NvTensorRtRtx",
+        since=22,
+    ),
+    Entry(
+        "rocm",
+        "ROCM",
+        "AMD's onnxruntime-rocm",
+        "options_object",
+        device="rocm",
+        memory="Hip",
+        needs="ROCm",
+        replay_switches=("enable_hip_graph",),
+    ),
     Entry(
         "migraphx",
         "MIGraphX",
@@ -47,19 +82,38 @@ _ENTRIES = (
         device="migraphx",
         memory="Hip",
         since=23,
+        needs="ROCm and MIGraphX",
     ),
-    Entry("openvino", "OpenVINO", "onnxruntime-ep-openvino or onnxruntime-openvino", "openvino"),
-    Entry("directml", "Dml", "onnxruntime-directml", "directml", device="directml", memory="DML"),
+    Entry(
+        "openvino",
+        "OpenVINO",
+        "onnxruntime-ep-openvino or onnxruntime-openvino",
+        "openvino",
+        spells_booleans=True,
+    ),
+    Entry(
+        "directml",
+        "Dml",
+        "onnxruntime-directml",
+        "directml",
+        device="directml",
+        memory="DML",
+        needs="a Direct3D 12 adapter",
+        replay_switches=("ep.dml.enable_graph_capture",),
+        spells_booleans=True,
+    ),
     Entry("coreml", "CoreML", "onnxruntime on macOS"),
     Entry("qnn", "QNN", "onnxruntime-qnn"),
     Entry("xnnpack", "Xnnpack", key="XNNPACK"),
     Entry(
         "webgpu",
         "WebGpu",
-        "onnxruntime-ep-webgpu, and a Vulkan, Direct3D 12 or Metal driver",
+        f"onnxruntime-ep-webgpu, and {_GRAPHICS}",
         key="WebGPU",
         device="webgpu",
         memory="WebGPU_Buf",
+        needs=_GRAPHICS,
+        replay_switches=("enableGraphCapture", "ep.webgpuexecutionprovider.enableGraphCapture"),
     ),
     Entry("azure", "Azure", key="AZURE"),
     Entry("dnnl", "Dnnl", route="options_object"),

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from ortkit._base import checks
 from ortkit._base.files import PathLike, absolute
 from ortkit._base.frozen import FrozenMap
@@ -42,16 +44,24 @@ class Provider:
     ) -> None:
         if not isinstance(name, str | Device) or not name:
             raise OptionError(f"A provider is a name, a Provider or a Device; got {name!r}.")
+        entry = catalogue.look_up(name.provider if isinstance(name, Device) else name)
         self.__dict__.update(
-            name=name.provider if isinstance(name, Device) else catalogue.look_up(name).official,
-            options=FrozenMap(
-                (key, checks.config_value(f"The provider option {key}", value))
-                for key, value in options.items()
-            ),
+            name=name.provider if isinstance(name, Device) else entry.official,
+            options=FrozenMap((key, _as_text(entry, key, value)) for key, value in options.items()),
             optional=bool(optional),
             library=None if library is None else absolute(library),
             device=name if isinstance(name, Device) else None,
         )
+
+    @property
+    def _on_callers_stream(self) -> bool:
+        return self.options.get("user_compute_stream", "0") != "0"
+
+    def _replays(self, config: Mapping[str, str]) -> bool:
+        """Whether it records a session's first run, and replays that from then on."""
+        given = {**config, **self.options}
+        switches = catalogue.look_up(self.name).replay_switches
+        return any(given.get(key, "").lower() in ("1", "true") for key in switches)
 
     def __reduce__(self) -> tuple[object, ...]:
         keywords: dict[str, Any] = {"optional": self.optional, "library": self.library}
@@ -63,6 +73,12 @@ class Provider:
         shown = {key: value for key, value in settings.items() if value} | dict(self.options)
         keywords = "".join(f", {key}={value!r}" for key, value in shown.items())
         return f"Provider({self.device or catalogue.look_up(self.name).short!r}{keywords})"
+
+
+def _as_text(entry: catalogue.Entry, key: str, value: object) -> str:
+    if entry.spells_booleans and isinstance(value, bool | np.bool_):
+        return "true" if value else "false"
+    return checks.config_value(f"The provider option {key}", value)
 
 
 def is_pair(value: object) -> bool:

@@ -1,6 +1,7 @@
 """`Binding`: inputs and outputs that stay where they are between runs."""
 
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple, NoReturn, Self, TypeVar
 
 from ortkit._base.pickles import public
@@ -10,9 +11,9 @@ from ortkit.errors import ClosedError, InputError
 from ortkit.handle import Handle
 from ortkit.loading import zipmap
 from ortkit.options.run_options import RunOptions
-from ortkit.providers.device_memory import HOST, DeviceMemory, device_memory
+from ortkit.providers.device_memory import HOST, DeviceMemory, device_memory, on_own_gpu
 from ortkit.providers.drivers import in_turn
-from ortkit.runtime import runtime_of
+from ortkit.runtime import Environment, runtime_of
 from ortkit.runtime.devices import Device
 from ortkit.session import buffers
 from ortkit.session.cancellation import CancelToken, controlled
@@ -26,11 +27,14 @@ from ortkit.session.plan import (
     refuse_absent,
     refuse_missing,
 )
+from ortkit.session.recording import Recording, graph_id, refuse_unrecordable, same_memory
 from ortkit.types import TensorType, elements
 from ortkit.values import convert, dense, policy
 from ortkit.values.tensor import Tensor, on_device
 
 T = TypeVar("T")
+_Control = AbstractContextManager[int]
+"""Yields the address of the run's `OrtRunOptions`."""
 
 
 class _Input(NamedTuple):
@@ -51,6 +55,13 @@ def _refuse_inherited(inputs: dict[str, _Input], outputs: dict[str, _Output]) ->
     sources = [each.memory._device for each in inputs.values() if isinstance(each.memory, Tensor)]
     for device in filter(None, [*sources, *(each.device for each in outputs.values())]):
         device.refuse_if_inherited()
+
+
+def _as_tensor(env: Environment, bound: _Input) -> Tensor:
+    if isinstance(bound.memory, Tensor):
+        return bound.memory
+    assert bound.value is not None
+    return Tensor._adopt(env, bound.value.share())
 
 
 @public
@@ -114,9 +125,8 @@ class Binding:
 
         def wait(session: Handle, io: CData) -> None:
             with native.Flight(address(session.pointer)):
-                if self._loaded.session.providers:  # the CPU has nothing to wait for
-                    self._env.api.checked.SynchronizeBoundInputs(io)
-                    self._env.api.checked.SynchronizeBoundOutputs(io)
+                self._wait(self._env.api.checked.SynchronizeBoundInputs, io)
+                self._wait(self._env.api.checked.SynchronizeBoundOutputs, io)
 
         self._with_engine_binding(wait)
 
@@ -131,34 +141,7 @@ class Binding:
 
         With none bound, all outputs go to the session's first device.
         """
-        loaded, inputs = self._loaded, self._inputs
-        outputs = self._outputs or {
-            name: self._output(name, None, []) for name in loaded.description.outputs
-        }
-        _refuse_inherited(inputs, outputs)
-
-        def run(session: Handle, io: CData) -> tuple[set[str], dict[str, Handle]]:
-            refuse_missing(loaded, inputs)
-            if self._check and (fault := self._check(inputs)):
-                raise InputError(fault)
-            stop = self._env.api.address("RunOptionsSetTerminate")
-            with (
-                controlled(loaded, options, timeout, cancel) as run_options,
-                native.Flight(address(session.pointer), stop, run_options),
-            ):
-                written = self._bind_all(io, inputs, outputs)
-                pointer = ffi.cast("OrtRunOptions*", run_options)
-                if status := self._env.api.RunWithBinding(session.pointer, pointer, io):
-                    raise explain_failed_run(
-                        loaded, self._env.api.error(status), inputs, list(outputs)
-                    )
-            return written, self._take_outputs(session, io)
-
-        written, values = self._with_engine_binding(run)
-        return {
-            name: self._result(name, output, values[name], name in written)
-            for name, output in outputs.items()
-        }
+        return self._run(controlled(self._loaded, options, timeout, cancel), options)
 
     def close(self) -> None:
         """Let go of everything that is bound. Results stay valid."""
@@ -181,6 +164,74 @@ class Binding:
         self._loaded.refuse_if_closed()
         if self._closed:
             raise ClosedError("This binding is closed.")
+
+    def _run(self, control: _Control, options: RunOptions | None) -> dict[str, Any]:
+        loaded, inputs = self._loaded, self._inputs
+        outputs = self._outputs or {
+            name: self._output(name, None, []) for name in loaded.description.outputs
+        }
+        _refuse_inherited(inputs, outputs)
+        self._refuse_if_closed()
+        refuse_missing(loaded, inputs)
+        if self._check and (fault := self._check(inputs)):
+            raise InputError(fault)
+        if loaded.session.replays and (graph := graph_id(loaded, options)) is not None:
+            recording = loaded.recordings.setdefault(graph, Recording(loaded.session.devices[0]))
+            with loaded.turn(), recording.lock, control as run_options:
+                return self._replay(recording, inputs, outputs, nullcontext(run_options))
+        return self._run_engine(inputs, outputs, control)
+
+    def _run_engine(
+        self, inputs: dict[str, _Input], outputs: dict[str, _Output], control: _Control
+    ) -> dict[str, Any]:
+        def run(session: Handle, io: CData) -> tuple[set[str], dict[str, Handle]]:
+            stop = self._env.api.address("RunOptionsSetTerminate")
+            with control as run_options, native.Flight(address(session.pointer), stop, run_options):
+                written = self._bind_all(io, inputs, outputs)
+                pointer = ffi.cast("OrtRunOptions*", run_options)
+                if status := self._env.api.RunWithBinding(session.pointer, pointer, io):
+                    raise explain_failed_run(
+                        self._loaded, self._env.api.error(status), inputs, list(outputs)
+                    )
+            return written, self._take_outputs(session, io)
+
+        written, values = self._with_engine_binding(run)
+        return {
+            name: self._result(name, output, values[name], name in written)
+            for name, output in outputs.items()
+        }
+
+    def _replay(
+        self,
+        recording: Recording,
+        inputs: dict[str, _Input],
+        outputs: dict[str, _Output],
+        control: _Control,
+    ) -> dict[str, Any]:
+        def run(fed: Mapping[str, Tensor], into: Mapping[str, Tensor | None]) -> dict[str, Tensor]:
+            bound = {name: self._input(name, tensor) for name, tensor in fed.items()}
+            places = {name: self._output(name, buffer, []) for name, buffer in into.items()}
+            return self._run_engine(bound, places, control)
+
+        loaded, memories = self._loaded, [each.memory for each in inputs.values()]
+        refuse_unrecordable(loaded, inputs, outputs)
+        tensors = {name: _as_tensor(self._env, each) for name, each in inputs.items()}
+        direct = {
+            name: buffer
+            if isinstance(buffer, Tensor) and buffers.engine_writes(loaded, name, buffer, memories)
+            else None
+            for name, (_, buffer, _) in outputs.items()
+        }
+        results = recording.run(run, tensors, direct)
+        return {
+            name: self._deliver(
+                name,
+                output,
+                None if same_memory(results[name], output.buffer) else results[name],
+                borrowed=True,
+            )
+            for name, output in outputs.items()
+        }
 
     def _input(self, name: str, value: Any) -> _Input:
         resident = on_device(self._env, value)
@@ -236,6 +287,11 @@ class Binding:
                 self._idle = [] if self._closed else [(handle, io)]
                 session.close()
 
+    def _wait(self, synchronize: Callable[[CData], object], io: CData) -> None:
+        # The CPU has nothing to wait for, and there 1.10 crashes on an input that no node reads.
+        if self._loaded.session.providers:
+            on_own_gpu(self._env, self._loaded.session.devices, lambda: synchronize(io))
+
     def _bind_all(
         self, io: CData, inputs: dict[str, _Input], outputs: dict[str, _Output]
     ) -> set[str]:
@@ -246,8 +302,9 @@ class Binding:
             if value is not None:
                 with value as pointer:
                     checked.BindInput(io, encode(name), pointer)
-        if self._loaded.session.providers:  # 1.10 crashes here on an input that no node reads
-            checked.SynchronizeBoundInputs(io)
+        # For the uploads above, and for other libraries that write to a bound tensor.
+        if not self._loaded.session.on_callers_stream:
+            self._wait(checked.SynchronizeBoundInputs, io)
         memories = [each.memory for each in inputs.values()]
         for name, (device, buffer, _) in outputs.items():
             if buffer is not None and buffers.engine_writes(self._loaded, name, buffer, memories):
@@ -283,7 +340,7 @@ class Binding:
         return dict(zip(names, values, strict=True))
 
     def _result(self, name: str, output: _Output, value: Handle, written: bool) -> Any:
-        loaded, runtime = self._loaded, runtime_of(self._env)
+        loaded = self._loaded
         if not self._env.api.checked.HasValue(value.pointer):
             refuse_absent(loaded, name)
         if written:
@@ -297,16 +354,22 @@ class Binding:
             )
         else:
             result = Tensor._adopt(self._env, value, output.device)
+        borrowed = name in feedable(loaded) or not (output.device or loaded.session.lends_outputs)
+        return self._deliver(name, output, result, borrowed=borrowed)
+
+    def _deliver(
+        self, name: str, output: _Output, result: Tensor | None, *, borrowed: bool
+    ) -> Tensor:
+        """`result` is None if the output's buffer holds it already."""
         if output.buffer is not None:
             if result is not None:
                 buffers.copy_into(name, output.buffer, result)
             if output.given is not None and not output.given.closed:
                 return output.given
-            buffer = output.buffer
+            buffer, runtime = output.buffer, runtime_of(self._env)
             return (
                 buffer._share() if isinstance(buffer, Tensor) else Tensor(buffer, runtime=runtime)
             )
         assert result is not None
         where = output.device.name if output.device else HOST
-        borrowed = name in feedable(loaded) or not (output.device or loaded.session.lends_outputs)
         return result.to(where, copy=borrowed)

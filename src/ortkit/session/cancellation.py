@@ -24,6 +24,12 @@ from ortkit.runtime import Environment
 from ortkit.session.loaded import Loaded
 
 
+class _Address(int):
+    """Of `OrtRunOptions`. A session that replays runs needs to know what they were made from."""
+
+    options: ortkit.RunOptions | None
+
+
 class _Run:
     """The engine's options for one run at a time."""
 
@@ -33,7 +39,8 @@ class _Run:
         self._options = options  # held, so that its id stays a valid key of `idle_runs`
         self._api = env.api
         self.handle = engine_run_options(env, options)
-        self.address = address(self.handle.pointer)
+        self.address = _Address(address(self.handle.pointer))
+        self.address.options = options
 
     def stop(self) -> None:
         with suppress(ClosedError), self.handle as pointer:  # closed: the run has ended

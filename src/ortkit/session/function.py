@@ -35,7 +35,9 @@ class Function(Plan):
         self._outputs = chosen_outputs(loaded, outputs)
         refuse_missing(loaded, self._inputs)
         super().__init__(loaded, self._inputs, len(self._inputs), self._outputs)
-        if loaded.takes_turns:
+        if loaded.session.replays:
+            self.__class__ = _ReplayingFunction
+        elif loaded.takes_turns:
             self.__class__ = _FunctionInTurn
 
     @property
@@ -85,12 +87,7 @@ class Function(Plan):
 
     def _call_into(self, arguments: tuple[Any, ...], out: Any, options: int) -> tuple[Any, ...]:
         """The engine writes straight into the buffers that it safely can; the rest get a copy."""
-        loaded, given = self._loaded, tuple(out) if isinstance(out, tuple | list) else (out,)
-        if len(given) != len(self._outputs):
-            raise InputError(
-                f"out needs an array or None for each output ({listing(self._outputs)}), "
-                f"got {len(given)}."
-            )
+        loaded, given = self._loaded, self._one_for_each_output(out)
         filled: dict[str, buffers.Buffer] = {}
         for name, each in zip(self._outputs, given, strict=True):
             if each is not None:
@@ -109,12 +106,40 @@ class Function(Plan):
                 buffers.copy_into(name, filled[name], result)
         return tuple(r if each is None else each for each, r in zip(given, results, strict=True))
 
+    def _one_for_each_output(self, out: Any) -> tuple[Any, ...]:
+        given = tuple(out) if isinstance(out, tuple | list) else (out,)
+        if len(given) != len(self._outputs):
+            raise InputError(
+                f"out needs an array or None for each output ({listing(self._outputs)}), "
+                f"got {len(given)}."
+            )
+        return given
+
     def _prepared(self, index: int, value: Any) -> tuple[Any, Any]:
         """An argument, converted now if that gives an array, and the memory that it will use."""
         if (resident := on_device(self._loaded.env, value)) is not None:
             return resident, resident
         fed = self._convert(index, value)
         return value if isinstance(fed, Handle) else fed, fed
+
+
+class _ReplayingFunction(Function):
+    """For a session that replays a recorded run."""
+
+    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+        return self._call_in_general(*arguments, **keywords)
+
+    def _call(
+        self, arguments: tuple[Any, ...], targets: tuple[Any, ...], options: int, /
+    ) -> tuple[Any, ...]:
+        from ortkit.session.replay import replay
+
+        feed = dict(zip(self._inputs, arguments, strict=True))
+        out = dict(zip(self._outputs, targets, strict=True))
+        return tuple(replay(self._loaded, feed, out, options).values())
+
+    def _call_into(self, arguments: tuple[Any, ...], out: Any, options: int) -> tuple[Any, ...]:
+        return self._call(arguments, self._one_for_each_output(out), options)
 
 
 class _FunctionInTurn(Function):

@@ -31,6 +31,7 @@ class Loaded:
         self.label = source.label
         self.closed = False
         self.idle_runs: dict[int, Any] = {}  # see cancellation.py
+        self.recordings: dict[int, Any] = {}  # see recording.py
         self.digests: dict[str, str] = {}  # see pickles.py
         self._lock = threading.RLock()
         self._trace: Path | None = None
@@ -99,7 +100,7 @@ class Loaded:
 
     def close(self) -> None:
         self.closed = True
-        self.idle_runs = {}
+        self.idle_runs, self.recordings = {}, {}
         self.session.handle.close()
         self.source = BytesSource(b"")  # a closed session must not hold a model's bytes
 

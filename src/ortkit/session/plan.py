@@ -121,7 +121,7 @@ class Plan(native.Plan):
     @classmethod
     def by_name(cls, loaded: Loaded, outputs: Sequence[str]) -> Plan:
         required = required_inputs(loaded)
-        kind = _PlanInTurn if loaded.takes_turns else cls
+        kind = _PlanInTurn if loaded.takes_turns and cls is Plan else cls
         return kind(
             loaded, list(dict.fromkeys([*required, *feedable(loaded)])), len(required), outputs
         )

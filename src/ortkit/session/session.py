@@ -25,6 +25,14 @@ from ortkit.types import ValueType
 _WINDOW_IN_BATCHES = 32
 
 
+def _new_plan(loaded: Loaded, outputs: Sequence[str]) -> Plan:
+    if not loaded.session.replays:
+        return Plan.by_name(loaded, outputs)
+    from ortkit.session.replay import ReplayingPlan
+
+    return ReplayingPlan.by_name(loaded, outputs)
+
+
 @public
 @redirecting(
     get_inputs="session.inputs",
@@ -77,7 +85,7 @@ class Session:
 
     def _adopt(self, loaded: Loaded) -> None:
         self._loaded = loaded
-        self._plan = Plan.by_name(loaded, tuple(loaded.description.outputs))
+        self._plan = _new_plan(loaded, tuple(loaded.description.outputs))
         self._plans: dict[Any, Plan] = {}
 
     @property
@@ -304,5 +312,5 @@ class Session:
         if len(self._plans) >= MOST_PLANS:
             self._plans.clear()
         return self._plans.get(names) or self._plans.setdefault(
-            names, Plan.by_name(self._loaded, names)
+            names, _new_plan(self._loaded, names)
         )

@@ -157,6 +157,8 @@ class Stateful:
             return fed.copy()
         if isinstance(declared, TensorType) and not isinstance(value, Tensor):
             value = Tensor(value, declared.dtype, runtime=runtime_of(self._loaded.env))
+        if self._loaded.session.replays:  # a tensor on the device would be recorded as it is
+            return _on_host(value)
         return copy.deepcopy(value)
 
 

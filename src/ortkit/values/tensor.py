@@ -298,7 +298,7 @@ class Tensor(Value):
         if self._device is not other._device:
             return False
         first, second = self.data_ptr, other.data_ptr
-        if self._device and self._device.kind in ("webgpu", "directml"):  # handles, not pointers
+        if self._device and not self._device.has_addresses:
             return first == second
         return first < second + other.nbytes and second < first + self.nbytes
 
