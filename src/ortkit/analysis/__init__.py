@@ -31,6 +31,7 @@ from ortkit.analysis.commands.runtimes import (
     remove_runtime,
 )
 from ortkit.analysis.commands.tune import Candidate, Search, tune_model
+from ortkit.analysis.fidelity import Fidelity
 from ortkit.analysis.files import load_array, load_labels, load_values, save_values
 from ortkit.analysis.inputs import Feed, FeedSpec, complete_inputs
 from ortkit.analysis.inputs.images import ImageSpec
@@ -51,6 +52,7 @@ __all__ = [
     "Divergence",
     "Feed",
     "FeedSpec",
+    "Fidelity",
     "ImageSpec",
     "Inspection",
     "Installation",
