@@ -41,7 +41,7 @@ class DeviceMemory:
 
     def __init__(self, env: Environment, kind: str, index: int) -> None:
         self.env, self._generation = env, lifecycle.generation()
-        self._provider = Provider(kind, device_id=index)
+        self._provider = Provider(kind, device_id=index) if index else Provider(kind)
         self._session, added = selection.start(env, self._provider)
         if added.device is None:
             raise ProviderError(f"{kind!r} computes in host memory: use the device 'cpu'.")

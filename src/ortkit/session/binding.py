@@ -176,6 +176,7 @@ class Binding:
         if self._check and (fault := self._check(inputs)):
             raise InputError(fault)
         if loaded.session.replays and (graph := graph_id(loaded, options)) is not None:
+            loaded.current()  # refuses a forked child, for which the lock may never be free
             recording = loaded.recordings.setdefault(graph, Recording(loaded.session.devices[0]))
             with loaded.turn(), recording.lock, control as run_options:
                 return self._replay(recording, inputs, outputs, nullcontext(run_options))
