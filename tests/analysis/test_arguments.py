@@ -16,7 +16,7 @@ from support import models
 import ortkit
 import ortkit.contrib
 from ortkit import analysis
-from ortkit.analysis import FeedSpec, ImageSpec, ModelSpec, model_spec
+from ortkit.analysis import FeedSpec, ImageSpec, ModelSpec, hub, model_spec
 
 W = np.arange(6, dtype=np.float32).reshape(3, 2)
 X = np.float32([[1, 2, 3], [4, 5, 6]])
@@ -42,7 +42,7 @@ def model(request, tmp_path, monkeypatch):
         onnx.save(models.matmul(W), folder / "m.onnx")
         monkeypatch.setattr(settings, "HF_HUB_CACHE", str(tmp_path))
         monkeypatch.setattr(settings, "HF_HUB_OFFLINE", True)
-        model_spec._fetch.cache_clear()
+        hub.fetch.cache_clear()
         yield f"hf://owner/repo@{commit}/m.onnx"
     else:
         path = Path("model.onnx") if "Path" in request.param else "model.onnx"

@@ -1,10 +1,8 @@
 """A model, and how to load it."""
 
-import functools
 import importlib
 import importlib.util
 import os
-import posixpath
 import sys
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext, suppress
@@ -17,13 +15,13 @@ import ortkit
 import ortkit.contrib
 from ortkit._base import checks
 from ortkit._base.files import PathLike, mapped
-from ortkit._base.wording import import_extra, no_such, quoted
+from ortkit._base.wording import no_such, quoted
+from ortkit.analysis import hub
 from ortkit.formats import outline
 from ortkit.formats.onnx import NodeProto
 
 # Those of `ortkit.contrib.OPS`, which is too slow to import for a model that does not need it.
 _CONTRIB_DOMAINS = {"ai.onnx.contrib", "com.microsoft.extensions"}
-_HUB = "hf://"
 
 
 @dataclass(frozen=True)
@@ -59,7 +57,7 @@ class ModelSpec:
 
     def path(self) -> Path:
         """The model's file. One on the hub is downloaded, with its external data."""
-        return _fetch(self.model) if self.model.startswith(_HUB) else Path(self.model)
+        return hub.fetch(self.model) if self.model.startswith(hub.SCHEME) else Path(self.model)
 
     def open(self, **overrides: Any) -> ortkit.Session:
         """A new session. The keywords are those of `Session`, and win over the fields."""
@@ -241,28 +239,3 @@ def _import_file(path: Path) -> ModuleType:
             del sys.modules[name]
             raise
     return sys.modules[name]
-
-
-@functools.cache
-def _fetch(address: str) -> Path:
-    """Download ``hf://owner/repo[@revision]/file`` and its external data to the hub's cache."""
-    parts = address.removeprefix(_HUB).split("/", 2)
-    if len(parts) < 3 or not all(parts):
-        raise ortkit.OptionError(f"Expected hf://owner/repo/file; got {address!r}.")
-    owner, (name, _, revision), file = parts[0], parts[1].partition("@"), parts[2]
-    model = _download(f"{owner}/{name}", revision or None, file)
-    commit = model.parents[file.count("/")].name  # the weights must be of the same revision
-    for location in ortkit.read_header(model).external_files:
-        if posixpath.isabs(location) or ".." in location.replace("\\", "/").split("/"):
-            raise ortkit.InvalidGraphError(f"The weights {location!r} leave the model's folder.")
-        beside = posixpath.normpath(posixpath.join(posixpath.dirname(file), location))
-        _download(f"{owner}/{name}", commit, beside)
-    return model
-
-
-def _download(repository: str, revision: str | None, file: str) -> Path:
-    client = import_extra("huggingface_hub", extra="hub", purpose="An hf:// model")
-    try:
-        return Path(client.hf_hub_download(repository, file, revision=revision))
-    except Exception as error:  # the client raises those of whichever HTTP library it uses
-        raise ortkit.NoSuchFileError(f"Cannot fetch {file!r} of {repository}. {error}") from error
