@@ -198,3 +198,9 @@ def _resident_bytes(session: int) -> int:
             if fields and int(fields[3]) == session:
                 pages += int(fields[21])
     return pages * os.sysconf("SC_PAGE_SIZE")
+
+
+def choose_tests(arguments: Sequence[str], default: Sequence[str]) -> list[str]:
+    """pytest's arguments: the caller's, after the default choice unless they name tests."""
+    named = any(argument and (ROOT / argument.split("::")[0]).exists() for argument in arguments)
+    return [*(() if named else default), *arguments]

@@ -12,11 +12,17 @@
 
 #ifdef _MSC_VER
 #define INLINE static __forceinline
-#define restrict __restrict
 #define PREFETCH(address) ((void)(address))
 #else
 #define INLINE static inline __attribute__((always_inline))
 #define PREFETCH(address) __builtin_prefetch(address, 0, 2)
+#endif
+
+/* No fused multiply-adds. gcc knows neither pragma, and gets a flag. */
+#if defined(__clang__)
+#pragma STDC FP_CONTRACT OFF
+#elif defined(_MSC_VER)
+#pragma fp_contract(off)
 #endif
 
 #if defined(__x86_64__) || (defined(_M_X64) && !defined(_M_ARM64EC))
