@@ -57,7 +57,7 @@ def table_chunks(
     table: pa.Table, wanted: Mapping[str, Kind], keep: Sequence[str], *, set_aside: bool
 ) -> Iterator[Chunk]:
     """As `Dataset.chunks`. A table with no rows gives one chunk with none."""
-    request, size = Request(wanted, keep), table.nbytes
+    request, size = Request(wanted, keep), _size(table)
     step = _rows_per_chunk(len(table), size, request.chunk_scale)
     for start in range(0, max(len(table), 1), step):
         position = size * min(start + step, len(table)) // max(len(table), 1)
@@ -65,6 +65,13 @@ def table_chunks(
         if chunk.bad and not set_aside:
             raise chunk.bad[0].error(chunk.unit)
         yield chunk
+
+
+def _size(table: pa.Table) -> int:
+    try:
+        return int(table.nbytes)
+    except pa.ArrowTypeError:  # older pyarrow cannot measure views, which Polars makes
+        return int(table.get_total_buffer_size())
 
 
 @contextmanager
