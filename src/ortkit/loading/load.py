@@ -25,7 +25,7 @@ from ortkit.loading import errors, weights, zipmap
 from ortkit.loading.description import Description, describe, read_placement
 from ortkit.loading.engine_options import EngineOptions
 from ortkit.loading.job import EngineSession, Job
-from ortkit.loading.source import Request, Source
+from ortkit.loading.source import BytesSource, Request, Source
 from ortkit.options.session_options import SessionOptions
 from ortkit.providers import drivers
 from ortkit.runtime import Environment
@@ -175,6 +175,8 @@ def _open(job: Job, engine: EngineOptions) -> Handle:
     env, options = job.env, job.options
     prepacked = options.prepacked._container(env) if options.prepacked else None
     has_ops = bool(options.ops or options.op_libraries or job.tree_ops)
+    # The engine may borrow bytes only in ORT format, and those are never an edited copy.
+    lender = job.original if isinstance(job.source, BytesSource) else job.source
     out = ffi.new("OrtSession**")
     request = Request(env, engine.pointer, prepacked.pointer if prepacked else None, has_ops, out)
     generation = lifecycle.generation() if engine.accelerated else None
@@ -188,7 +190,7 @@ def _open(job: Job, engine: EngineOptions) -> Handle:
                 out[0],
                 "session",
                 parents=engine.parents + ([prepacked] if prepacked else []),
-                keep=(engine.keep, job.source),
+                keep=(engine.keep, lender),
                 release=release,
             )
     except BaseException:
