@@ -74,6 +74,34 @@ def test_a_forest_that_the_kernel_would_not_speed_up(kernel):
     assert not on_kernel(ortkit.Session(forests.regressor([balanced(range(2047))])))
 
 
+def test_declining_once_the_engine_has_told_the_type_logs_no_error(kernel, caplog):
+    """It would pay for floats, but the keys of doubles cost more."""
+    model = forests.regressor([balanced(range(31))], dtype="float64", inner=True)
+    with caplog.at_level(logging.INFO, "ortkit"):
+        session = ortkit.Session(model)
+    (record,) = caplog.records
+    assert record.levelname == "INFO" and "one of them, it has so many features" in record.message
+    assert session.run({"x": np.zeros((1, 31))})["scores"] == 1
+
+
+def test_a_compiled_model_would_not_name_the_kernel(kernel, tmp_path):
+    config = {"ep.context_enable": "1", "ep.context_file_path": str(tmp_path / "compiled.onnx")}
+    assert not on_kernel(ortkit.Session(forests.regressor(), config=config))
+
+
+@pytest.mark.device
+def test_a_model_with_compiled_code_keeps_its_path(kernel, device, tmp_path, caplog):
+    model = forests.regressor()
+    attributes = {"ep_cache_context": "code.bin", "embed_mode": 0, "domain": "com.microsoft"}
+    model.graph.node.append(helper.make_node("EPContext", ["x"], ["y"], **attributes))
+    model.graph.output.append(models.tensor("y"))
+    model.opset_import.append(helper.make_opsetid("com.microsoft", 1))
+    (path := tmp_path / "model.onnx").write_bytes(model.SerializeToString())
+    with caplog.at_level(logging.INFO, "ortkit"), pytest.raises(ortkit.Error):
+        ortkit.Session(path, providers=[device])  # there is no such code
+    assert "compiled code beside the model's own file" in caplog.text
+
+
 def balanced(columns):
     if not columns:
         return Leaf([(0, 1)])

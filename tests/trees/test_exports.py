@@ -73,6 +73,21 @@ def test_lightgbm(categories, answers):
     check(model, HOLED)
 
 
+@pytest.mark.parametrize("one_hot_up_to", [1, 100], ids=["sets", "one-hot"])
+def test_xgboost_with_categories(one_hot_up_to):
+    settings = {"feature_types": list("qqqqcc"), "max_cat_to_onehot": one_hot_up_to}
+    estimator = need("xgboost").XGBRegressor(n_estimators=8, n_jobs=1, enable_categorical=True)
+    model = boosted("convert_xgboost", fitted(estimator.set_params(**settings), HOLED, "numbers"))
+    assert b"BRANCH_EQ" in model.SerializeToString()
+    check(model, HOLED)
+
+
+@pytest.mark.parametrize("answers", USUAL)
+def test_histogram_boosting(answers):
+    estimator = getattr(need("sklearn.ensemble"), "HistGradientBoosting" + kind(answers))
+    check(from_sklearn(estimator(max_iter=4), HOLED, answers), HOLED)
+
+
 def test_lightgbms_labels_cost_no_warning(caplog, capfd):
     estimator = need("lightgbm").LGBMClassifier(n_estimators=5, n_jobs=1, verbose=-1)
     model = boosted("convert_lightgbm", fitted(estimator, ROWS, "two classes"))

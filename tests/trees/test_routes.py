@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import tracemalloc
 
 import numpy as np
 import onnx
@@ -79,6 +80,71 @@ def test_in_the_branch_of_an_if():
     session = ortkit.Session(model)
     assert on_kernel(session) == 2
     assert_exact(session, official(model), FEED | {"go": np.array(True)})
+
+
+@pytest.mark.parametrize("opset", [1, 3])
+def test_in_the_body_of_a_loop_whose_rows_grow(opset):
+    nodes = [
+        *forests.regressor().graph.node,
+        helper.make_node("Concat", ["scores", "scores"], ["new"], axis=1),
+        helper.make_node("Concat", ["x", "new"], ["more"], axis=0),
+    ]
+    go, rows = models.tensor("go", bool, []), models.tensor("x", shape=[None, 2])
+    ports = [models.tensor("turn", "int64", []), go, rows], [go, models.tensor("more")]
+    body = helper.make_graph(nodes, "body", *ports)
+    loop = helper.make_node("Loop", ["turns", "", "first"], ["y"], body=body)
+    ports = [models.tensor("first", shape=[None, 2])], [models.tensor("y")]
+    model = models.proto([loop], *ports, {"turns": np.array(3)}, domains={"ai.onnx.ml": opset})
+    session = ortkit.Session(model)
+    assert on_kernel(session) == 1
+    assert_exact(session, official(model), {"first": FEED["x"]})
+
+
+def with_a_single_label(opset):
+    """As onnxmltools declares LightGBM's."""
+    attributes = forests.older_attributes(forests.stumps(), "class")
+    attributes["classlabels_int64s"] = [0, 1]
+    model = forests.proto("TreeEnsembleClassifier", attributes, opset=opset, shape=("n", 2))
+    model.graph.output[0].CopyFrom(models.tensor("label", "int64", [1]))
+    return model
+
+
+@pytest.mark.parametrize("opset", [1, 3])
+def test_a_misdeclared_label_is_the_same_to_the_nodes_that_read_it(opset):
+    model = with_a_single_label(opset)
+    model.graph.node.append(helper.make_node("Shape", ["label"], ["shape"]))
+    model.graph.output.append(models.tensor("shape", "int64", [1]))
+    fast, plain = (ortkit.Session(model, fast_trees=each) for each in (True, False))
+    assert on_kernel(fast) and fast.run(FEED)["shape"] == plain.run(FEED)["shape"]
+
+
+@pytest.mark.parametrize("opset", [1, 3])
+def test_a_misdeclared_label_is_described_as_by_the_engine(opset):
+    since(32)
+    model = with_a_single_label(opset)
+    fast, plain = (ortkit.Session(model, dims={"n": 4}, fast_trees=each) for each in (True, False))
+    assert on_kernel(fast) and fast.outputs == plain.outputs
+
+
+def test_other_weights_are_copied_little_and_not_kept(tmp_path):
+    model, weights = pipeline(), np.ones((2, 2_000_000), np.float32)
+    model.graph.initializer[0].CopyFrom(onnx.numpy_helper.from_array(weights, "w"))
+    onnx.save(model, tmp_path / "model.onnx")
+    ortkit.Session(pipeline())  # imports
+
+    def kept_and_peak():
+        tracemalloc.start()
+        try:
+            with ortkit.Session(tmp_path / "model.onnx") as session:
+                assert on_kernel(session)
+                return np.divide(tracemalloc.get_traced_memory(), weights.nbytes)
+        finally:
+            tracemalloc.stop()
+
+    assert kept_and_peak()[0] < 0.1
+    del model.graph.node[-1], model.graph.output[-1]  # taking a ZipMap out is one more copy
+    onnx.save(model, tmp_path / "model.onnx")
+    assert kept_and_peak()[1] < 2.1
 
 
 def test_the_cache_serves_both_settings(path, tmp_path):

@@ -122,6 +122,13 @@ static OrtStatus *find_node(const TreeOp *op, int64_t number, TreeNode **node) {
     return NULL;
 }
 
+/* The load fails, and is made again without the op. capi/messages.py knows these words. */
+static OrtStatus *decline(Engine *engine, const char *reason) {
+    char message[160];
+    snprintf(message, sizeof message, "ortkit declines a tree ensemble: %s", reason);
+    return engine->CreateStatus(STATUS_FAIL, message);
+}
+
 /* The node was planned for a guess at its input's type, which only the engine knows. */
 static OrtStatus *create_kernel(const TreeOp *op, const void *api, void *info, void **kernel) {
     Engine *engine = op->owner->engine;
@@ -129,17 +136,21 @@ static OrtStatus *create_kernel(const TreeOp *op, const void *api, void *info, v
     TreeNode *node = NULL;
     OrtStatus *status = engine->KernelInfoGetAttribute_int64(info, "forest", &number);
     if (status || (status = find_node(op, number, &node))) return status;
-    if (node->is_misfed) return engine->CreateStatus(STATUS_FAIL, "its input is not a matrix");
-    const char *refusal = NULL;
+    if (node->is_misfed) return decline(engine, "its input is not a matrix");
     if ((int)node->ensemble.input != op->input) {
-        if (node->in_use) return engine->CreateStatus(STATUS_FAIL, "its input has another type");
+        if (node->in_use) return decline(engine, "its input has another type");
+        const char *refusal;
+        Ensemble ensemble = node->ensemble;
+        ensemble.input = (Input)op->input;
+        Forest *forest = forest_plan(&ensemble, op->owner->method, &refusal);
+        if (!forest) return decline(engine, refusal);
         forest_free(node->forest);
-        node->ensemble.input = (Input)op->input;
-        node->forest = forest_plan(&node->ensemble, op->owner->method, &refusal);
+        node->forest = forest;
+        node->ensemble = ensemble;
     }
     node->in_use = true;
     *kernel = node;
-    return refusal ? engine->CreateStatus(STATUS_FAIL, refusal) : NULL;
+    return NULL;
 }
 
 static OrtStatus *set_shape(Engine *engine, void *context, size_t output, int element,

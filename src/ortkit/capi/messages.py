@@ -21,6 +21,7 @@ OP_UNKNOWN = r"(?:Fatal error: )?(\S+?)(?:\(-?\d+\))? is not a registered functi
 OPSET_TOO_NEW = r"support for domain (\S*) is till opset (\d+)"
 SAVING_FOR_THIS_PROCESSOR = "Serializing optimized model"
 STOPPED = "Exiting due to terminate flag"
+TREES_DECLINED = "ortkit declines a tree ensemble: "
 TYPE_UNREGISTERED = "registered"
 NO_PROVIDER_FACTORY = "Failed to load shared library"
 WRONG_BUFFER = (

@@ -5,19 +5,20 @@ engine then never parses the trees. If the edited model does not load, the origi
 its place, so any refusal is the engine's own.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
 from ortkit._native import COMPILED, native
+from ortkit.capi import messages
 from ortkit.capi.cdata import encode as c_text, ffi
-from ortkit.capi.messages import logger
 from ortkit.errors import Error
 from ortkit.formats import encode, outline, trees
 from ortkit.formats.long_attributes import NotUnderstoodError, require
 from ortkit.formats.onnx import AttributeProto, GraphProto, ModelProto, NodeProto, ValueInfoProto
-from ortkit.formats.protobuf import Data, MalformedError, Message
+from ortkit.formats.protobuf import Data, MalformedError, Message, encode_text
 from ortkit.handle import Handle
+from ortkit.loading import weights
 from ortkit.loading.engine_options import threads_of
 from ortkit.loading.job import TREES_DOMAIN, EngineSession, Job, TreeUse
 from ortkit.types import TensorType, elements
@@ -71,7 +72,9 @@ def create(job: Job, create: Callable[[Job], EngineSession]) -> EngineSession:
         session = create(job._replace(source=job.source.with_data(edited), tree_ops=domain))
     except Error as error:
         session = create(job)
-        edit.explain(_EACH, f"the model does not load with ortkit's kernel ({error})")
+        declined = messages.says(error, f"{messages.TREES_DECLINED}(.*)")
+        failure = f"the model does not load with ortkit's kernel ({error})"
+        edit.explain(_EACH, f"for one of them, {declined[1].strip()}" if declined else failure)
         return session._replace(trees=TreeUse(reasons=tuple(edit.reasons)))
     finally:
         domain.close()
@@ -91,7 +94,7 @@ class _Edit:
 
     def explain(self, what: str, reason: object) -> None:
         self.reasons.append(f"{what} stays with the engine: {reason}.")
-        logger().info("%s", self.reasons[-1])
+        messages.logger().info("%s", self.reasons[-1])
 
     def model(self, data: Data) -> bytes | None:
         """None if no node is to be replaced."""
@@ -106,7 +109,8 @@ class _Edit:
             if any(each.holds(_MARK) for each in Message.of(data).children(ModelProto.functions)):
                 self.explain("A tree ensemble", "it is in a function")
             if self._ops:
-                edited = Message.of(edited).rewritten(ModelProto.graph, self._with_free_labels)
+                if loose := self._single_labels(edited):
+                    edited, self.loosened = _without_shapes(edited, loose), list(loose)
                 return edited + encode.opset_imports({TREES_DOMAIN: 1})
         return None
 
@@ -120,6 +124,10 @@ class _Edit:
             yield "the model is in ORT format"
         if options.config.get("session.set_denormal_as_zero") == "1":
             yield "the session flushes denormals"
+        if options.config.get("ep.context_enable") == "1":
+            yield "the session writes a compiled model, which must not depend on ortkit"
+        if any(each.compiled for each in weights.needed(self._job)):
+            yield "a provider looks for its compiled code beside the model's own file"
         if any(op.domain == trees.DOMAIN for op in options.ops):
             yield f"the session has ops of its own for {trees.DOMAIN}"
         if any(outline.every(NodeProto, data, nodes_with=TREES_DOMAIN.encode())):
@@ -170,24 +178,35 @@ class _Edit:
             op.name, inputs, outputs, {"forest": number}, domain=TREES_DOMAIN, name=name
         )
 
-    def _with_free_labels(self, graph: Message) -> bytes:
+    def _single_labels(self, data: bytes) -> dict[str, TensorType]:
         """onnxmltools declares a LightGBM classifier's labels as [1], and the engine would log a
-        warning for every larger batch. That takes longer than the trees do."""
-        tensors = {n: t for n, t in self._job.declared.items() if isinstance(t, TensorType)}
-        firsts = (each.shape[0] for each in tensors.values() if each.shape)
-        if not any(op.label for op in self._ops) or {1} != {
-            n for n in firsts if isinstance(n, int)
-        }:
-            return graph.read()
+        warning for every larger batch. That takes longer than the trees do.
 
-        def output(old: Message) -> bytes:
-            declared = tensors.get(name := old.text(ValueInfoProto.name))
-            if not declared or declared.shape != (1,) or declared.dtype.kind not in "iO":
-                return old.read()
-            self.loosened.append(name)
-            return encode.value_info(name, elements.element_of(declared.dtype))
+        These are the outputs of that kind whose shape the engine would put to no other use.
+        """
+        job = self._job
+        tensors = {n: t for n, t in job.declared.items() if isinstance(t, TensorType)}
+        firsts = [each.shape[0] for each in tensors.values() if each.shape]
+        fixed = job.options.dims or job.options.denoted_dims
+        fixed_rows = fixed or any(isinstance(first, int) and first != 1 for first in firsts)
+        if not any(op.label for op in self._ops) or (self._infers_shapes and fixed_rows):
+            return {}
+        found = {
+            name: each
+            for value in outline.in_main_graph(data, GraphProto.output)
+            if (each := tensors.get(name := value.text(ValueInfoProto.name)))
+            and each.shape == (1,)
+            and each.dtype.kind in "iO"
+        }
+        for node in outline.every(NodeProto, data, nodes_with=tuple(map(encode_text, found))):
+            for used in node.children(NodeProto.input):
+                found.pop(used.decode(), None)
+        return found
 
-        return graph.rewritten(GraphProto.output, output)
+    @property
+    def _infers_shapes(self) -> bool:
+        """ONNX infers none for the first version of the operators."""
+        return self._opset >= 3
 
     def register(self) -> Handle:
         """The domain of the ops, which owns the plans."""
@@ -197,10 +216,20 @@ class _Edit:
         for op in self._ops:
             for element in op.inputs:
                 score = element if op is _ENSEMBLE else _FLOAT
-                # ONNX infers no shapes for the first version of the operators.
-                struct = self.forests.op(op.name, element, op.label, score, self._opset >= 3)
+                struct = self.forests.op(op.name, element, op.label, score, self._infers_shapes)
                 api.checked.CustomOpDomain_Add(pointer, ffi.cast("OrtCustomOp*", struct))
         return domain
+
+
+def _without_shapes(data: bytes, outputs: Mapping[str, TensorType]) -> bytes:
+    def output(old: Message) -> bytes:
+        if (name := old.text(ValueInfoProto.name)) not in outputs:
+            return old.read()
+        return encode.value_info(name, elements.element_of(outputs[name].dtype))
+
+    return Message.of(data).rewritten(
+        ModelProto.graph, lambda graph: graph.rewritten(GraphProto.output, output)
+    )
 
 
 def _is_tree(node: Message) -> bool:

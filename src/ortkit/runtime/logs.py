@@ -28,6 +28,8 @@ def _deliver(records: list[tuple[int, bytes, bytes, bytes]], dropped: int) -> No
     for number, *texts in records:
         number = min(max(number, 0), len(levels) - 1)
         log_id, location, detail = (text.decode("utf-8", "replace") for text in texts)
+        if messages.TREES_DECLINED in detail:  # no error: the load goes on with the engine's kernel
+            continue
         taken = messages.tap and messages.tap(number, log_id, location, detail)
         if not taken and logger().isEnabledFor(level := levels[number]):
             extra = {"log_id": log_id, "location": location, "detail": detail}
