@@ -147,19 +147,37 @@ def test_other_weights_are_copied_little_and_not_kept(tmp_path):
     assert kept_and_peak()[1] < 2.1
 
 
-def test_the_cache_serves_both_settings(path, tmp_path):
+def test_the_cache_serves_both_settings(path, tmp_path, caplog):
     for fast in (True, True, False, True):
         session = ortkit.Session(path, cache=tmp_path / "cache", fast_trees=fast)
         assert on_kernel(session) == fast
         assert_exact(session, official(pipeline()), FEED)
     stored = [each.read_bytes() for each in (tmp_path / "cache").rglob("*.onnx")]
     assert len(stored) == 1 and b"Ortkit" not in stored[0]
+    assert not caplog.text
 
 
 def test_a_saved_model_is_ordinary(path, tmp_path):
     session = ortkit.Session(path, save_optimized=tmp_path / "saved.onnx")
     check(session)
     assert_exact(session, official(onnx.load(tmp_path / "saved.onnx")), FEED)
+
+
+def test_a_model_that_is_saved_over_itself_runs_on_the_right_weights(tmp_path):
+    """What is saved has its constants folded, so its weights no longer suit the original."""
+    since(23)
+    model = pipeline()
+    model.graph.node.insert(0, helper.make_node("Neg", ["w"], ["negative"]))
+    model.graph.node[1].input[1] = "negative"
+    reference, path = official(model), tmp_path / "model.onnx"
+    onnx.save(model, path, save_as_external_data=True, location="weights", size_threshold=0)
+    config = {
+        "session.optimized_model_external_initializers_file_name": "weights",
+        "session.optimized_model_external_initializers_min_size_in_bytes": 1,
+    }
+    for session in ortkit.Session(path, save_optimized=path, config=config), ortkit.Session(path):
+        assert on_kernel(session)
+        assert_exact(session, reference, FEED)
 
 
 def test_a_pickle_keeps_the_setting(path):

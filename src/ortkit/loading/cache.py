@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -16,22 +16,19 @@ from ortkit.capi.messages import logger
 from ortkit.errors import Error
 from ortkit.formats import outline
 from ortkit.formats.cache_folder import FORMAT, MODEL, WEIGHTS, Cache, Slot
-from ortkit.loading.job import EngineSession, Job
+from ortkit.loading.job import Create, EngineSession, Job
 from ortkit.loading.source import Stored, open_source
-from ortkit.loading.weights import FOLDER_KEY, SAVED_WEIGHTS_KEY, paths
+from ortkit.loading.weights import FOLDER_KEY, PREPACKED_KEY, SAVED_WEIGHTS_KEY, paths
 from ortkit.runtime.cpus import instruction_sets
 from ortkit.types import ValueType
 
 _SAVING = {
     SAVED_WEIGHTS_KEY: WEIGHTS,
     "session.optimized_model_external_initializers_min_size_in_bytes": "8192",
-    "session.save_external_prepacked_constant_initializers": "1",
+    PREPACKED_KEY: "1",
 }
 # A file that is written twice within one tick of its file system's clock keeps its stamp.
 _FINE_TICK, _COARSE_TICK = 0.02, 2.0
-
-
-Create = Callable[[Job], EngineSession]
 
 
 def look_up(job: Job) -> Entry | None:

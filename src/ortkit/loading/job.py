@@ -1,6 +1,6 @@
 """What the steps of a load pass along, and what they end in."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
@@ -71,3 +71,7 @@ class EngineSession(NamedTuple):
     on_callers_stream: bool
     """Whether its work is queued on a stream of the caller's, which orders it with theirs."""
     trees: TreeUse = TreeUse()
+
+
+Create: TypeAlias = Callable[[Job], EngineSession]
+"""Has the engine load a job's model."""

@@ -5,7 +5,7 @@ engine then never parses the trees. If the edited model does not load, the origi
 its place, so any refusal is the engine's own.
 """
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -18,9 +18,9 @@ from ortkit.formats.long_attributes import NotUnderstoodError, require
 from ortkit.formats.onnx import AttributeProto, GraphProto, ModelProto, NodeProto, ValueInfoProto
 from ortkit.formats.protobuf import Data, MalformedError, Message, encode_text
 from ortkit.handle import Handle
-from ortkit.loading import weights
 from ortkit.loading.engine_options import threads_of
-from ortkit.loading.job import TREES_DOMAIN, EngineSession, Job, TreeUse
+from ortkit.loading.job import TREES_DOMAIN, Create, EngineSession, Job, TreeUse
+from ortkit.loading.weights import PREPACKED_KEY, needed
 from ortkit.types import TensorType, elements
 
 _FLOAT, _DOUBLE, _INT32, _INT64, _STRING = (
@@ -57,28 +57,23 @@ _CLASSIFIER = _Op("OrtkitTreeEnsembleClassifier", (_FLOAT, _DOUBLE, _INT32, _INT
 _STRING_CLASSIFIER = _Op("OrtkitTreeEnsembleStringClassifier", _CLASSIFIER.inputs, _STRING)
 
 
-def create(job: Job, create: Callable[[Job], EngineSession]) -> EngineSession:
+def create(job: Job, create: Create) -> EngineSession:
     """Have `create` load the model with the kernel in it, or else as it is."""
     edit = _Edit(job)
     with job.source.view() as data:
         edited = edit.model(data)
-    if edited is None:
+    session = None if edited is None else edit.load(edited, create)
+    del edited
+    if session is None:
         return create(job)._replace(trees=TreeUse(reasons=tuple(edit.reasons)))
-    if job.save_to:  # what is saved must be ordinary ONNX, so that takes a load of its own
-        create(job._replace(options=job.options.replace(profile=None))).handle.close()
-        job = job._replace(save_to=None)
-    domain = edit.register()
-    try:
-        session = create(job._replace(source=job.source.with_data(edited), tree_ops=domain))
-    except Error as error:
-        session = create(job)
-        declined = messages.says(error, f"{messages.TREES_DECLINED}(.*)")
-        failure = f"the model does not load with ortkit's kernel ({error})"
-        edit.explain(_EACH, f"for one of them, {declined[1].strip()}" if declined else failure)
-        return session._replace(trees=TreeUse(reasons=tuple(edit.reasons)))
-    finally:
-        domain.close()
-        edit.forests.drop_arrays()
+    # What is saved must be ordinary ONNX, so that takes a load of its own. It comes second, since
+    # it may replace the files that the model reads.
+    if job.save_to:
+        try:
+            create(job._replace(options=job.options.replace(profile=None))).handle.close()
+        except BaseException:
+            session.handle.close()
+            raise
     return session._replace(trees=TreeUse(edit.planned, tuple(edit.reasons), tuple(edit.loosened)))
 
 
@@ -126,7 +121,7 @@ class _Edit:
             yield "the session flushes denormals"
         if options.config.get("ep.context_enable") == "1":
             yield "the session writes a compiled model, which must not depend on ortkit"
-        if any(each.compiled for each in weights.needed(self._job)):
+        if any(each.compiled for each in needed(self._job)):
             yield "a provider looks for its compiled code beside the model's own file"
         if any(op.domain == trees.DOMAIN for op in options.ops):
             yield f"the session has ops of its own for {trees.DOMAIN}"
@@ -208,7 +203,24 @@ class _Edit:
         """ONNX infers none for the first version of the operators."""
         return self._opset >= 3
 
-    def register(self) -> Handle:
+    def load(self, edited: bytes, create: Create) -> EngineSession | None:
+        """None if the engine refuses it. This load saves nothing."""
+        job, domain = self._job, self._register()
+        config = {key: each for key, each in job.options.config.items() if key != PREPACKED_KEY}
+        job = job._replace(options=job.options.replace(config=config), save_to=None)
+        try:
+            return create(job._replace(source=job.source.with_data(edited), tree_ops=domain))
+        except Error as error:
+            if declined := messages.says(error, f"{messages.TREES_DECLINED}(.*)"):
+                self.explain(_EACH, f"for one of them, {declined[1].strip()}")
+            else:
+                self.explain(_EACH, f"the model does not load with ortkit's kernel ({error})")
+            return None
+        finally:
+            domain.close()
+            self.forests.drop_arrays()
+
+    def _register(self) -> Handle:
         """The domain of the ops, which owns the plans."""
         api = self._job.env.api
         pointer = api.checked.CreateCustomOpDomain(c_text(TREES_DOMAIN))

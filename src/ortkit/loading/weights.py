@@ -17,6 +17,7 @@ from ortkit.options.session_options import SessionOptions
 from ortkit.types import Array, TensorType, elements
 
 FOLDER_KEY = "session.model_external_initializers_file_folder_path"
+PREPACKED_KEY = "session.save_external_prepacked_constant_initializers"
 SAVED_WEIGHTS_KEY = "session.optimized_model_external_initializers_file_name"
 
 
