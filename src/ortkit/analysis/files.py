@@ -154,17 +154,20 @@ def _read_test_data(folder: Path, types: Mapping[str, Any], role: str) -> dict[s
     return values
 
 
-def _read_npy(file: IO[bytes]) -> NDArray[Any]:
+def npy_header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
+    """The shape, whether the order is Fortran's, and the type. The values come next."""
     npy = np.lib.format
     if file.read(len(npy.MAGIC_PREFIX)) != npy.MAGIC_PREFIX:
         raise ValueError("it is not a .npy file, such as numpy.save writes")
     first_version = file.read(2) == b"\1\0"
-    shape, _, dtype = (npy.read_array_header_1_0 if first_version else npy.read_array_header_2_0)(
-        file
-    )
+    return (npy.read_array_header_1_0 if first_version else npy.read_array_header_2_0)(file)
+
+
+def _read_npy(file: IO[bytes]) -> NDArray[Any]:
+    shape, _, dtype = npy_header(file)
     require_room(f"An array of shape {list(shape)}", math.prod(shape) * dtype.itemsize)
     file.seek(0)
-    array: NDArray[Any] = npy.read_array(file, allow_pickle=False)
+    array: NDArray[Any] = np.lib.format.read_array(file, allow_pickle=False)
     return array
 
 
@@ -183,11 +186,15 @@ def _read_safetensors(path: Path) -> dict[str, Any]:
     require_room(f"The arrays of {path.name!r}", 2 * path.stat().st_size)
     arrays = {}
     for name, entry in library.deserialize(path.read_bytes()):  # its numpy reader lacks bfloat16
-        if entry["dtype"] not in _SAFETENSORS_TYPES:
-            raise ValueError(f"{name!r} has the unsupported type {entry['dtype']}")
-        dtype = element_of(_SAFETENSORS_TYPES[entry["dtype"]]).dtype
+        dtype = safetensors_dtype(name, entry["dtype"])
         arrays[name] = np.frombuffer(entry["data"], dtype).reshape(entry["shape"])
     return arrays
+
+
+def safetensors_dtype(name: str, code: str) -> np.dtype[Any]:
+    if code not in _SAFETENSORS_TYPES:
+        raise ValueError(f"{name!r} has the unsupported type {code}")
+    return element_of(_SAFETENSORS_TYPES[code]).dtype
 
 
 def load_labels(path: PathLike) -> list[str]:

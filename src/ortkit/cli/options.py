@@ -14,7 +14,7 @@ of that name. Do not use ``from __future__ import annotations`` in a command's m
 import math
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated, Any
@@ -25,6 +25,7 @@ import ortkit
 
 if TYPE_CHECKING:
     from ortkit.analysis import FeedSpec, ModelSpec
+    from ortkit.scoring import ReadOptions
 
 
 _LARGEST_DIMENSION = 2**63 - 1
@@ -179,8 +180,62 @@ def _feed_spec(
     )
 
 
+def _read_options(
+    format: Annotated[
+        str | None, option("csv|tsv|jsonl|parquet", "The input's format.", "--format")
+    ] = None,
+    encoding: Annotated[str | None, option("NAME", "The input's text encoding.")] = None,
+    delimiter: Annotated[str | None, option("CHAR", "What separates the input's cells.")] = None,
+    decimal: Annotated[str | None, option(".|,", "The input's decimal mark.")] = None,
+    header_row: Annotated[
+        int | None, option("N", "The line of the input's header, or 0 for none.")
+    ] = None,
+    blank_rows: Annotated[
+        str | None, option("skip|keep", "Skip blank rows, or score them.")
+    ] = None,
+    missing: Annotated[
+        Repeated, option("WORD", "Stands for an empty numeric cell. Repeatable.")
+    ] = None,
+) -> "ReadOptions | None":
+    given = {name: value for name, value in locals().items() if value is not None}
+    if not given:  # a command that may read no table must not need pyarrow
+        return None
+    from ortkit.scoring import ReadOptions
+
+    return ReadOptions(**given)
+
+
 Model = Annotated["ModelSpec", Group(_model_spec)]
 Inputs = Annotated["FeedSpec", Group(_feed_spec)]
+Reading = Annotated[Any, Group(_read_options)]
+"""A `scoring.ReadOptions`, or None if no flag was given."""
+Columns = Annotated[
+    Repeated, option("INPUT=A,B,C", "The columns of an input. Repeatable.", "--column")
+]
+
+
+def samples(
+    model: "ModelSpec | ortkit.Session", sources: list[str], columns: Repeated, read: Any
+) -> Iterator[dict[str, Any]]:
+    """The feeds in these files, folders or globs. Call it again for another pass.
+
+    The command takes ``read: options.Reading`` and ``columns: options.Columns = None``.
+    """
+    from ortkit.scoring import read_samples
+
+    return read_samples(model, sources, columns=columns_of(columns), read=read)
+
+
+def columns_of(items: Repeated) -> dict[str, list[str]]:
+    sources = assignments(items, "--column", "INPUT=A,B,C")
+    return {name: names([text]) for name, text in sources.items()}
+
+
+def names(items: Repeated) -> list[str]:
+    """A name that holds a comma goes in double quotes."""
+    import csv
+
+    return [name for item in items or () for name in next(csv.reader([item]), [])]
 
 
 def provider(text: str) -> "ortkit.Provider | str":

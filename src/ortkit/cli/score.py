@@ -9,11 +9,11 @@ import typer
 
 from ortkit._base.wording import duration
 from ortkit.cli import options
-from ortkit.cli.options import Group, Repeated, option
+from ortkit.cli.options import Repeated, option
 from ortkit.cli.terminal import print_json, print_sections, progress_bar
 
 if TYPE_CHECKING:
-    from ortkit.scoring import ReadOptions, ScoreSummary
+    from ortkit.scoring import ScoreSummary
 
 
 class Engine(StrEnum):
@@ -21,41 +21,16 @@ class Engine(StrEnum):
     ray = "ray"
 
 
-def _read_options(
-    format: Annotated[
-        str | None, option("csv|tsv|jsonl|parquet", "The input's format.", "--format")
-    ] = None,
-    encoding: Annotated[str | None, option("NAME", "The input's text encoding.")] = None,
-    delimiter: Annotated[str | None, option("CHAR", "What separates the input's cells.")] = None,
-    decimal: Annotated[str | None, option(".|,", "The input's decimal mark.")] = None,
-    header_row: Annotated[
-        int | None, option("N", "The line of the input's header, or 0 for none.")
-    ] = None,
-    blank_rows: Annotated[
-        str | None, option("skip|keep", "Skip blank rows, or score them.")
-    ] = None,
-    missing: Annotated[
-        Repeated, option("WORD", "Stands for an empty numeric cell. Repeatable.")
-    ] = None,
-) -> "ReadOptions":
-    given = {name: value for name, value in locals().items() if value is not None}
-    from ortkit.scoring import ReadOptions
-
-    return ReadOptions(**given)
-
-
 def score(
     model: options.Model,
-    read: Annotated["ReadOptions", Group(_read_options)],
+    read: options.Reading,
     inputs: Annotated[
         list[str], typer.Argument(metavar="INPUT...", help="Files, folders or globs of rows.")
     ],
     output: Annotated[
         str, option("FILE|FOLDER/", "The file, or folder of parts, to write.", "--output", "-o")
     ],
-    columns: Annotated[
-        Repeated, option("INPUT=A,B,C", "The columns of an input. Repeatable.", "--column")
-    ] = None,
+    columns: options.Columns = None,
     keep: Annotated[Repeated, option("A,B,C", "Columns to carry over. Repeatable.")] = None,
     select: Annotated[Repeated, option("A,B,C", "Only these outputs. Repeatable.")] = None,
     prefix: Annotated[str, option("TEXT", "Goes before the names of the outputs.")] = "",
@@ -76,16 +51,16 @@ def score(
     """Run a model on every row of CSV, TSV, JSON Lines or Parquet files."""
     from ortkit.scoring import score_files
 
-    sources = options.assignments(columns, "--column", "INPUT=A,B,C")
+    sources = options.columns_of(columns)
     # Ray tells of a lost worker on stdout, where only the summary belongs.
     with progress_bar() as draw, redirect_stdout(sys.stderr if engine == "ray" else sys.stdout):
         summary = score_files(
             model,
             inputs,
             output,
-            columns={name: _names([text]) for name, text in sources.items()},
-            keep=_names(keep),
-            outputs=_names(select),
+            columns=sources,
+            keep=options.names(keep),
+            outputs=options.names(select),
             prefix=prefix,
             batch_size=batch_size,
             bad_rows=bad_rows,
@@ -100,13 +75,6 @@ def score(
         print_json(summary)
     else:
         print_sections([("Scored", _rows(summary, bad_rows))])
-
-
-def _names(items: Repeated) -> list[str]:
-    """A name that holds a comma goes in double quotes."""
-    import csv
-
-    return [name for item in items or () for name in next(csv.reader([item]), [])]
 
 
 def _rows(summary: "ScoreSummary", bad_rows: str | None) -> list[tuple[str, str]]:

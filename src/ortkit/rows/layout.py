@@ -6,6 +6,7 @@ model's declaration leaves no doubt, or if further runs show it. That is found o
 
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -60,6 +61,8 @@ class BatchLayout:
             )
         self.fixed = min(sizes, default=None)
         """The batch size, if the model takes only one."""
+        self.named = any(_BATCH_NAME.fullmatch(str(dim)) for dim in dims.values())
+        """Whether the model itself calls the axis a batch."""
         others = {dim for each in self.row_types.values() for dim in each.shape or ()}
         self._names = {dim for dim in dims.values() if isinstance(dim, str)}
         self._names -= {*others, *PLACEHOLDERS}
@@ -75,6 +78,29 @@ class BatchLayout:
             axis = self._axes[name]
             feed[name] = np.ascontiguousarray(np.moveaxis(column, 0, axis)) if axis else column
         return feed
+
+    def columns(self, feed: Mapping[str, Any]) -> Columns | None:
+        """The reverse of `feed`, or None if a value has too few or too many axes."""
+        for name, value in feed.items():
+            row = self.row_types[name].shape
+            if row is not None and len(value.shape) != len(row) + 1:
+                return None
+        return {
+            name: np.moveaxis(np.asarray(value), axis, 0) if (axis := self._axes[name]) else value
+            for name, value in feed.items()
+        }
+
+    def keeps_rows_apart(self, pair: Mapping[str, Array], run: Run) -> bool:
+        """Whether the second of two rows gives the same alone, in any output."""
+        second = {name: column[1:] for name, column in pair.items()}
+        alone, together = attempt(run, self.feed(second)), attempt(run, self.feed(pair))
+        for name in alone.keys() & together.keys():
+            with suppress(OptionError):  # it has no value for each row
+                both = self.split({name: together[name]}, pair, 2, run)[name]
+                own = self.split({name: alone[name]}, second, 1, run)[name]
+                if _all_like(own, both[1], _close):
+                    return True
+        return bool(alone) and not together
 
     def split(
         self, results: Mapping[str, Any], columns: Mapping[str, Array], count: int, run: Run

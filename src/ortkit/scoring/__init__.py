@@ -11,7 +11,8 @@ from ortkit.scoring.frames import score_table
 from ortkit.scoring.job import ScoreSummary, score_files
 from ortkit.scoring.reading.chunk import BadRow
 from ortkit.scoring.reading.request import ReadOptions, _UnknownNameError
+from ortkit.scoring.samples import read_samples
 
-__all__ = ["BadRow", "ReadOptions", "ScoreSummary", "score_files", "score_table"]
+__all__ = ["BadRow", "ReadOptions", "ScoreSummary", "read_samples", "score_files", "score_table"]
 
 publish(__name__, [*__all__, _UnknownNameError.__name__])

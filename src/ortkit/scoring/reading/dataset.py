@@ -4,14 +4,14 @@ import glob
 import os
 import re
 from collections import deque
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pyarrow as pa
 
 from ortkit._base.files import PathLike
-from ortkit._base.wording import option, quoted
+from ortkit._base.wording import listing, option, quoted
 from ortkit._base.worker import Task, Worker
 from ortkit.errors import InputError
 from ortkit.scoring.reading.chunk import Chunk, table_of
@@ -51,7 +51,7 @@ class Dataset:
 
     def chunks(
         self, wanted: Mapping[str, Kind], keep: Sequence[str], *, set_aside: bool
-    ) -> Iterator[Chunk]:
+    ) -> Generator[Chunk, None, None]:
         """The same files always give the same chunks. A chunk may have no rows."""
         request = Request(dict(wanted), list(keep), self.options)
         for source in self._sources:  # before any work is done
@@ -122,7 +122,7 @@ def open_dataset(
     inputs: Sequence[PathLike], options: ReadOptions, expected: Collection[str]
 ) -> Dataset:
     """Read the head of each file. `expected` names help to find a header under a title."""
-    files = _find_files(inputs, options)
+    files = find_files(inputs, options)
     sources = [_open(files[0], options, expected)]
     sources += [_open(path, options, {*expected, *sources[0].names}) for path in files[1:]]
     return Dataset(
@@ -153,7 +153,7 @@ def _natural(path: Path) -> tuple[list[str | int], str]:
     return [int(piece) if at % 2 else piece for at, piece in enumerate(pieces)], str(path)
 
 
-def _in_folder(folder: Path, options: ReadOptions) -> list[Path]:
+def _in_folder(folder: Path, options: ReadOptions, suffixes: Collection[str]) -> list[Path]:
     """Names that start with . or _ are the bookkeeping of other tools, such as _SUCCESS."""
     files = [
         path
@@ -161,24 +161,28 @@ def _in_folder(folder: Path, options: ReadOptions) -> list[Path]:
         if not any(part.startswith((".", "_")) for part in path.relative_to(folder).parts)
         and not path.is_dir()
     ]
-    found = [path for path in files if _named_format(path)] or (files if options.format else [])
+    found = [path for path in files if _named_format(path) or path.suffix.lower() in suffixes]
+    found = found or (files if options.format else [])
     if not found:
+        others = f", nor one that ends in {listing(suffixes)}" if suffixes else ""
         raise InputError(
-            f"The folder {folder} has no CSV, TSV, JSON Lines or Parquet file. "
+            f"The folder {folder} has no CSV, TSV, JSON Lines or Parquet file{others}. "
             f"For files with other endings, pass {option('format')}."
         )
     return sorted(found, key=_natural)
 
 
-def _find_files(inputs: Sequence[PathLike], options: ReadOptions) -> list[Path]:
-    """A file that is named twice is read once."""
+def find_files(
+    inputs: Sequence[PathLike], options: ReadOptions, suffixes: Collection[str] = ()
+) -> list[Path]:
+    """A folder gives its tables, and its files with these suffixes. No file is given twice."""
     files: dict[Path, Path] = {}
     for given in [os.fspath(each) for each in inputs]:
         matches = [given] if os.path.exists(given) else glob.glob(given, recursive=True)
         if not matches:
             raise InputError(f"No file matches {quoted(given)}.")
         for match in sorted(map(Path, matches), key=_natural):
-            for path in _in_folder(match, options) if match.is_dir() else [match]:
+            for path in _in_folder(match, options, suffixes) if match.is_dir() else [match]:
                 if not path.is_file():
                     raise InputError(f"{path} is not a regular file. Save the data in one first.")
                 if not os.access(path, os.R_OK):

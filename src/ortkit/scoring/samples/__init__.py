@@ -1,0 +1,45 @@
+"""The one reader of samples: from files to one feed after another.
+
+Each kind of file has a module, with a function that takes the files and a `Wanted`.
+"""
+
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from ortkit._base import checks
+from ortkit._base.files import PathLike
+from ortkit.analysis.inputs.samples import Sample
+from ortkit.analysis.model_spec import Model
+from ortkit.scoring.inputs import Columns
+from ortkit.scoring.reading.arrays import SUFFIXES
+from ortkit.scoring.reading.dataset import find_files
+from ortkit.scoring.reading.request import ReadOptions
+from ortkit.scoring.samples.arrays import from_arrays
+from ortkit.scoring.samples.tables import from_tables
+from ortkit.scoring.samples.wanted import Wanted
+
+_Reader = Callable[[Sequence[Path], Wanted], Iterator[Sample]]
+_READERS: dict[str, _Reader] = dict.fromkeys(SUFFIXES, from_arrays)
+"""By suffix. Any other file is a table."""
+
+
+def read_samples(
+    model: Model,
+    sources: PathLike | Sequence[PathLike],
+    *,
+    columns: Columns | None = None,
+    read: ReadOptions | None = None,
+) -> Iterator[dict[str, Any]]:
+    """One feed for each sample in these files, folders or globs, read as it is asked for.
+
+    A table's row is a sample, as in `score_files`. A npz, safetensors or npy file is one feed,
+    unless it holds a batch of rows, or its arrays have one more leading axis than the inputs.
+    `columns` gives an input other columns, or another array, than the one of its name.
+    """
+    read = checks.instance_of(ReadOptions)("read", read or ReadOptions())
+    files = find_files(checks.tuple_of(checks.path_text)("sources", sources), read, _READERS)
+    wanted = Wanted.of(model, columns, read)
+    kinds = itertools.groupby(files, lambda path: _READERS.get(path.suffix.lower(), from_tables))
+    return (sample for reader, paths in kinds for sample in reader(list(paths), wanted))
