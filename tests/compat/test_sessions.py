@@ -169,7 +169,9 @@ FAULTS = {
     "unknown op": describing(models.unary("Nope")),
     "no kernel": describing(models.unary("Relu", "int16")),
     "unknown provider, no fallback": choosing(["Nope"], enable_fallback=False),
-    "unknown provider, later": lambda ort: ort.InferenceSession(RELU).set_providers(["Nope"]),
+    "unknown provider, later": lambda ort: ort.InferenceSession(
+        RELU, enable_fallback=False
+    ).set_providers(["Nope"]),
     "not a provider": choosing([5], enable_fallback=False),
     "too many options": choosing([CPU], [{}, {}], enable_fallback=False),
     "not options": lambda ort: ort.InferenceSession(RELU, 5),
@@ -362,6 +364,14 @@ def test_wrong_data_is_not_kept():
         compat.InferenceSession(models.identity("int64", [1])).run(None, {"x": [1.9]})
     with pytest.warns(UserWarning, match="'provider'"):
         compat.InferenceSession(RELU, provider=[CPU])
+
+
+def test_set_providers_warns_of_an_unknown_name_and_goes_on():
+    session = compat.InferenceSession(RELU)
+    with pytest.warns(UserWarning, match="Nope"):
+        session.set_providers(["Nope", CPU])
+    assert session.get_providers() == [CPU]
+    assert session.run(None, {"x": X})[0].tolist() == [[0, 2, 0, 4]]
 
 
 def test_an_accelerator_that_does_not_start_is_left_out():

@@ -11,8 +11,8 @@ from ortkit.compat.values import OrtValue, OrtValueVector
 class SessionIOBinding:
     """An `IOBinding` whose methods take an `OrtDevice`. It is made from a session's `_sess`."""
 
-    def __init__(self, session: "InnerSession", /) -> None:
-        self._binding = IOBinding(session)
+    def __init__(self, *arguments: Any, **keywords: Any) -> None:
+        self._binding = IOBinding(*arguments, **keywords)
 
     def bind_input(self, name: str, source: Any, /, *layout: Any) -> None:
         """An array; or a device, followed by an element type, a shape and an address."""

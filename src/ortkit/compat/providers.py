@@ -65,17 +65,12 @@ def _pairs(providers: Any, options: Any) -> list[tuple[str, dict[Any, Any]]]:
     return pairs
 
 
-def refuse_unknown(providers: Any, provider_options: Any) -> None:
-    names = {name for name, _ in _pairs(providers, provider_options)}
-    if unknown := names.difference(get_available_providers(), get_all_providers()):
-        raise RuntimeError(f"Unknown Provider Type: {min(unknown)}")
-
-
 def available_among(providers: Any, provider_options: Any, *, fall_back: bool) -> Requests:
     available = get_available_providers()
     names, options = check_and_normalize_provider_args(providers, provider_options, available)
-    if not fall_back:
-        refuse_unknown(providers, provider_options)
+    unknown = set(names).difference(available, get_all_providers())
+    if unknown and not fall_back:
+        raise RuntimeError(f"Unknown Provider Type: {min(unknown)}")
     return {name: own for name, own in zip(names, options, strict=True) if name in available}
 
 

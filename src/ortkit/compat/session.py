@@ -232,7 +232,6 @@ class InferenceSession:
 
     def set_providers(self, providers: Any = None, provider_options: Any = None) -> None:
         """Load the model again. If that fails, the session stays as it was."""
-        choosing.refuse_unknown(providers, provider_options)
         self.__load(providers, provider_options)
 
     def disable_fallback(self) -> None:

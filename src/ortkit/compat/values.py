@@ -363,6 +363,11 @@ class SparseTensor:
             raise ValueError("Use SparseTensor.sparse_coo_from_numpy or .sparse_csr_from_numpy.")
         self._value = sparse_tensor
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if vars(self).pop("_flat_indices", False):  # where 0.1.0 kept it
+            self._value._flat = True
+
     @classmethod
     def _of(cls, value: ortkit.SparseTensor) -> Self:
         return cls(value)

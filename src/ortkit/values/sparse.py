@@ -168,7 +168,8 @@ class SparseTensor:
         return np.asarray(self.to_dense(), dtype)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _restore, (_PICKLE_VERSION, self._format, self._shape, self._values, self._indices)
+        parts = (_PICKLE_VERSION, self._format, self._shape, self._values, self._indices)
+        return _restore, parts, (None, {"_flat": self._flat})
 
     def __repr__(self) -> str:
         kind = elements.matching(self.dtype).name + format_shape(self._shape)
