@@ -199,10 +199,11 @@ class EngineOptions:
             self.config["session.intra_op.allow_spinning"] = "0"
 
     def _add_providers(self) -> None:
-        from ortkit.providers import append
+        from ortkit.providers import append, catalogue
 
         self.added = [append.add_provider(self.env, self.pointer, each) for each in self._providers]
-        self.touched += [each.device for each in self.added if each.device]
+        places = (each.device or catalogue.look_up(each.name).device for each in self.added)
+        self.touched += filter(None, places)
 
     def _set_memory(self) -> None:
         checked, options = self.api.checked, self.options

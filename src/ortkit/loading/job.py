@@ -71,6 +71,9 @@ class EngineSession(NamedTuple):
     on_callers_stream: bool
     """Whether its work is queued on a stream of the caller's, which orders it with theirs."""
     trees: TreeUse = TreeUse()
+    host_outputs: frozenset[str] = frozenset()
+    """On DirectML, the outputs that the CPU computes. The wait after a run would miss the engine's
+    upload of one, so ortkit uploads these itself."""
 
 
 Create: TypeAlias = Callable[[Job], EngineSession]

@@ -134,12 +134,16 @@ def _may_have_trees(source: Source) -> bool:
 def _create(job: Job) -> EngineSession:
     """Have the engine load the model as it now stands."""
     errors.refuse_known_crash(job)
-    job = located(job)
+    given, job = job, located(job)
     with configured(job) as engine, _saving(job, engine):
         handle = _open_apart(job, engine) if engine.flushes_denormals else _open(job, engine)
     drivers.note_started(each.name for each in engine.added)
     if job.options.device_policy:
         drivers.note_started({node.provider for node in read_placement(job.env, handle.pointer)})
+    if any(device.startswith("directml") for device in engine.touched):
+        from ortkit.loading import directml
+
+        return directml.checked(given, engine.session(handle), _create)
     return engine.session(handle)
 
 

@@ -61,21 +61,38 @@ def device_name(kind: str, index: int) -> str:
     return f"{kind}:{index}" if index else kind
 
 
+def adapter_of(device: Device) -> int:
+    """The `device_id` that means this device. DirectML's own order of them is another."""
+    is_directml = catalogue.look_up(device.provider).route == "directml"
+    return (
+        int(device.metadata.get("DxgiAdapterNumber", device.index)) if is_directml else device.index
+    )
+
+
 def add_provider(env: Environment, options: CData, provider: Provider) -> Added:
     entry = catalogue.look_up(provider.name)
     drivers.refuse_inherited(provider.name)
+    unknown = entry.route == "directml" and _chooses_adapter(provider)
     try:
         if entry.device == "cuda":
             nvidia.load_libraries(tensorrt=entry.short == "tensorrt")
         if provider.device or provider.library or entry.official not in env.built_in_providers():
             return _add_device(env, options, provider, entry)
-        _add_built_in(env.api, options, entry, provider.options)
+        # Left out, DirectML's would not be 0 but the best by its own judgement.
+        first = {"device_id": "0"} if entry.route == "directml" and not unknown else {}
+        _add_built_in(env.api, options, entry, {**first, **provider.options})
     except (ProviderError, OptionError):
         raise
     except Error as error:
         raise failed_to_start(provider, error) from None
     device = device_name(entry.device, _device_id(provider.options)) if entry.device else None
-    return Added(entry.official, device, None)
+    return Added(entry.official, None if unknown else device, None)
+
+
+def _chooses_adapter(provider: Provider) -> bool:
+    """DirectML does not tell which one it took, so such a session can use no device tensor."""
+    given = provider.options.keys()
+    return "device_id" not in given and bool(given & {"performance_preference", "device_filter"})
 
 
 def failed_to_start(provider: Provider, error: Error) -> ProviderError:
@@ -156,6 +173,8 @@ def _add_device(env: Environment, options: CData, provider: Provider, entry: Ent
     api.checked.SessionOptionsAppendExecutionProvider_V2(
         options, env.pointer, [pointer], 1, *c_pairs(settings)
     )
+    if entry.route == "directml":  # it has no memory info, and its tensors go by the adapter
+        return Added(device.provider, device_name(entry.device, adapter_of(device)), None)
     memory = api.EpDevice_MemoryInfo(pointer, 0) if api.version >= 23 else None
     if not memory or device.provider == catalogue.CPU.official:
         return Added(device.provider, None, None)

@@ -147,6 +147,8 @@ def memory_info(api: Api, kind: str, index: int) -> CData:
         npu = OrtMemoryInfoDeviceType.OrtMemoryInfoDeviceType_NPU
         own = OrtDeviceMemoryType.OrtDeviceMemoryType_DEFAULT
         return api.checked.CreateMemoryInfo_V2(name, npu, _HUAWEI, index, own, 0, allocator)
+    if kind == "directml":  # its allocator is device 0 on any adapter
+        index = 0
     return api.checked.CreateMemoryInfo(name, allocator, index, OrtMemType.OrtMemTypeDefault)
 
 

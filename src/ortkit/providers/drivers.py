@@ -48,23 +48,24 @@ def inherited_error(driver: str) -> ProviderError:
 
 
 # WebGPU's sessions, allocators and copies share a command encoder and buffer caches, unguarded.
-_webgpu_turn = threading.RLock()
+# So do the runs of one DirectML session, and its allocator, whose blocks any thread may free.
+_turn = threading.RLock()
 
 
 @lifecycle.in_forked_child
 def _renew_turn() -> None:
-    global _webgpu_turn
-    _webgpu_turn = threading.RLock()
+    global _turn
+    _turn = threading.RLock()
 
 
 def takes_turns(device_names: Iterable[str]) -> bool:
     """Whether only one thread at a time may use these devices."""
-    return any(name.startswith("webgpu") for name in device_names)
+    return any(name.startswith(("webgpu", "directml")) for name in device_names)
 
 
 def turn_on(device_names: Iterable[str]) -> AbstractContextManager[object]:
     """Hold it around any use of these devices. Take it before a Flight, which a fork waits for."""
-    return _webgpu_turn if takes_turns(device_names) else nullcontext()
+    return _turn if takes_turns(device_names) else nullcontext()
 
 
 def in_turn(

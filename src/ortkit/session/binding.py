@@ -15,7 +15,7 @@ from ortkit.providers.device_memory import HOST, DeviceMemory, device_memory, on
 from ortkit.providers.drivers import in_turn
 from ortkit.runtime import Environment, runtime_of
 from ortkit.runtime.devices import Device
-from ortkit.session import buffers
+from ortkit.session import buffers, queued
 from ortkit.session.cancellation import CancelToken, controlled
 from ortkit.session.dimensions import shape_of
 from ortkit.session.loaded import Loaded
@@ -190,7 +190,9 @@ class Binding:
             with control as run_options, native.Flight(address(session.pointer), stop, run_options):
                 written = self._bind_all(io, inputs, outputs)
                 pointer = ffi.cast("OrtRunOptions*", run_options)
-                if status := self._env.api.RunWithBinding(session.pointer, pointer, io):
+                status = self._env.api.RunWithBinding(session.pointer, pointer, io)
+                queued.wait(self._loaded, session)
+                if status:
                     raise explain_failed_run(
                         self._loaded, self._env.api.error(status), inputs, list(outputs)
                     )
@@ -318,7 +320,8 @@ class Binding:
                     checked.BindOutput(io, encode(name), pointer)
                 written.add(name)
             else:
-                where = device.info if device else env.cpu_memory
+                on_host = name in self._loaded.session.host_outputs
+                where = device.info if device and not on_host else env.cpu_memory
                 checked.BindOutputToDevice(io, encode(name), where)
         return written
 

@@ -104,6 +104,7 @@ def engine_writes(loaded: Loaded, name: str, buffer: Buffer, inputs: Iterable[An
         and name not in description.inputs
         and name not in description.initializers
         and not shares_memory(buffer, inputs)
+        and not (isinstance(buffer, Tensor) and name in loaded.session.host_outputs)
     )
 
 

@@ -10,7 +10,7 @@ from ortkit._base.wording import listing
 from ortkit.errors import InputError
 from ortkit.handle import Handle
 from ortkit.options.run_options import RunOptions
-from ortkit.session import buffers, pickles
+from ortkit.session import buffers, pickles, queued
 from ortkit.session.cancellation import CancelToken, controlled
 from ortkit.session.loaded import Loaded
 from ortkit.session.plan import Plan, chosen_names, chosen_outputs, feedable, refuse_missing
@@ -148,3 +148,11 @@ class _FunctionInTurn(Function):
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         with self._loaded.turn():
             return super().__call__(*arguments, **keywords)
+
+    def _call_into(self, arguments: tuple[Any, ...], out: Any, options: int) -> tuple[Any, ...]:
+        session = self._loaded.current().share()  # another thread may close it meanwhile
+        try:
+            return super()._call_into(arguments, out, options)
+        finally:
+            queued.wait(self._loaded, session)
+            session.close()

@@ -66,9 +66,12 @@ def try_model(
 
 def _device(session: ortkit.Session) -> str:
     """The memory of the first provider that has its own."""
-    for provider in session.providers[:-1]:
+    asked = {each.name: each for each in session.options.providers if not isinstance(each, str)}
+    for name in session.providers[:-1]:
+        provider = asked.get(name) or ortkit.Provider(name)
+        place = provider.device or f"{name}:{provider.options.get('device_id', 0)}"
         try:
-            return ortkit.Tensor.zeros(1, device=provider, runtime=session.runtime).device
+            return ortkit.Tensor.zeros(1, device=place, runtime=session.runtime).device
         except (ortkit.ProviderError, ortkit.UnsupportedError, ortkit.InputError):
             continue
     return "cpu"
