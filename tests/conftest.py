@@ -6,7 +6,7 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 import onnx
 import pytest
 from hypothesis import HealthCheck, settings
-from support import devices, missing
+from support import devices, missing, need_posix
 
 import ortkit
 from tools import real_models
@@ -49,6 +49,8 @@ def pytest_generate_tests(metafunc):
 
 
 def pytest_runtest_setup(item):
+    if item.get_closest_marker("posix"):
+        need_posix()
     if marker := item.get_closest_marker("device"):
         given = "device" in item.fixturenames
         devices.need_device(item.callspec.params["device"] if given else marker.args[0])

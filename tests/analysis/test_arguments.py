@@ -314,6 +314,7 @@ def test_saved_values_and_inputs_may_be_a_dictionary_or_a_file():
     assert not analysis.compare_with_saved("model.onnx", wrong, "feed.npz").agree
 
 
+@pytest.mark.posix
 def test_results_are_written_through_links():
     profile = analysis.profile_model("model.onnx", runs=1)
     for name, write in {

@@ -73,6 +73,7 @@ WRITERS = {
 }
 
 
+@pytest.mark.posix
 @pytest.mark.parametrize("name", WRITERS)
 def test_a_link_is_written_through(model, tmp_path, name):
     (tmp_path / "elsewhere").mkdir()
@@ -83,6 +84,7 @@ def test_a_link_is_written_through(model, tmp_path, name):
         assert link.is_symlink() and blob.stat().st_size and os.listdir(blob.parent) == ["blob"]
 
 
+@pytest.mark.posix
 @pytest.mark.parametrize("name", WRITERS)
 def test_a_destination_that_cannot_be_written(model, tmp_path, name):
     (tmp_path / name).symlink_to(tmp_path / name)
@@ -108,12 +110,14 @@ def test_an_unknown_output(model, call):
         call(model)
 
 
+@pytest.mark.posix
 def test_a_model_saved_over_its_own_link_spares_what_other_links_share(model, tmp_path):
     (link := tmp_path / "link.onnx").symlink_to(model)
     ortkit.Session(link, save_optimized=link)
     assert model.read_bytes() == models.relu() and not link.is_symlink()
 
 
+@pytest.mark.posix
 @pytest.mark.parametrize("writer", ["save_optimized", "compile_model"])
 def test_a_model_and_its_weights_stay_together(model, tmp_path, writer):
     weights, key = np.ones((4, 512), "float32"), "session.optimized_model_external_initializers"

@@ -84,6 +84,7 @@ def test_telemetry_is_off_before_the_library_starts(tmp_path, before):
     assert run_python(code, env={"ORT_DISABLE_TELEMETRY": before}) == "1\n"
 
 
+@pytest.mark.posix
 def test_importing_loads_no_library_and_loading_imports_no_official_package():
     run_python("""
         import sys

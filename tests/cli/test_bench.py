@@ -109,7 +109,7 @@ def test_bad_input(command, adder, arguments, status, message):
     assert message in command("bench", adder, *arguments, status=status).stderr
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="needs a pseudo-terminal")
+@pytest.mark.posix
 @pytest.mark.timeout(60)
 def test_a_terminal_shows_progress_and_ctrl_c_is_quiet(adder):
     import signal

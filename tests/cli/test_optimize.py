@@ -78,6 +78,7 @@ def test_external_data_on_older_runtimes(command, tmp_path):
     assert_computes_the_layer(tmp_path / "saved.onnx")
 
 
+@pytest.mark.posix
 def test_the_original_is_never_overwritten(command, command_json, tmp_path):
     source = models.save_with_external_data(layer(), tmp_path / "model.onnx", "saved.onnx.data")
     (tmp_path / "link.onnx").symlink_to(source)

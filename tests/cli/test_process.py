@@ -11,8 +11,6 @@ import pytest
 
 import ortkit
 
-posix_only = pytest.mark.skipif(os.name != "posix", reason="uses POSIX pipes and signals")
-
 ORTKIT = [sys.executable, "-m", "ortkit"]
 
 
@@ -69,7 +67,7 @@ def test_closed_pipe_is_quiet(flags, adder):
     assert (done.returncode, done.stderr) == (141, b"")
 
 
-@posix_only
+@pytest.mark.posix
 def test_ctrl_c_ends_an_endless_run_quietly(model_file):
     path = model_file(
         """(float x) => (float y) <int64 trips = {4000000000000000000}, float unused = {0.0}> {

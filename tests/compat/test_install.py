@@ -98,7 +98,7 @@ def test_a_whole_program_and_its_children(tmp_path, command):
     assert (done.returncode, done.stdout) == (7, "ortkit ortkit ['--help'] 1 True\n"), done.stderr
 
 
-@pytest.mark.skipif(os.name != "posix", reason="commands are scripts only on POSIX")
+@pytest.mark.posix
 @pytest.mark.parametrize(
     "script",
     [

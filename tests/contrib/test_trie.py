@@ -1,6 +1,5 @@
 """The trie tokenizers and the sentence breaker."""
 
-import os
 import random
 import re
 import struct
@@ -151,7 +150,7 @@ for index in range(5):
     run_python(code, tmp_path)
 
 
-@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.posix
 def test_a_forked_child_splits_beside_its_parent(automaton, tmp_path):
     (tmp_path / "model.onnx").write_bytes(breaker(automaton))
     code = """

@@ -123,6 +123,7 @@ def test_a_folder_that_cannot_be_written(load, path):
     assert [load(path, cache=path / "below-a-file") for _ in range(2)] == [False, False]
 
 
+@pytest.mark.posix
 def test_a_full_disk(path, cache, load):
     code = """
         import resource, sys
@@ -137,6 +138,7 @@ def test_a_full_disk(path, cache, load):
     assert load(path)
 
 
+@pytest.mark.posix
 def test_racing_and_killed_processes(path, cache, load):
     code = """
         import os, signal, sys, time

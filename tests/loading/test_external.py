@@ -120,6 +120,7 @@ def test_a_relative_folder_in_config_stays_where_it_was(place, tmp_path, monkeyp
     assert result(pickle.loads(stored)) == 11
 
 
+@pytest.mark.posix
 @pytest.mark.parametrize("layout", external.LAYOUTS)
 def test_no_route_follows_a_link_to_anywhere_else(place, layout, tmp_path):
     path = external.save_in_layout(tmp_path, layout, place)

@@ -34,12 +34,14 @@ def test_every_kind_of_source(path):
         assert all(works(ortkit.Session(source)) for source in sources)
 
 
+@pytest.mark.posix
 def test_a_pipe(tmp_path):
     os.mkfifo(pipe := tmp_path / "pipe")
     threading.Thread(target=pipe.write_bytes, args=[RELU], daemon=True).start()
     assert works(ortkit.Session(pipe))
 
 
+@pytest.mark.posix
 def test_external_data_behind_symlinks(tmp_path):
     (blobs := tmp_path / "blobs").mkdir()
     models.save_with_external_data(models.matmul(np.eye(4, dtype="f") * 2), blobs / "a")

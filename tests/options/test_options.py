@@ -64,6 +64,7 @@ def test_settings_that_leave_the_result_alone(options):
     assert_same(product(models.matmul(W), **options), X @ W)
 
 
+@pytest.mark.posix
 def test_thread_counts_reach_the_engine():
     run_python("""
         import os

@@ -75,6 +75,7 @@ def test_a_stored_reference_opens_as_the_public_name(release):
         assert pickle.loads(data) == resolve(name), name
 
 
+@pytest.mark.posix
 @pytest.mark.slow
 @pytest.mark.parametrize("release", RELEASES)
 def test_a_stored_module_can_be_the_first_that_a_process_imports(release):

@@ -103,7 +103,7 @@ def test_ctrl_c_ends_the_program():
     body = """
         task = start(ENDLESS)
         await flights(1)
-        os.kill(os.getpid(), signal.SIGINT)
+        signal.raise_signal(signal.SIGINT)
         await task
     """
     assert check(body) == "interrupted\n"

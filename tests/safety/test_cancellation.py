@@ -37,6 +37,9 @@ def once_under_way(action, flights=1):
     return thread
 
 def ctrl_c():
+    # On Windows, os.kill would end the process.
+    if os.name == "nt":
+        return signal.raise_signal(signal.SIGINT)
     os.kill(os.getpid(), signal.SIGINT)
 
 def raised(kind, call, *arguments, **keywords):
@@ -62,7 +65,7 @@ def test_ctrl_c_stops_every_kind_of_call_on_whichever_thread_it_lands(compiled):
     check("""
         on_main = lambda: signal.pthread_kill(MAIN, signal.SIGINT)
         on_other = lambda: signal.pthread_kill(threading.get_ident(), signal.SIGINT)
-        for send in [ctrl_c, on_main, on_other] * 5:
+        for send in [ctrl_c, *[on_main, on_other] * (os.name == "posix")] * 5:
             for call in CALLS:
                 for keywords in ({}, {"timeout": 1e6}, {"cancel": ortkit.CancelToken()}):
                     sender = once_under_way(send)
@@ -92,6 +95,7 @@ def test_ctrl_c_works_again_once_the_default_handler_is_back(compiled):
     """)
 
 
+@pytest.mark.posix
 def test_ctrl_c_works_whenever_faulthandler_comes_and_goes(compiled):
     check("""
         import faulthandler, itertools
@@ -159,6 +163,7 @@ def test_ctrl_c_inside_a_finalizer_is_raised_after_it(compiled):
     """)
 
 
+@pytest.mark.posix
 def test_ctrl_c_just_before_the_engine_starts_is_not_missed(compiled):
     """`map` and `list` make both calls from C, with no bytecode between them."""
     check("""

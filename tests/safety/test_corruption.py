@@ -55,6 +55,7 @@ def outcomes(path):
     return found
 
 
+@pytest.mark.posix
 @pytest.mark.parametrize("suffix", [".onnx", ".ort"])
 @pytest.mark.parametrize("name", MODELS)
 def test_corruptions_load_or_raise(tmp_path, name, suffix):

@@ -6,7 +6,7 @@ import textwrap
 import pytest
 from support import run_python
 
-pytestmark = [pytest.mark.slow, pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork()")]
+pytestmark = [pytest.mark.slow, pytest.mark.posix]
 
 PRELUDE = """
 import gc, os, signal, sys, threading, time, warnings

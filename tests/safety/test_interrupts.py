@@ -8,9 +8,12 @@ from support import run_python
 
 import ortkit
 
-pytestmark = pytest.mark.skipif(
-    sys.version_info[:2] == (3, 14), reason="Ctrl-C can leave any `with lock:` locked"
-)
+pytestmark = [
+    pytest.mark.posix,
+    pytest.mark.skipif(
+        sys.version_info[:2] == (3, 14), reason="Ctrl-C can leave any `with lock:` locked"
+    ),
+]
 
 LOADS = ["loads", "special_loads", "ops", "compat"]
 CALLS = ["runs", "timeouts", "bindings", "streams", "maps", "endless_maps", "tensors"]

@@ -1,6 +1,5 @@
 """Python ops at exit, across fork and pickle, under Ctrl-C and in garbage cycles."""
 
-import os
 import textwrap
 
 import pytest
@@ -10,7 +9,6 @@ PRELUDE = """
 import gc, os, signal, sys, threading, time, weakref
 from support.op_models import AddOne, X, fanned_out, model, unary
 """
-posix = pytest.mark.skipif(os.name != "posix", reason="needs fork() and signals")
 
 
 def run(code, **keywords):
@@ -44,7 +42,7 @@ def test_exit_with_daemon_threads_in_an_op(work):
     assert run(code, status=3) == "done\n"
 
 
-@posix
+@pytest.mark.posix
 def test_fork_and_pickle():
     run("""
         import multiprocessing, pickle, warnings
@@ -67,7 +65,7 @@ def test_fork_and_pickle():
     """)
 
 
-@posix
+@pytest.mark.posix
 def test_interrupts_closing_and_cycles():
     run("""
         @unary

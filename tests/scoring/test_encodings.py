@@ -108,7 +108,7 @@ def test_binary_data_is_not_text(saved):
         read_text(saved(bytes(range(100))))
 
 
-@pytest.mark.skipif(os.name != "posix", reason="needs /dev/fd")
+@pytest.mark.posix
 def test_a_pipe_is_read_once():
     source, sink = os.pipe()
     with open(source, "rb"):

@@ -243,6 +243,7 @@ def test_json_lines_are_valid():
         ]
 
 
+@pytest.mark.posix
 @pytest.mark.parametrize(
     "target", ["data/in.csv", "soft.csv", "hard.csv", "data/new.csv", "alias/new/", "./", "data/"]
 )
@@ -273,7 +274,7 @@ score_files("model.onnx", "data", "out/", keep="id", bad_rows="bad.csv", part_ro
 """
 
 
-@pytest.mark.skipif(os.name != "posix", reason="needs SIGKILL")
+@pytest.mark.posix
 def test_a_killed_job_resumes_and_no_other_does():
     def attempt(**changes):
         options = {"keep": "id", "bad_rows": "bad.csv"} | changes
@@ -317,7 +318,7 @@ def test_a_killed_job_resumes_and_no_other_does():
     refused("holds no scoring job")
 
 
-@pytest.mark.skipif(os.name != "posix", reason="needs flock")
+@pytest.mark.posix
 def test_two_jobs_do_not_share_a_folder():
     refusals = []
 

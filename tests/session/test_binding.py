@@ -1,7 +1,6 @@
 """`Session.bind` in host memory."""
 
 import gc
-import os
 import threading
 
 import numpy as np
@@ -155,7 +154,7 @@ def test_closing_during_a_run():
     assert binding.closed
 
 
-@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.posix
 def test_after_a_fork():
     code = """
         import os, warnings

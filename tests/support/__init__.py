@@ -38,13 +38,23 @@ def need(module):
         return missing(module)
 
 
+def need_posix():
+    """As the marker `posix`, from inside a test or a fixture."""
+    if os.name != "posix":
+        import pytest
+
+        pytest.skip("needs POSIX")
+
+
 def library(version):
     """The path of an older runtime that tools/fetch_runtimes.py fetched."""
+    need_posix()
     found = sorted((ASSETS / "runtimes" / version).glob("libonnxruntime.so*"))
     return found[0] if found else missing(f"ONNX Runtime {version}")
 
 
 def headers():
+    need_posix()
     return ASSETS / "headers" if (ASSETS / "headers").is_dir() else missing("the C header")
 
 
@@ -65,6 +75,7 @@ def since(minor):
 
 
 def compile_c(source, target, *flags):
+    need_posix()
     compiler = shutil.which("cc") or missing("a C compiler")
     command = [compiler, "-x", "c", "-", "-o", str(target), *map(str, flags)]
     subprocess.run(command, input=source, text=True, check=True, timeout=120)

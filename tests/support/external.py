@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from support import models
+from support import models, need_posix
 
 SIZE = 4096
 X = {"x": np.zeros(SIZE, "f")}
@@ -97,6 +97,7 @@ def replace(file, value):
 
 
 def _link(file, target):
+    need_posix()
     target.parent.mkdir(parents=True, exist_ok=True)
     file.rename(target)
     file.symlink_to(os.path.relpath(target, file.parent))

@@ -165,6 +165,7 @@ def test_a_model_may_use_the_kernels_names(kernel):
     assert outcome(model) == outcome(model, fast_trees=False) == ("load", ortkit.FailError)
 
 
+@pytest.mark.posix
 def test_damaged_forests_never_crash_the_planner_or_get_past_the_engine(kernel):
     since(32)
     taken = run_python("from trees import damaging; damaging.main(range(1200))", timeout=280)

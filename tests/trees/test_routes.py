@@ -185,6 +185,7 @@ def test_a_pickle_keeps_the_setting(path):
     assert not on_kernel(pickle.loads(pickle.dumps(ortkit.Session(path, fast_trees=False))))
 
 
+@pytest.mark.posix
 def test_a_forked_child_splits_a_batch_over_threads():
     run_python("""
         import os, signal, sys, warnings
