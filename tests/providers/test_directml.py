@@ -87,13 +87,14 @@ def test_a_run_waits_for_what_it_leaves_on_the_device(route, monkeypatch):
 def test_an_output_that_a_fusion_would_lose():
     """It fuses an activation into the node before, even if that node's result is an output."""
     nodes = [node("Add", ["x", "x"], ["sum"]), node("Relu", ["sum"], ["y"])]
-    model = models.build(nodes, [tensor("x", shape=[1, 4])], [tensor("sum"), tensor("y")])
+    x = X[0, :2]
+    model = models.build(nodes, [tensor("x", shape=[2])], [tensor("sum"), tensor("y")])
     with pytest.warns(RuntimeWarning, match="lose the output 'sum', "):
         session = Session(model, providers="directml")
-    out = np.zeros_like(X)
-    session.function()(X, out=(out, None))
-    for result in (out, session.run({"x": X})["sum"], session.bind({"x": X}).run()["sum"].numpy()):
-        assert_same(result, 2 * X)
+    out = np.zeros_like(x)
+    session.function()(x, out=(out, None))
+    for result in (out, session.run({"x": x})["sum"], session.bind({"x": x}).run()["sum"].numpy()):
+        assert_same(result, 2 * x)
 
 
 def method(instance, slot, *arguments):

@@ -9,7 +9,7 @@ import pytest
 from support import assert_same, models, run_python
 from support.models import node, tensor
 
-from ortkit import InputError, Session, Tensor
+from ortkit import Error, InputError, Session, Tensor
 from ortkit.handle import live_handles
 from ortkit.providers.device_memory import DeviceMemory
 
@@ -72,7 +72,8 @@ def test_in_place_a_new_shape_and_unfit_outputs(device, on_gpu, upload):
     binding = session.bind()
     shapes = [binding.bind({"x": np.tile(X, (n, 1))}).run()["y"].shape for n in (2, 0, 5)]
     assert shapes == [(2, 4), (0, 4), (5, 4)]
-    with pytest.raises(InputError, match=r"has shape \[1, 4\]"):
+    refusal = (Error, "wrong shape") if device == "directml" else (InputError, r"shape \[1, 4\]")
+    with pytest.raises(refusal[0], match=refusal[1]):
         binding.bind(outputs={"y": x}).run()
     with pytest.raises(InputError, match=r"has shape \[1, 4\]"):
         binding.bind(outputs={"y": X.copy()}).run()

@@ -9,7 +9,7 @@ import weakref
 import numpy as np
 import pytest
 from onnx import TensorProto, helper
-from support import assert_same, library, models
+from support import assert_same, library, models, since
 
 import ortkit
 from ortkit import InputError, ProviderError, Session, Tensor
@@ -41,6 +41,7 @@ class Foreign:
 
 @pytest.mark.parametrize("element", NUMERIC, ids=lambda element: element.name)
 def test_every_type_and_odd_size(device, element, upload):
+    since(element.since)
     for size in (0, 1, 3, 17):
         array = np.random.default_rng(size).integers(0, 2, size).astype(element.dtype)
         zeros = Tensor.zeros(size, element.name, device=device)

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 
 # The engine has one code for most failures, so these are known only by their wording.
 CPU_FALLBACK_FORBIDDEN = "fallback to CPU EP has been explicitly disabled"
+DIRECTML_HIDES_REASON = r"DmlExecutionProvider.* 8007023E"
 DOMAIN_UNUSED = "not used"
 IR_TOO_NEW = r"max supported IR version: (\d+)|Unknown model file format version"
 LOAD_FAILED = r"^(Load model from .*? failed|Failed to load model with error): ?"

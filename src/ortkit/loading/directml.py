@@ -5,19 +5,16 @@ A run then leaves that output, or the caller's buffer for it, as it was, and rep
 """
 
 import warnings
-from collections.abc import Callable
 
 from ortkit.capi import messages
 from ortkit.capi.cdata import ffi
 from ortkit.errors import Error
 from ortkit.loading.description import ports
-from ortkit.loading.job import EngineSession, Job
+from ortkit.loading.job import Create, EngineSession, Job
 from ortkit.runtime.memory import read_memory_info
 
 
-def checked(
-    job: Job, session: EngineSession, create: Callable[[Job], EngineSession]
-) -> EngineSession:
+def checked(job: Job, session: EngineSession, create: Create) -> EngineSession:
     """The session with its `host_outputs`, or one without fusions if it has lost an output."""
     if job.env.api.version < 23:  # it cannot be asked
         return session
@@ -31,7 +28,7 @@ def checked(
         name = lost[1]
     warnings.warn(
         f"DirectML's fusions lose the output {name!r}, so {job.original.label} is loaded with "
-        "optimize='basic', which is slower.",
+        "optimize='basic', which may be slower.",
         RuntimeWarning,
         stacklevel=1,
     )

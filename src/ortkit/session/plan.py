@@ -195,6 +195,9 @@ def explain_failed_run(
         # The error keeps its class: the name may be shared by mistake, and the cause another.
         if (check := dimension_check(loaded)) and (fault := check(feed)):
             error.args = (f"{error}\n{fault}",)
+        elif messages.says(error, messages.DIRECTML_HIDES_REASON):
+            hint = "DirectML hides the reason. It may be an output's buffer of the wrong shape."
+            error.args = (f"{error}\n{hint}",)
         return error
     names = [
         name for name in outputs if messages.OUTPUT_NAMED.format(name) in str(error.detail)
