@@ -13,7 +13,7 @@ from onnx import TensorProto, helper, numpy_helper
 import ortkit
 from ortkit import Graph, Node, Session, SparseTensor, Tensor, TensorType
 from ortkit.providers import selection
-from ortkit.providers.device_memory import DeviceMemory, device_memory
+from ortkit.providers.device_memory import DeviceMemory, device_memory, memory_info
 from ortkit.runtime import Environment, environment_of
 from ortkit.types import elements
 from ortkit.values import convert
@@ -281,6 +281,12 @@ def opening_a_device(folder):
     memory, element = DeviceMemory(environment_of(None), "webgpu", 0), elements.matching(X.dtype)
     source, target = Tensor(X), Tensor(X, device="webgpu")
     memory.copy_by_running(source._handle.pointer, target._handle.pointer, element)
+
+
+@scenario
+def naming_an_npus_memory(folder):
+    api = environment_of(None).api
+    api.ReleaseMemoryInfo(memory_info(api, "cann", 0))
 
 
 @scenario
