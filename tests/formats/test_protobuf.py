@@ -204,7 +204,11 @@ def test_long_lists_are_not_looped_over():
 
 @pytest.mark.parametrize(
     "unit",
-    [b"\0", b"\x08", b"\n", b" ", b"A", b"\xff", b"\x08\1\x15abcd", b":\0", b"B\0", b"\xf8\1\1"],
+    [
+        *(b"\0", b"\x08", b"\n", b" ", b"A", b"\xff", b"\x08\1\x15abcd", b":\0", b"B\0"),
+        *(b"\xf8\1\1", b"\x08:\x08B"),
+        *(b"\x0b\x0c", b"\x0b\x13\x08\1\x14\x0c", b"\x83\1\x84\1"),  # groups
+    ],
 )
 def test_junk_is_not_looped_over(unit):
     junk = unit * (2_100_000 // len(unit))

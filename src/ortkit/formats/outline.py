@@ -65,11 +65,18 @@ def is_ort_format(data: Data) -> bool:
     return data[2:8] == bytes(2) + ort.IDENTIFIER
 
 
+def is_plainly_junk(data: Data) -> bool:
+    """Whether a large ONNX file has no byte that could start a graph's key, padded or not."""
+    [key] = ModelProto.graph.keys
+    starts = (bytes([key]), bytes([key | 0x80]))
+    return len(data) > _QUICK_TO_READ and not any(map(Message.of(data).holds, starts))
+
+
 def refuse_junk(data: Data) -> None:
     """Raise for a large file that lacks a graph or opsets. Junk can be millions of the other."""
     if len(data) > _QUICK_TO_READ and not is_ort_format(data):
-        model = Message.of(data)
-        if not (model.has(ModelProto.opset_import) and model.has(ModelProto.graph)):
+        needed = (ModelProto.opset_import, ModelProto.graph)
+        if is_plainly_junk(data) or not all(map(Message.of(data).has, needed)):
             raise MalformedError("it lacks a graph or an opset list")
 
 

@@ -108,6 +108,8 @@ def _damage(data: Data) -> str | None:
             return description
     if outline.is_ort_format(data):
         return None
+    if outline.is_plainly_junk(data):
+        return "not an ONNX model, or a damaged one."
     again = "Download or copy it again."
     model = Message.of(data)
     try:
