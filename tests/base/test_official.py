@@ -11,9 +11,10 @@ from ortkit._base import official
 
 
 @pytest.mark.parametrize("make", [ortkit.SessionOptions, lambda **k: ortkit.Session(b"", **k)])
-def test_the_nearest_spelling_is_not_the_answer(make):
-    with pytest.raises(TypeError, match=r"'intra_op_num_threads'\. Did you mean 'threads'\?"):
-        make(intra_op_num_threads=1)
+@pytest.mark.parametrize("name", ["intra_op_num_threads", "intra_op_threads", "intra_threads"])
+def test_the_nearest_spelling_is_not_the_answer(make, name):
+    with pytest.raises(TypeError, match=rf"'{name}'\. Did you mean 'threads'\?"):
+        make(**{name: 1})
 
 
 @pytest.mark.parametrize("kind", ["SessionOptions", "RunOptions"])

@@ -67,6 +67,8 @@ _NAMES = {
 
 def option_hint(name: str, known: Collection[str]) -> str:
     """A sentence to append, if the name is an official option. Spelling alone would mislead."""
+    if name.startswith("intra"):  # however it goes on, "inter_op_threads" is the nearest
+        name = "intra_op_num_threads"
     for keyword in _KEYWORDS.get(name, "").split():
         if keyword in known:
             return f" Did you mean {keyword!r}?"
