@@ -186,6 +186,36 @@ def test_a_new_file_of_weights_with_the_name_of_an_old_one(place, tmp_path):
     assert result(load(path)) == 11
 
 
+@pytest.mark.core
+@pytest.mark.parametrize("name", ["./new.bin", "inner/new.bin"])
+def test_a_new_file_of_weights_may_have_a_folder_in_its_name(name, tmp_path):
+    since(18)
+    path = external.save(tmp_path / "model", "initializer")
+    load(path, save_optimized=tmp_path / "saved.onnx", config={WEIGHTS_KEY: name})
+    path.parent.rename(tmp_path / "gone")
+    assert (tmp_path / name).is_file()
+    assert result(load(tmp_path / "saved.onnx")) == 11
+
+
+@pytest.mark.parametrize("name", ["../w.bin", "{}/w.bin"])
+def test_a_new_file_of_weights_stays_in_the_folder(name, tmp_path):
+    path = external.save(tmp_path, "initializer")
+    before = {file: file.read_bytes() for file in tmp_path.iterdir()}
+    config = {WEIGHTS_KEY: name.format(tmp_path)}
+    with pytest.raises(ortkit.OptionError, match="stay inside"):
+        load(path, save_optimized=tmp_path / "saved.onnx", config=config)
+    assert {file: file.read_bytes() for file in tmp_path.iterdir()} == before
+
+
+@pytest.mark.core
+@pytest.mark.parametrize("key", ["w.bin", "./w.bin"])
+def test_a_file_in_memory_needs_no_leading_dot(key, place, tmp_path):
+    since(18)
+    path = external.save(tmp_path, place, location="./w.bin")
+    files = {key: (tmp_path / "w.bin").read_bytes(), "v.bin": (tmp_path / "v.bin").read_bytes()}
+    assert result(load(path.read_bytes(), external_data=files)) == 11
+
+
 def test_saving_again_adds_no_file_and_harms_no_other_model(tmp_path):
     path = external.save(tmp_path / "model", "initializer")
     (out := tmp_path / "out").mkdir()

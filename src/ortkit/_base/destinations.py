@@ -95,14 +95,18 @@ def replacing_model(
     with tempfile.TemporaryDirectory(prefix=".ortkit-", dir=target.parent) as folder:
         model = Path(folder, target.name)
         yield model
-        drafts = sorted(model.parent.iterdir(), key=lambda file: file == model)
-        check_destinations(*(target.with_name(file.name) for file in drafts), reading=reading)
+        files = filter(Path.is_file, model.parent.rglob("*"))
+        drafts = sorted(files, key=lambda file: file == model)
+        places = [target.parent / file.relative_to(folder) for file in drafts]
+        for place in places:
+            place.parent.mkdir(parents=True, exist_ok=True)
+        check_destinations(*places, reading=reading)
         if drafts == [model] and _real(target) not in map(_real, sparing):
             with replacing(target) as scratch:
                 shutil.move(model, scratch)  # a link may lead to another file system
         else:
-            for file in drafts:
-                file.replace(target.with_name(file.name))
+            for file, place in zip(drafts, places, strict=True):
+                file.replace(place)
 
 
 def flush(path: Path) -> None:

@@ -101,9 +101,11 @@ def arrange(job: Job) -> Job:
             return _by_folder(job, _real(where), files)
         where = _Files(files)
     api.require(18, "External data that does not lie beside the model's file")
-    if lacking := [name for name in locations if name not in where]:
+    # The engine also finds the file "./a" under the name "a".
+    keys = {name: name if name in where else name.removeprefix("./") for name in locations}
+    if lacking := [name for name, key in keys.items() if key not in where]:
         raise OptionError(f"external_data lacks {lacking[0]!r}. It has: {listing(where)}.")
-    contents = {name: where[name] for name in locations}
+    contents = {name: where[key] for name, key in keys.items()}
     if inner:
         job = _with_inner_tensors_inside(job, contents)
     return _reading(job, {r.location: contents[r.location] for r in needed(job) if not r.compiled})

@@ -3,13 +3,13 @@
 import hashlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from pathlib import Path
+from pathlib import Path, PurePath
 
 from ortkit._base.destinations import check_destinations, replacing_model
 from ortkit._base.files import mapped
 from ortkit._base.wording import quoted
 from ortkit.capi.cdata import c_path
-from ortkit.errors import FailError
+from ortkit.errors import FailError, OptionError
 from ortkit.formats import outline, tensors
 from ortkit.formats.onnx import TensorProto
 from ortkit.formats.protobuf import MalformedError, Message
@@ -25,20 +25,35 @@ _ALIGNMENT = 64
 def saving(job: Job, engine: EngineOptions, target: Path) -> Iterator[None]:
     """Have the engine write the optimised model, which gets its name once the load has worked."""
     check_destinations(target)
+    name = _name_for_weights(job, target)
     # A model may be saved over itself, weights and all. No other may take the place of its weights.
     original = job.original.path
     reading = job.weight_files if original and original.resolve() != target.resolve() else ()
     with replacing_model(target, reading=reading, sparing=weights.files_read(job)) as draft:
+        (draft.parent / PurePath(name).parent).mkdir(parents=True, exist_ok=True)
         engine.api.checked.SetOptimizedModelFilePath(engine.pointer, c_path(draft))
         yield
         try:
-            _complete(job, draft, target)
+            _complete(job, draft, target, name)
         except (OSError, ValueError) as error:
             reason = getattr(error, "strerror", None) or error
             raise FailError(f"Cannot save the model as {quoted(target)}: {reason}.") from None
 
 
-def _complete(job: Job, draft: Path, target: Path) -> None:
+def _name_for_weights(job: Job, target: Path) -> str:
+    """That of the file which the engine is to write them to; "" if they stay in the model."""
+    name = job.options.config.get(weights.SAVED_WEIGHTS_KEY, "")
+    inner, folder = PurePath(name), target.parent.resolve()
+    strays = not (folder / inner.parent).resolve().is_relative_to(folder)
+    if strays or inner.anchor or ".." in inner.parts:
+        raise OptionError(
+            f"Cannot save the weights as {name!r}: the name must be relative, and stay inside "
+            "the saved model's folder."
+        )
+    return name
+
+
+def _complete(job: Job, draft: Path, target: Path, name: str) -> None:
     with mapped(draft) as data:
         mended = tensors.without_repeats(data)
         named = {each.location for each in outline.references(mended or data) if not each.compiled}
@@ -46,7 +61,7 @@ def _complete(job: Job, draft: Path, target: Path) -> None:
         draft.write_bytes(mended)
     if not named:
         return
-    own = {file.name: file.stat().st_size for file in draft.parent.iterdir() if file != draft}
+    own = {name: file.stat().st_size} if (file := draft.parent / name).is_file() else {}
     _check_sizes(draft, own)
     if (loose := named - set(own)) and not _found_from(target, loose, job):
         _gather(draft, loose, external.contents_of(job))
