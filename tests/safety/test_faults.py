@@ -15,7 +15,7 @@ pytestmark = pytest.mark.slow
 # Used by the object layer, but by no scenario.
 UNREACHED = {
     "EnableTelemetryEvents": "no test turns telemetry on",
-    "FillStringTensorElement": "only for runtimes before 1.15",
+    "FillStringTensorElement": "for runtimes before 1.15, and for the string labels of trees",
     "RunOptionsSetTerminate": "called by whoever stops a run, not by the run",
     "SessionOptionsSetLoadCancellationFlag": "called by the signal handler",
     "AllocatorFree": "a release: it runs in a finalizer, which has nobody to raise to",

@@ -5,6 +5,7 @@ As a program: `faults.py FOLDER` makes each call of each scenario fail in turn, 
 
 import collections
 import ctypes
+import functools
 import gc
 import json
 import re
@@ -158,12 +159,14 @@ class Faults:
         leaked += live_handles() - handles
         return self.mistakes + [f"leaked {count} from {name}" for name, count in leaked.items()]
 
-    def sweep(self, action):
+    def sweep(self, action, passes_failures_on=False):
         """Yield each call that was made to fail, and what then went wrong."""
         self.attempt(action)  # fills the caches
         yield "no fault", self.attempt(action)
         for number, name in enumerate(list(self.calls)):
-            yield name, self.attempt(action, number)
+            status_kept = f"leaked 1 from {name}"  # the engine releases it through its own table
+            expected = ("no exception", status_kept) if passes_failures_on else ()
+            yield name, [each for each in self.attempt(action, number) if each not in expected]
 
 
 def install(folder):
@@ -181,7 +184,8 @@ def main(folder):
     faults, failed, problems = install(folder), collections.Counter(), []
     gc.freeze()
     for scenario in SCENARIOS:
-        for name, mistakes in faults.sweep(lambda scenario=scenario: scenario(folder)):
+        passes_on = hasattr(scenario, "passes_failures_on")
+        for name, mistakes in faults.sweep(functools.partial(scenario, folder), passes_on):
             failed[name] += 1
             problems += [f"{scenario.__name__}, {name}: {mistake}" for mistake in mistakes]
     print(json.dumps({"failed": failed, "problems": list(dict.fromkeys(problems))}))

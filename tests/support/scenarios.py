@@ -216,8 +216,12 @@ def joined_graphs(folder):
 
 @scenario
 def tree_ensembles(folder):
-    with ortkit.Session(forests.regressor()) as session:
-        session.run({"x": np.zeros((1, 2), np.float32)})
+    with ortkit.Session(forests.regressor(), threads=2) as session:
+        assert (session.run({"x": np.ones((30_000, 2), np.float32)})["scores"] == 1).all()
+
+
+# A load that fails with the kernel is made again without, and the op's failures go to the engine.
+tree_ensembles.passes_failures_on = True
 
 
 @scenario
