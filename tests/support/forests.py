@@ -1,5 +1,6 @@
 """Tree ensembles as ONNX models: random ones with edge values, or from trees written by hand."""
 
+import platform
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,6 +10,7 @@ from onnx import helper, numpy_helper
 from support import assert_same, models, need
 
 MODES = ("LEQ", "LT", "GTE", "GT", "EQ", "NEQ", "MEMBER")
+ON_X86 = platform.machine() in ("x86_64", "AMD64")
 AGGREGATES = ("AVERAGE", "SUM", "MIN", "MAX")
 TRANSFORMS = ("NONE", "SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO", "PROBIT")
 EDGES = [0.0, -0.0, np.inf, -np.inf, 1e-45, -1e-45, 3.4028235e38, -3.4028235e38, 2.0**24, 2.0**31]
@@ -177,6 +179,7 @@ class Case:
 
     def _attributes(self, trees):
         aggregate, transform = self._pick(AGGREGATES + ("SUM",) * 3), self._pick(TRANSFORMS)
+        self.may_differ_on_arm = transform == "PROBIT" or (self.newest and "MEMBER" in self.modes)
         if self.newest:
             return opset_5_attributes(trees, self.real) | {
                 "n_targets": self.targets,

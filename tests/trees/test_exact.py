@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from support import assert_same, forests, minor_version
+from support import assert_same, forests, minor_version, since
 from support.forests import Case, Leaf, Split, assert_exact, official, on_kernel
 
 import ortkit
@@ -35,7 +35,8 @@ def check_random_forests(seeds, monkeypatch):
             taken += 1
             for rows in batches:
                 assert_exact(session, reference, {"x": rows})
-    assert taken > 0.9 * len(cases) * len(METHODS)
+    offered = sum(forests.ON_X86 or not case.may_differ_on_arm for case in cases)
+    assert taken > 0.9 * offered * len(METHODS)
 
 
 @pytest.mark.core
@@ -107,6 +108,30 @@ def test_many_callers_at_once(large):
     with ThreadPoolExecutor(80) as pool:
         for feed, result in zip(feeds, pool.map(session.run, feeds), strict=True):
             assert_same(result["scores"], reference.run(None, feed)[0])
+
+
+@pytest.mark.core
+def test_probit_is_rounded_as_in_the_engine():
+    """On Arm the engine fuses a multiplication and an addition in it."""
+    random = np.random.default_rng(0)
+    attributes = forests.older_attributes([grown(random, 300, 3)])
+    attributes["target_weights"] = random.random(300)
+    attributes |= {"n_targets": 1, "post_transform": "PROBIT"}
+    session = ortkit.Session(model := forests.proto("TreeEnsembleRegressor", attributes))
+    assert_exact(session, official(model), normal_rows(2000, 3))
+    assert on_kernel(session) == forests.ON_X86
+
+
+@pytest.mark.core
+def test_a_large_set_has_the_engines_members():
+    """C leaves it to the processor what integer NaN and huge values become."""
+    since(21)
+    split = Split("MEMBER", 0, [0, 40, 2**31 - 1], Leaf([(0, 1)]), Leaf([(0, 2)]))
+    attributes = forests.opset_5_attributes([split], "float64") | {"n_targets": 1}
+    model = forests.proto("TreeEnsemble", attributes, dtype="float64", opset=5)
+    rows = np.float64([[0], [40.5], [7], [np.nan], [np.inf], [-np.inf], [1e30]])
+    assert_exact(session := ortkit.Session(model), official(model), {"x": rows})
+    assert on_kernel(session) == forests.ON_X86
 
 
 @pytest.mark.core

@@ -185,6 +185,14 @@ static const char *plan(Planning *planning, Method method) {
     Input precision = ensemble->input == INPUT_DOUBLE ? INPUT_DOUBLE : INPUT_FLOAT;
     if (ensemble->precision && ensemble->precision != precision)
         return "its numbers have another type than its input";
+#ifndef HAS_AVX2_BUILD
+    /* These follow the engine on x86-64. On Arm its compiler may fuse a product in PROBIT, and it
+     * looks NaN up in a large set as 0. */
+    if (scoring->transform == PROBIT) return "PROBIT is rounded differently on this processor";
+    for (size_t index = 0; index < ensemble->node_count; index++)
+        if (ensemble->nodes[index].mode == MEMBER)
+            return "large sets of categories are tested differently on this processor";
+#endif
     double *bases;
     if (!ALLOCATE(bases, scoring->base_count + scoring->targets)) return NO_MEMORY;
     for (size_t index = 0; index < scoring->base_count; index++)
