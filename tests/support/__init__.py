@@ -99,7 +99,7 @@ def run_python(code, *arguments, timeout=60, env=None, status=0, quiet=True, cwd
         cwd=cwd,
         capture_output=True,
         text=True,
-        timeout=timeout,
+        timeout=timeout * float(os.environ.get("ORTKIT_TEST_SLOWNESS", 1)),
     )
     assert done.returncode == status, done.stdout + done.stderr
     assert not (quiet and done.stderr), done.stderr
