@@ -18,6 +18,7 @@ import ortkit
 from ortkit import Device
 from ortkit._base import checks
 from ortkit._base.files import PathLike, user_folder
+from ortkit._base.interpreter import FROZEN
 
 _FIRST_WITH_A_LIBRARY = (1, 19)
 _PYTHONS = ("3.12", "3.14")
@@ -160,7 +161,7 @@ def _release_of(wheel: Path) -> str:
 
 
 def _pip() -> list[str]:
-    if importlib.util.find_spec("pip"):
+    if not FROZEN and importlib.util.find_spec("pip"):
         return [sys.executable, "-P", "-m", "pip"]  # -P: not a pip.py in the current directory
     if program := shutil.which("pip") or shutil.which("pip3"):
         return [program]

@@ -15,6 +15,7 @@ from time import perf_counter
 from typing import Any
 
 import ortkit
+from ortkit._base.interpreter import python_for
 from ortkit._base.wording import flags, option, speaking_of_flags
 from ortkit.analysis.agreement import compare_outputs
 from ortkit.analysis.memory import PeakMemory
@@ -154,6 +155,7 @@ class MemoryContest(Contest):
     _kept: int | None = None
 
     def __post_init__(self) -> None:
+        self._python = python_for("Tuning for memory")
         try:
             self._job = pickle.dumps((self.model, dict(self.feed)))
         except Exception as error:  # what an object raises is up to its class
@@ -183,7 +185,7 @@ class MemoryContest(Contest):
             answer = Path(folder, "answer")
             try:
                 done = subprocess.run(
-                    [sys.executable, "-P", "-c", _PROBE, answer],
+                    [self._python, "-P", "-c", _PROBE, answer],
                     input=pickle.dumps((dict(setting), flags)) + self._job,
                     env={**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)},
                     capture_output=True,

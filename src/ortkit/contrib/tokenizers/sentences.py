@@ -10,12 +10,12 @@ import codecs
 import os
 import struct
 import subprocess
-import sys
 import weakref
 import zlib
 from contextlib import suppress
 from typing import IO, cast
 
+from ortkit._base.interpreter import python_for
 from ortkit._base.wording import import_extra
 from ortkit.contrib._kernels import Array, contrib_op, malformed, single, strings
 from ortkit.contrib.tokenizers import _sentence_worker
@@ -87,7 +87,7 @@ class _Worker:
     def __init__(self, library: str, model: bytes) -> None:
         self._owner = os.getpid()
         self._process = process = subprocess.Popen(
-            [sys.executable, "-I", "-S", _sentence_worker.__file__, library],
+            [python_for(_OP), "-I", "-S", _sentence_worker.__file__, library],
             bufsize=0,  # so that a forked copy has nothing to flush
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,

@@ -1,0 +1,5 @@
+from ortkit._pyinstaller import installed
+
+hiddenimports = installed(
+    "huggingface_hub", "onnx", "PIL.Image", "PIL.ImageOps", "safetensors.numpy"
+)

@@ -1,0 +1,5 @@
+from ortkit import _pyinstaller
+
+hiddenimports = _pyinstaller.modules()
+binaries = _pyinstaller.libraries()
+datas = _pyinstaller.notices()
