@@ -1,20 +1,23 @@
 """The two build steps that pyproject.toml cannot express: the extension and the bundled library.
 
-Either is left out, with a warning, where the system cannot provide it.
+Either is left out, with a warning, where the system cannot provide it. ORTKIT_STRICT_BUILD=1 makes
+that an error.
 """
 
 import logging
+import os
+import re
 import shutil
 import sysconfig
-import tempfile
 from importlib import metadata
 from pathlib import Path
 
 import numpy
 from setuptools import Command, Extension, setup
+from setuptools.command.bdist_wheel import bdist_wheel
 from setuptools.command.build import build
 from setuptools.command.build_ext import build_ext
-from setuptools.errors import BaseError, CCompilerError
+from setuptools.errors import BaseError, CCompilerError, SetupError
 
 NATIVE = Path("src", "ortkit", "_native")
 BUNDLE = Path("ortkit", "_bundled")
@@ -24,35 +27,43 @@ NOTICES = ("LICENSE", "Privacy.md", "ThirdPartyNotices.txt")
 # Free-threaded Python has no limited API, so its wheel serves that one version.
 LIMITED_API = not sysconfig.get_config_var("Py_GIL_DISABLED")
 
+# The tree kernel needs its loops vectorised, and its sums rounded as written. For MSVC, which has
+# no flag against fused multiply-adds, trees/layout.h has a pragma.
+GCC_FLAGS = ["-O3", "-ffp-contract=off", "-fvisibility=hidden"]
+MSVC_FLAGS = ["/std:c11", "/fp:precise"]
+
 log = logging.getLogger("ortkit.build")
 
 
+def do_without(message):
+    if os.environ.get("ORTKIT_STRICT_BUILD", "") not in ("", "0"):
+        raise SetupError(f"{message} ORTKIT_STRICT_BUILD forbids that.")
+    log.warning("warning: %s", message)
+
+
 class BuildExtension(build_ext):
-    """Skip the extension where nothing compiles. With a working compiler, an error is an error."""
+    """Leave the extension out where there is no compiler, or where it fails."""
 
-    def build_extensions(self):
+    def run(self):
         try:
-            self.compile_probe()
+            super().run()
         except (BaseError, CCompilerError, OSError) as error:
-            log.warning(
-                "warning: no working C compiler with Python's headers (%s). "
-                "ortkit is built without its extension, and calls will be slower.",
-                error,
+            do_without(
+                f"the C extension could not be compiled ({error}). "
+                "ortkit is built with its Python twin instead, and calls will be slower."
             )
+            # An earlier build's extension would not match the Python code.
+            root = "src" if self.editable_mode else self.build_lib
+            for stale in Path(root, "ortkit", "_native").glob("_compiled.*"):
+                stale.unlink()
             self.extensions = []
-            return
-        if self.compiler.compiler_type == "unix":
-            for extension in self.extensions:
-                # The tree kernel needs its loops vectorised, and its sums rounded as written.
-                extension.extra_compile_args += ["-O3", "-ffp-contract=off", "-fvisibility=hidden"]
-                extension.libraries.append("m")
-        super().build_extensions()
 
-    def compile_probe(self):
-        with tempfile.TemporaryDirectory() as folder:
-            source = Path(folder, "probe.c")
-            source.write_text("#include <Python.h>\n")
-            self.compiler.compile([str(source)], output_dir=folder)
+    def build_extension(self, extension):
+        if self.compiler.compiler_type == "msvc":
+            extension.extra_compile_args = MSVC_FLAGS
+        else:
+            extension.extra_compile_args, extension.libraries = GCC_FLAGS, ["m"]
+        super().build_extension(extension)
 
 
 class BundleRuntime(Command):
@@ -73,8 +84,8 @@ class BundleRuntime(Command):
         shutil.rmtree(target, ignore_errors=True)  # an earlier build may have left another version
         files = files_to_bundle()
         if not files:
-            log.warning(
-                "warning: no official onnxruntime wheel is available to this build, so ortkit "
+            do_without(
+                "no official onnxruntime wheel is available to this build, so ortkit "
                 "bundles no library. Install libonnxruntime, or name it in ORTKIT_LIBRARY."
             )
             return
@@ -93,6 +104,21 @@ class BundleRuntime(Command):
 
 class Build(build):
     sub_commands = (*build.sub_commands, ("bundle_runtime", None))
+
+
+class Wheel(bdist_wheel):
+    """On macOS, promise no more processors than the bundled library has.
+
+    The base class raises the tag's version of macOS to what that library needs.
+    """
+
+    def get_tag(self):
+        python, abi, platform = super().get_tag()
+        if platform.endswith("_universal2") and files_to_bundle():
+            official = metadata.distribution("onnxruntime").read_text("WHEEL")
+            processor = re.search(r"macosx_\d+_\d+_(\w+)", official)[1]
+            platform = platform.replace("universal2", processor)
+        return python, abi, platform
 
 
 def files_to_bundle():
@@ -118,6 +144,11 @@ setup(
             py_limited_api=LIMITED_API,
         )
     ],
-    cmdclass={"build": Build, "build_ext": BuildExtension, "bundle_runtime": BundleRuntime},
+    cmdclass={
+        "build": Build,
+        "build_ext": BuildExtension,
+        "bundle_runtime": BundleRuntime,
+        "bdist_wheel": Wheel,
+    },
     options={"bdist_wheel": {"py_limited_api": "cp311"}} if LIMITED_API else {},
 )

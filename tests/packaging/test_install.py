@@ -6,7 +6,6 @@ These use the package index and take minutes: `pytest -m packaging tests/packagi
 import json
 import os
 import re
-import shutil
 import subprocess
 import sys
 import tarfile
@@ -18,18 +17,23 @@ import numpy as np
 import pytest
 from filelock import FileLock
 
+from tools import build_wheel
+from tools.platforms.provisioning import copy_checkout
+
 pytestmark = [pytest.mark.packaging, pytest.mark.timeout(900)]
 
 ROOT = Path(__file__).parents[2]
 DIGITS = ROOT / "examples" / "digits"
 PYPROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))
+OLDEST_TO_BUILD = [each.replace(">=", "==", 1) for each in PYPROJECT["build-system"]["requires"]]
 BINARY = re.compile(r"\.(so|dll|dylib|pyd)(\.|$)")
 
 # Whatever could lead the installed copy to the checkout or to another library.
 LEAKS = ("PYTHONPATH", "VIRTUAL_ENV", "CONDA_PREFIX", "ORTKIT_LIBRARY", "ORTKIT_PURE_PYTHON")
+LEAKS += ("ORTKIT_STRICT_BUILD",)  # CI sets it, and users do not
 
 REPORT = """
-import importlib.util, json, sys
+import importlib.util, json, os, sys
 import numpy, ortkit, ortkit._native
 
 with ortkit.Session(sys.argv[1] + "/digits.onnx") as session:
@@ -40,6 +44,7 @@ print(json.dumps({
     "library": str(ortkit.load_runtime().path),
     "compiled": ortkit._native.COMPILED,
     "official": importlib.util.find_spec("onnxruntime") is not None,
+    "libc": os.confstr("CS_GNU_LIBC_VERSION"),
     "python": sys.version_info[:2],
 }))
 """
@@ -64,9 +69,9 @@ class Venv:
         pip = [sys.executable, "-m", "pip", "--python", self.python]
         return run(*pip, "install", "--no-compile", *arguments, cwd=self.cwd, **options)
 
-    def classify(self, **variables):
+    def classify(self, *loader, **variables):
         """Run the example model, check its answers, and report how they came about."""
-        done = run(self.python, "-c", REPORT, DIGITS, cwd=self.cwd, **variables)
+        done = run(*loader, self.python, "-c", REPORT, DIGITS, cwd=self.cwd, **variables)
         report = json.loads(done.stdout) | {"stderr": done.stderr}
         assert report["digits"] == np.load(DIGITS / "labels.npy").tolist()
         assert not report["official"]
@@ -81,16 +86,6 @@ class Venv:
         info = run(self.root / "bin" / "ortkit", "info", "--json", cwd=self.cwd)
         assert report["library"] in info.stdout
         return report
-
-
-def copy_checkout(target):
-    """What a commit of the working tree would hold."""
-    listing = run("git", "ls-files", "-z", "--cached", "--others", "--exclude-standard", cwd=ROOT)
-    for name in filter(None, listing.stdout.split("\0")):
-        if (ROOT / name).is_file():
-            (target / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy(ROOT / name, target / name)
-    return target
 
 
 @pytest.fixture
@@ -117,7 +112,7 @@ def dist(tmp_path_factory):
                 path = source / "src" / "ortkit" / leftover
                 path.parent.mkdir(exist_ok=True)
                 path.touch()
-            run(sys.executable, "-m", "build", "--outdir", shared / "dist", cwd=source)
+            run(sys.executable, "-m", "tools.build_wheel", shared / "dist", cwd=source)
     return shared / "dist"
 
 
@@ -132,9 +127,9 @@ def sdist(dist):
 
 
 def test_wheel_holds_the_extension_the_library_and_its_notices(wheel):
-    assert "-cp311-abi3-" in wheel.name
+    assert wheel.name.endswith("-cp311-abi3-manylinux_2_28_x86_64.whl")
     with zipfile.ZipFile(wheel) as archive:
-        names = archive.namelist()
+        names = [name for name in archive.namelist() if not name.endswith("/")]
     expected = [
         "py.typed",
         "_native/_compiled.abi3.so",
@@ -170,6 +165,13 @@ def test_same_wheel_installs_on_a_second_python(wheel, tmp_path):
     venv.install(wheel)
     assert tuple(venv.check_complete_install()["python"]) != sys.version_info[:2]
 
+    # Unlike the system's Python, conda-forge's starts on the glibc that the wheel's tag names.
+    old = build_wheel.old_system()
+    folders = f"{old / 'lib64'}:{old.parents[1] / 'lib'}"  # the second for its libstdc++
+    loader = [old / "lib64/ld-linux-x86-64.so.2", "--library-path", folders]
+    report = venv.classify(*loader)
+    assert report["compiled"] and report["libc"] == "glibc 2.28"
+
 
 def test_sdist_installs(sdist, venv):
     venv.install("--no-cache-dir", sdist)
@@ -195,22 +197,82 @@ def test_demo_command_sets_up_a_fresh_checkout(checkout):
 
 def test_without_a_compiler_the_twin_runs_and_warns(checkout, venv):
     build = venv.install("--verbose", checkout, CC=str(checkout / "no-compiler"))
-    assert "no working C compiler" in build.stdout + build.stderr
+    assert "built with its Python twin" in build.stdout + build.stderr
     report = venv.classify()
     assert not report["compiled"]
     assert "Warning" in report["stderr"]
 
 
-def test_a_compile_error_fails_the_build(checkout, venv):
-    (checkout / "src/ortkit/_native/0_broken.c").write_text("#error planted\n")
-    build = venv.install("--no-deps", checkout, check=False)
-    assert build.returncode != 0
-    assert "#error planted" in build.stdout + build.stderr
+def test_a_compile_error_leaves_the_twin_unless_the_build_is_strict(checkout, venv):
+    native = checkout / "src/ortkit/_native"
+    (native / "0_broken.c").write_text("#error planted\n")
+    venv.install(*OLDEST_TO_BUILD)
+    arguments = ("--verbose", "--no-build-isolation", "--editable", checkout)
+
+    build = venv.install(*arguments, check=False, ORTKIT_STRICT_BUILD="1")
+    assert build.returncode != 0 and "#error planted" in build.stdout + build.stderr
+
+    (native / "_compiled.abi3.so").write_text("of an earlier build")
+    build = venv.install(*arguments)
+    assert "#error planted" in build.stderr and "built with its Python twin" in build.stderr
+    done = run(venv.python, "-c", REPORT, DIGITS, cwd=venv.cwd)
+    assert not json.loads(done.stdout)["compiled"] and "compiled path is missing" in done.stderr
+    assert not list(native.glob("_compiled.*"))
+    assert list(checkout.glob("src/ortkit/_bundled/libonnxruntime.so.*"))
+
+
+def test_a_macos_wheel_promises_no_more_than_its_library(checkout, venv, tmp_path):
+    """python.org's Python is for both processors, and for a far older macOS."""
+    venv.install(*(name for name in PYPROJECT["build-system"]["requires"] if ";" not in name))
+    foreign = ("--platform=macosx_14_0_arm64", "--only-binary=:all:", "--no-deps")
+    venv.install(*foreign, "--target", tmp_path / "macos", "onnxruntime==1.32.*")
+    build = "import setuptools.build_meta as backend; backend.build_wheel('dist')"
+    as_on_macos = {"_PYTHON_HOST_PLATFORM": "macosx-10.9-universal2", "CC": "false"}
+    run(venv.python, "-c", build, cwd=checkout, PYTHONPATH=str(tmp_path / "macos"), **as_on_macos)
+    (wheel,) = checkout.glob("dist/*.whl")
+    assert wheel.name.endswith("-macosx_14_0_arm64.whl")
+
+
+FROZEN = """
+import pickle, sys
+import numpy, ortkit
+
+session = pickle.loads(pickle.dumps(ortkit.Session(sys.argv[1] + "/digits.onnx")))
+pixels = ortkit.Tensor(numpy.load(sys.argv[1] + "/samples.npy"))
+print(session.run({"pixels": pixels})["probabilities"].argmax(axis=1).tolist())
+print(session.runtime.compiled, session.runtime.version, session.runtime.path.parent)
+
+ortkit.compat.install()
+print(__import__("onnxruntime").InferenceSession(sys.argv[1] + "/digits.onnx").get_inputs()[0].name)
+
+import ortkit.analysis
+try:
+    ortkit.analysis.tune_model(sys.argv[1] + "/digits.onnx", goal="memory")
+except ortkit.UnsupportedError as error:
+    print(error)
+"""
+
+
+def test_a_program_frozen_with_no_flags_has_the_library_that_it_had(wheel, venv, tmp_path):
+    venv.install(wheel, "pyinstaller")
+    venv.install("--no-deps", "onnxruntime==1.26.0")  # comes before the bundled library
+    (tmp_path / "app.py").write_text(FROZEN)
+    run(venv.python, "-m", "PyInstaller", "app.py", cwd=tmp_path)
+    venv.root.rename(tmp_path / "gone")
+
+    done = run(tmp_path / "dist/app/app", DIGITS, cwd=tmp_path)
+    bundle = tmp_path / "dist/app/_internal/ortkit/_bundled"
+    assert done.stdout.splitlines() == [
+        str(np.load(DIGITS / "labels.npy").tolist()),
+        f"True 1.26.0 {bundle}",
+        "pixels",
+        "Tuning for memory starts another Python, and a frozen program has none.",
+    ]
+    assert done.stderr == "" and (bundle / "LICENSE").exists()
 
 
 def test_without_an_official_wheel_the_build_goes_on(checkout, venv, wheel, tmp_path):
-    requires = [name for name in PYPROJECT["build-system"]["requires"] if "onnxruntime" not in name]
-    venv.install(*requires)
+    venv.install(*(name for name in OLDEST_TO_BUILD if "onnxruntime" not in name))
     build = venv.install("--verbose", "--no-build-isolation", checkout)
     assert "bundles no library" in build.stdout + build.stderr
 

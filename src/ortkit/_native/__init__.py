@@ -18,7 +18,8 @@ else:
 
         warnings.warn(
             f"ortkit's compiled path is missing ({error}), so each call takes several times as "
-            "long. Reinstall ortkit where a C compiler is available.",
+            "long. Reinstall ortkit where a C compiler is available; `pip install --verbose` shows "
+            "what the compiler says.",
             RuntimeWarning,
             stacklevel=2,
         )
