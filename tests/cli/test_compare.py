@@ -240,3 +240,21 @@ def test_saved_json_is_read_as_the_types_of_the_model(command, tmp_path):
 )
 def test_bad_input(command, adder, arguments, status, message):
     assert message in command("compare", adder, *arguments, status=status).stderr
+
+
+def test_a_npy_file_needs_no_name_where_there_is_only_one(tmp_path):
+    for name, values in {"x": [-1, 2, -3, 4], "y": [0, 2, 0, 4]}.items():
+        np.save(tmp_path / f"{name}.npy", f32([values]))
+    two = models.proto(
+        [models.node("Add", "ab", "y")], [*map(models.tensor, "ab")], [models.tensor("y")]
+    )
+    (tmp_path / "one.onnx").write_bytes(models.relu())
+    (tmp_path / "two.onnx").write_bytes(two.SerializeToString())
+
+    def compared(model, expected):
+        model, given, expected = (str(tmp_path / each) for each in (model, "x.npy", expected))
+        return CliRunner().invoke(app, ["compare", model, "-i", given, "--expect", expected])
+
+    assert compared("one.onnx", "y.npy").exit_code == 0
+    assert "differ" in compared("one.onnx", "x.npy").output
+    assert "which of" in compared("two.onnx", "y.npy").output

@@ -64,13 +64,18 @@ def load_values(
     """Values by name, from npz, safetensors, JSON or an ONNX test-data folder.
 
     A folder needs the `types` of the session's inputs, or of its outputs with ``role="output"``.
-    From JSON, tensors come as lists unless `types` declares them.
+    From JSON, tensors come as lists unless `types` declares them. If `types` has one name, a npy
+    file will do.
     """
     types = checks.mapping_of(lambda _, each: each)("types", types or None)
     with reading(path) as file:
         if file.is_dir():
             return _read_test_data(file, types, checks.one_of(("input", "output"))("role", role))
         suffix = file.suffix.lower()
+        if suffix == ".npy" and len(types) == 1:
+            return dict.fromkeys(types, load_array(file))
+        if suffix == ".npy" and types:
+            raise ValueError(f"it does not say which of {listing(types)} its array is")
         if suffix == ".npz":
             return _read_npz(file)
         if suffix == ".safetensors":

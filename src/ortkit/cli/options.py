@@ -158,7 +158,7 @@ def _feed_spec(
     archives = [
         item
         for item in items
-        if item.lower().endswith(ARCHIVES) and ("=" not in item or os.path.isfile(item))
+        if item.lower().endswith((*ARCHIVES, ".npy")) and ("=" not in item or os.path.isfile(item))
     ]
     named = [item for item in items if item not in archives]
     sizes = assignments(shapes, "--shape", "NAME=N,N,...")
