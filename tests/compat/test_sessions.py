@@ -424,5 +424,5 @@ def test_the_session_inside_has_timeouts():
 
 
 def test_what_is_left_out_raises():
-    with pytest.raises(NotImplementedError, match="quantize_matmul_4bits"):
-        compat.capi._pybind_state.quantize_matmul_4bits()
+    with pytest.raises(NotImplementedError, match="quantize_matmul_bnb4"):
+        compat.capi._pybind_state.quantize_matmul_bnb4()

@@ -22,6 +22,7 @@ kNextPowerOfTwo = ArenaExtendStrategy.kNextPowerOfTwo
 kSameAsRequested = ArenaExtendStrategy.kSameAsRequested
 SparseBlockSparseView = SparseCooView = SparseIndexView
 
+_BLOCKWISE = (*(f"quantize_matmul_{bits}bits" for bits in (2, 4, 8)), "quantize_qdq_matmul_4bits")
 _NOT_IN_THE_C_API = (
     *("get_all_operator_schema", "get_all_opkernel_def", "get_registered_ep_kernel_defs"),
     *("opkernel", "schemadef", "get_session_initializer", "SessionObjectInitializer"),
@@ -34,6 +35,10 @@ def get_default_session_options() -> compat.SessionOptions:
 
 
 def __getattr__(name: str) -> Any:
+    if name in _BLOCKWISE:
+        from ortkit.compat import blockwise
+
+        return getattr(blockwise, name)
     # The official subpackages import these, so only their use may fail.
     if name.startswith("quantize_") or name in _NOT_IN_THE_C_API:
         return omitted(name, "it is not part of the C API")
