@@ -11,6 +11,7 @@ from ortkit.analysis.commands.compare import (
     compare_with_saved,
     find_divergence,
 )
+from ortkit.analysis.commands.compare_samples import SampleComparison, compare_samples
 from ortkit.analysis.commands.inspect import (
     Contents,
     Declaration,
@@ -21,7 +22,7 @@ from ortkit.analysis.commands.inspect import (
 )
 from ortkit.analysis.commands.optimize import Optimization, optimize_model
 from ortkit.analysis.commands.profile import Profile, profile_model
-from ortkit.analysis.commands.profile_html import write_report
+from ortkit.analysis.commands.report import write_report
 from ortkit.analysis.commands.run import Trial, try_model
 from ortkit.analysis.commands.runtimes import (
     Installation,
@@ -35,6 +36,7 @@ from ortkit.analysis.fidelity import Fidelity
 from ortkit.analysis.files import load_array, load_labels, load_values, save_values
 from ortkit.analysis.inputs import Feed, FeedSpec, complete_inputs
 from ortkit.analysis.inputs.images import ImageSpec
+from ortkit.analysis.layers import Layer
 from ortkit.analysis.model_spec import ModelSpec
 from ortkit.analysis.summary import Ranked, Summary, summarize
 from ortkit.analysis.timing import Bin, Latency
@@ -57,6 +59,7 @@ __all__ = [
     "Inspection",
     "Installation",
     "Latency",
+    "Layer",
     "LibraryInfo",
     "Measurement",
     "ModelInterface",
@@ -66,6 +69,7 @@ __all__ = [
     "Optimization",
     "Profile",
     "Ranked",
+    "SampleComparison",
     "Search",
     "Side",
     "Summary",
@@ -73,6 +77,7 @@ __all__ = [
     "benchmark_model",
     "compare_models",
     "compare_outputs",
+    "compare_samples",
     "compare_with_saved",
     "complete_inputs",
     "describe_installation",

@@ -176,6 +176,6 @@ for _function in (
     *(runtimes.info, inspect.inspect, run.run, bench.bench, profile.profile),
     *(compare.compare, optimize.optimize, tune.tune, score.score),
 ):
-    app.command()(_command(_function))
+    app.command(cls=compare.TakingGlobs)(_command(_function))
 app.add_typer(_with_subcommands(cache.cache, cache.clear))
 app.add_typer(_with_subcommands(runtimes.runtimes, runtimes.install, runtimes.remove))

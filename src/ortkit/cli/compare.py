@@ -1,18 +1,36 @@
 """``ortkit compare``."""
 
 import os
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 from ortkit._base.wording import duration, short_provider
-from ortkit.cli import options
+from ortkit.cli import compare_samples, options
 from ortkit.cli.terminal import FAILED, Section, ending_on_interrupt, print_result
 
 if TYPE_CHECKING:
-    from ortkit.analysis import Comparison, Difference, ModelSpec, Side
+    from ortkit.analysis import Comparison, Difference, ModelSpec, SampleComparison, Side
+
+_FLAG_OR_MODEL = re.compile(r"^-|^hf://|\.(onnx|ort)$", re.IGNORECASE)
+
+
+class TakingGlobs(TyperCommand):
+    """Gives ``--samples`` all that a shell's glob became: the words up to a flag or a model."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        words: list[str] = []
+        for word in args:
+            listing = words[-2:-1] == ["--samples"] or "".join(words[-1:]).startswith("--samples=")
+            if listing and not _FLAG_OR_MODEL.search(word):
+                words.append("--samples")
+            words.append(word)
+        return super().parse_args(ctx, words)
 
 
 def _twice(flag: str, metavar: str, what: str, **settings: Any) -> Any:
@@ -37,12 +55,25 @@ Expect = Annotated[
 Rtol = Annotated[float | None, typer.Option(metavar="X", help="Relative tolerance, for floats.")]
 Atol = Annotated[float | None, typer.Option(metavar="X", help="Absolute tolerance.")]
 Seconds = Annotated[float, typer.Option(metavar="X", help="How long to time them; 0 not to.")]
-Locate = Annotated[bool, typer.Option(help="Look for the first node that diverges.")]
+Locate = Annotated[
+    bool, typer.Option(help="Look for the first node that diverges, or rank layers.")
+]
+Samples = Annotated[
+    options.Repeated,
+    options.option("FILE...", "Judge B over these tables, npz files, folders or globs."),
+]
+MaxError = Annotated[float | None, options.option("X", "The worst sample's relative error.")]
+MinCosine = Annotated[float | None, options.option("X", "The worst sample's cosine.")]
+MinSqnr = Annotated[float | None, options.option("DB", "Signal over noise, for all samples.")]
+MinAgreement = Annotated[float | None, options.option("X", "The share of equal top-1 answers.")]
+Top = Annotated[int, options.option("N", "Layers to print.", min=1)]
+Html = Annotated[Path | None, options.option("FILE", "Write a self-contained report.")]
 
 
 def compare(
     model: options.Model,
     inputs: options.Inputs,
+    read: options.Reading,
     other: Other = None,
     providers: Providers = None,
     runtime: Runtimes = None,
@@ -54,13 +85,21 @@ def compare(
     atol: Atol = None,
     seconds: Seconds = 1.0,
     locate: Locate = True,
+    samples: Samples = None,
+    columns: options.Columns = None,
+    max_error: MaxError = None,
+    min_cosine: MinCosine = None,
+    min_sqnr: MinSqnr = None,
+    min_agreement: MinAgreement = None,
+    top: Top = 10,
+    html: Html = None,
     json: options.Json = False,
 ) -> None:
     """Compare two models or settings, or a model and saved outputs.
 
-    The exit status is 1 if the results differ.
+    The exit status is 1 if the results differ or, with --samples, if they break a limit.
     """
-    from ortkit.analysis import compare_models, compare_with_saved
+    from ortkit.analysis import FeedSpec, compare_models, compare_with_saved
 
     choices: dict[str, Sequence[Any]] = {
         "model": [model.model, *([other] if other else [])],
@@ -71,6 +110,29 @@ def compare(
         "fast_trees": fast_trees or (),
     }
     sides = _sides(model, choices)
+    limits = {
+        "max_error": max_error,
+        "min_cosine": min_cosine,
+        "min_sqnr": min_sqnr,
+        "min_agreement": min_agreement,
+    }
+    if samples:
+        _refuse("It does not go with --samples.", expect=expect, rtol=rtol, atol=atol)
+        if inputs != FeedSpec():
+            raise typer.BadParameter("The samples are the only inputs.", param_hint="--samples")
+        if len(sides) == 1:
+            raise typer.BadParameter(
+                "It takes two models, or two ways to run one.", param_hint="--samples"
+            )
+        judged = compare_samples.judge(
+            sides, samples, columns, read, html, **limits, seconds=seconds, layers=locate
+        )
+        shown = [_compared(judged), *compare_samples.sections(judged, top, _speed(judged))]
+        print_result(judged, shown, json)
+        raise typer.Exit(0 if judged.agree else FAILED)
+    _refuse("It needs --samples.", **limits, html=html, column=columns)
+    if read:
+        raise typer.BadParameter("The flags for reading tables need --samples.")
     if expect and len(sides) == 2:
         raise typer.BadParameter(
             "It takes one model, and one way to run it.", param_hint="--expect"
@@ -86,6 +148,12 @@ def compare(
     print_result(result, _sections(result), json)
     if not result.agree:
         raise typer.Exit(FAILED)
+
+
+def _refuse(message: str, **flags: Any) -> None:
+    for name, value in flags.items():
+        if value is not None:
+            raise typer.BadParameter(message, param_hint=f"--{name.replace('_', '-')}")
 
 
 def _sides(model: "ModelSpec", choices: dict[str, Sequence[Any]]) -> "list[ModelSpec]":
@@ -109,7 +177,7 @@ def _test_data(archives: Sequence[str]) -> str:
 
 
 def _sections(result: "Comparison") -> Iterator[Section]:
-    yield "Compared", [("A", *_side(result.a)), ("B", *_side(result.b))]
+    yield _compared(result)
     yield "Outputs", [(name, *verdict(found)) for name, found in result.outputs.items()]
     if node := result.divergence:
         rows = [
@@ -120,15 +188,23 @@ def _sections(result: "Comparison") -> Iterator[Section]:
         yield "First node that diverges", rows
     elif result.no_divergence:
         yield "First node that diverges", [("not found", result.no_divergence)]
-    rows = [("outputs", "agree" if result.agree else "differ")]
-    if result.speedup and result.speedup_quartiles:
-        ratio, word = max((result.speedup, "faster"), (1 / result.speedup, "slower"))
-        low, high = result.speedup_quartiles
-        doubt = ", within the noise" if low <= 1 <= high else ""
-        rows.append(("speed", f"B is {ratio:.2f}x {word}{doubt}"))
+    rows = [("outputs", "agree" if result.agree else "differ"), *_speed(result)]
     if result.generated:
         rows.append(("made up", ", ".join(result.generated)))
     yield "Result", rows
+
+
+def _compared(result: "Comparison | SampleComparison") -> Section:
+    return "Compared", [("A", *_side(result.a)), ("B", *_side(result.b))]
+
+
+def _speed(result: "Comparison | SampleComparison") -> list[tuple[str, str]]:
+    if not (result.speedup and result.speedup_quartiles):
+        return []
+    ratio, word = max((result.speedup, "faster"), (1 / result.speedup, "slower"))
+    low, high = result.speedup_quartiles
+    doubt = ", within the noise" if low <= 1 <= high else ""
+    return [("speed", f"B is {ratio:.2f}x {word}{doubt}")]
 
 
 def _side(side: "Side") -> tuple[str, ...]:

@@ -106,7 +106,7 @@ def bar(fraction: float, encoding: str | None = None) -> str:
 
 
 @contextmanager
-def progress_bar() -> Iterator[Callable[[str, float], None] | None]:
+def progress_bar() -> Iterator[Callable[[str, float | None], None] | None]:
     """Yield what draws a label and a fraction on stderr, or None if that is no terminal.
 
     It starts no thread that would disturb a measurement, and leaves the cursor visible, as Ctrl-C
@@ -120,8 +120,10 @@ def progress_bar() -> Iterator[Callable[[str, float], None] | None]:
     def write(line: str) -> None:
         print(f"\r{line[:width]:{width}}\r", end="", file=sys.stderr, flush=True)
 
-    def draw(label: str, fraction: float) -> None:
-        write(f"|{bar(fraction, sys.stderr.encoding):{_WIDTH}}| {fraction:4.0%} {printable(label)}")
+    def draw(label: str, fraction: float | None) -> None:
+        if fraction is not None:
+            label = f"|{bar(fraction, sys.stderr.encoding):{_WIDTH}}| {fraction:4.0%} {label}"
+        write(printable(label))
 
     try:
         yield draw

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from pathlib import Path
 from statistics import median, quantiles
 from typing import Any
 
@@ -10,13 +9,13 @@ import numpy as np
 
 import ortkit
 from ortkit._base import checks
-from ortkit._base.files import PathLike, absolute
-from ortkit._base.wording import import_extra
+from ortkit._base.files import PathLike
 from ortkit.analysis.agreement import Difference, compare_outputs, tolerances
 from ortkit.analysis.commands.runtimes import LibraryInfo
 from ortkit.analysis.files import load_values
-from ortkit.analysis.inputs import Feed, Inputs, feed_for
-from ortkit.analysis.model_spec import Model, ModelSpec, checked_model, file_of, opened, spec_of
+from ortkit.analysis.inputs import Inputs, feed_for
+from ortkit.analysis.model_spec import Model, ModelSpec, checked_model, file_of, opened
+from ortkit.analysis.probes import Probe, accepted, counterparts, culprit
 from ortkit.analysis.timing import race
 from ortkit.types.elements import matching
 
@@ -44,7 +43,7 @@ class Divergence:
     node: str
     op: str
     value: str
-    """The name of the node's output."""
+    """The name of the node's output, or of the last that a quantiser has merged with it."""
     difference: Difference | None
     """None if the node is right alone, and results differ only when it is fused with others."""
 
@@ -83,17 +82,17 @@ def compare_models(
     """
     rtol, atol = tolerances(rtol, atol)
     seconds = seconds and checks.not_negative("seconds", seconds)
-    a, b = _checked_pair(a, b)
+    a, b = checked_pair(a, b)
     with opened(a) as first, opened(b) as second:
         feed = feed_for(first, inputs)
-        same = _accepted(second, feed.values)
+        same = accepted(second, feed.values)
         expected = first.run(feed.values)
-        found = compare_outputs(_run_second(second, same), expected, rtol=rtol, atol=atol)
-        sides = _side(a, first), _side(b, second)
+        found = compare_outputs(run_second(second, same), expected, rtol=rtol, atol=atol)
+        sides = side_of(a, first), side_of(b, second)
         result = Comparison(found.agree, *sides, feed.generated, found.outputs)
         if seconds:
             calls = {"a": lambda: first.run(feed.values), "b": lambda: second.run(same)}
-            result = _with_times(result, race(calls, seconds=seconds))
+            result = with_times(result, race(calls, seconds=seconds))
     if found.agree or not locate:
         return result
     try:
@@ -120,14 +119,14 @@ def compare_with_saved(
         given = isinstance(saved, Mapping)
         expected: Any = saved if given else load_values(source, session.outputs, role="output")
         feed = feed_for(session, inputs)
-        actual, side = session.run(feed.values), _side(model, session)
+        actual, side = session.run(feed.values), side_of(model, session)
     if source.lower().endswith(".json"):
         expected = {name: _from_json(value, actual.get(name)) for name, value in expected.items()}
     found = compare_outputs(actual, expected, rtol=rtol, atol=atol)
     return Comparison(found.agree, Side(source), side, feed.generated, found.outputs)
 
 
-def _checked_pair(a: Model, b: Model) -> "list[ModelSpec | ortkit.Session]":
+def checked_pair(a: Model, b: Model) -> "list[ModelSpec | ortkit.Session]":
     """Two runtimes each run their own trees: ortkit's kernel would hide how they differ."""
     pair = [checked_model(a), checked_model(b)]
     if len({ortkit.load_runtime(each.runtime).path for each in pair}) == 1:
@@ -138,7 +137,7 @@ def _checked_pair(a: Model, b: Model) -> "list[ModelSpec | ortkit.Session]":
     ]
 
 
-def _run_second(session: ortkit.Session, feed: Mapping[str, Any]) -> dict[str, Any]:
+def run_second(session: ortkit.Session, feed: Mapping[str, Any]) -> dict[str, Any]:
     try:
         return session.run(feed)
     except ortkit.Error as error:
@@ -146,14 +145,15 @@ def _run_second(session: ortkit.Session, feed: Mapping[str, Any]) -> dict[str, A
         raise
 
 
-def _side(model: ModelSpec | ortkit.Session, session: ortkit.Session) -> Side:
+def side_of(model: ModelSpec | ortkit.Session, session: ortkit.Session) -> Side:
     source = model.model if isinstance(model, ModelSpec) else file_of(model) or model
     library = LibraryInfo.of(session.runtime)
     setup = library, session.providers, session.optimize, session.threads
     return Side(str(source), *setup, fast_trees=session._loaded.session.trees.fast)
 
 
-def _with_times(result: Comparison, rounds: Mapping[str, list[float]]) -> Comparison:
+def with_times(result: Any, rounds: Mapping[str, list[float]]) -> Any:
+    """Either kind of comparison, with the outcome of a race."""
     first, second = median(rounds["a"]), median(rounds["b"])
     low, _, high = quantiles(a / b for a, b in zip(rounds["a"], rounds["b"], strict=True))
     return replace(
@@ -189,23 +189,25 @@ def find_divergence(
     rtol: float | None = None,
     atol: float | None = None,
 ) -> Divergence | None:
-    """Compare the values that have the same name in both graphs, in the order of the first.
+    """Compare the values that both graphs compute, by name and in the order of the first.
 
     Needs the `onnx` extra, and memory for every value of both graphs at once.
     """
     rtol, atol = tolerances(rtol, atol)
-    first, second = _checked_pair(first, second)
-    one, other = _Probe(first, feed), _Probe(second, Feed({}, generated=()))
-    shared = [name for name in one.makers if name in other.makers]
+    first, second = checked_pair(first, second)
+    one, other = Probe(first, _SEARCH, feed), Probe(second, _SEARCH)
+    pairs = counterparts(one, other)
+    shared = list(pairs)
 
     def differences(count: int) -> dict[str, Difference]:
         """What differs when the first `count` values are made outputs."""
-        expected, actual = one.run(shared[:count], one.feed), other.run(shared[:count], one.feed)
+        expected = one.run({name: name for name in shared[:count]}, one.feed)
+        actual = other.run({name: pairs[name] for name in shared[:count]}, one.feed)
         found = compare_outputs(actual, expected, rtol=rtol, atol=atol).outputs
         return {name: found[name] for name in shared if name in found and not found[name].agree}
 
     def blame(name: str, difference: Difference | None) -> Divergence:
-        position, node = one.makers[name]
+        position, node = culprit(name, one, other, pairs)
         return Divergence(position, node.name, node.op_type, name, difference)
 
     if differing := differences(len(shared)):
@@ -218,46 +220,3 @@ def find_divergence(
         middle = (differs + agrees) // 2
         differs, agrees = (middle, agrees) if differences(middle) else (differs, middle)
     return blame(shared[differs], None)
-
-
-class _Probe:
-    """A model whose inner values can be read."""
-
-    def __init__(self, model: Model, inputs: Inputs) -> None:
-        model = spec_of(model, _SEARCH)
-        path = absolute(model.path())
-        with model.open() as session:
-            self.feed = feed_for(session, inputs).values
-            weights = session.options.external_data or path.parent
-            self._options = session.options.replace(external_data=weights)
-            self._runtime = session.runtime
-        self._proto = _read(path)
-        self._outputs = [each.name for each in self._proto.graph.output]
-        self.makers = {
-            name: (position, node)
-            for position, node in enumerate(self._proto.graph.node)
-            for name in filter(None, node.output)
-        }
-
-    def run(self, exposed: list[str], feed: Mapping[str, Any]) -> dict[str, Any]:
-        outputs, own = self._proto.graph.output, set(self._outputs)
-        del outputs[len(self._outputs) :]
-        for name in exposed:
-            if name not in own:
-                outputs.add(name=name)  # the engine infers the type
-        with ortkit.Session(self._proto, self._options, runtime=self._runtime) as session:
-            return session.run(_accepted(session, feed))
-
-
-def _accepted(session: ortkit.Session, feed: Mapping[str, Any]) -> dict[str, Any]:
-    """The part of a feed that a session takes."""
-    known = {*session.inputs, *session.initializers}
-    return {name: value for name, value in feed.items() if name in known}
-
-
-def _read(path: Path) -> Any:
-    onnx = import_extra("onnx", extra="onnx", purpose=_SEARCH)
-    data = path.read_bytes()
-    if data[4:8] == b"ORTM":
-        raise ortkit.UnsupportedError(f"The nodes of {path.name!r}, in ORT format, cannot be read.")
-    return onnx.load_model_from_string(data)

@@ -39,7 +39,13 @@ def read_samples(
     `columns` gives an input other columns, or another array, than the one of its name.
     """
     read = checks.instance_of(ReadOptions)("read", read or ReadOptions())
-    files = find_files(checks.tuple_of(checks.path_text)("sources", sources), read, _READERS)
+    files = sample_files(sources, read)
     wanted = Wanted.of(model, columns, read)
     kinds = itertools.groupby(files, lambda path: _READERS.get(path.suffix.lower(), from_tables))
     return (sample for reader, paths in kinds for sample in reader(list(paths), wanted))
+
+
+def sample_files(sources: PathLike | Sequence[PathLike], read: ReadOptions | None) -> list[Path]:
+    """Those that `read_samples` would read, which no result may overwrite."""
+    paths = checks.tuple_of(checks.path_text)("sources", sources)
+    return find_files(paths, read or ReadOptions(), _READERS)
