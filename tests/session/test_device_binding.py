@@ -148,7 +148,9 @@ def test_threads_a_fork_and_an_exit_with_live_tensors(device):
         with ThreadPoolExecutor(4) as pool:
             print(all(pool.map(lambda job: np.array_equal(job(), x), jobs * 100)), flush=True)
 
-        kept = [binding.run()["y"], upload(), upload().__dlpack__()]
+        kept = [binding.run()["y"], upload()]
+        if device != "directml":  # DLPack has no number for it
+            kept.append(upload().__dlpack__())
         cycle = [c, c.bind({"x": x}).run()]
         cycle.append(cycle)
         del c, cycle

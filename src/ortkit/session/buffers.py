@@ -104,8 +104,15 @@ def engine_writes(loaded: Loaded, name: str, buffer: Buffer, inputs: Iterable[An
         and name not in description.inputs
         and name not in description.initializers
         and not shares_memory(buffer, inputs)
-        and not (isinstance(buffer, Tensor) and name in loaded.session.host_outputs)
+        and not _misses_on_directml(loaded, name, buffer)
     )
+
+
+def _misses_on_directml(loaded: Loaded, name: str, buffer: Buffer) -> bool:
+    """There the engine's upload is not waited for, and its download compares only the sizes."""
+    if isinstance(buffer, Tensor):
+        return name in loaded.session.host_outputs
+    return any(device.startswith("directml") for device in loaded.session.touched)
 
 
 def copy_into(name: str, buffer: Buffer, result: Any) -> None:
