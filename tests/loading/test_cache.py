@@ -171,7 +171,7 @@ def test_the_least_recently_used_go_and_live_sessions_survive(load, path, cache,
     copies = [shutil.copy(path, tmp_path / f"{number}.onnx") for number in range(3)]
     for copy in copies:
         load(copy, cache=small)
-    assert [entry.model for entry in small.entries()] == [repr(str(each)) for each in copies[:0:-1]]
+    assert [entry.model for entry in small.entries()] == [f"'{each}'" for each in copies[:0:-1]]
     (cache.folder / "notes.txt").touch()
     small.clear()
     assert not small.entries() and (cache.folder / "notes.txt").exists()

@@ -40,6 +40,8 @@ static PyOS_sighandler_t displaced;
 static void on_sigint(int number) {
     ATOMIC_ADD(&handlers_running, 1);
     displaced(number);
+    /* Windows drops a handler as it calls it, and Python's has just put itself back alone. */
+    PyOS_setsig(number, on_sigint);
     stop_main_thread();
     ATOMIC_ADD(&handlers_running, -1);
 }
