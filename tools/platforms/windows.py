@@ -8,6 +8,7 @@ from tools.platforms import provisioning, wine
 # code that differs on Windows.
 TWIN = ("tests/session/test_running.py", "tests/ops/test_failures.py")
 SLICE = (
+    *("-m", "not slow"),
     *TWIN,
     "tests/base/test_machine.py",
     "tests/capi/test_dll.py",

@@ -132,7 +132,9 @@ def _install(windows: Windows, site: Path) -> None:
     python = windows.python
     headers = [python / "include", python / "Lib/site-packages/numpy/_core/include"]
     compiler = [COMPILER, *(f"-I{folder}" for folder in headers)]
-    built = provisioning.compiled_extension("windows/extension", compiler, [python / "python3.dll"])
+    # The C library of MSVC and of the engine: MinGW's own `logf` and `expf` give other bits.
+    libraries = [python / "python3.dll", python / "ucrtbase.dll"]
+    built = provisioning.compiled_extension("windows/extension", compiler, libraries)
     shutil.copy(built, site / "ortkit" / "_native" / "_compiled.pyd")
 
 
