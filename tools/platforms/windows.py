@@ -16,7 +16,6 @@ SLICE = (
     "tests/cli/test_process.py",
     "tests/loading/test_cache.py",
     "tests/native/test_hot_path.py",
-    "tests/safety/test_cancellation.py",
     "tests/trees/test_exact.py",
 )
 TESTS = (
@@ -26,6 +25,7 @@ TESTS = (
     "tests/compat/test_sessions.py",
     "tests/loading/test_external.py",
     "tests/loading/test_loading.py",
+    "tests/safety/test_cancellation.py",
     "tests/safety/test_threads.py",
     "tests/session/test_binding.py",
     "tests/session/test_stateful.py",
