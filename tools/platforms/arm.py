@@ -1,5 +1,6 @@
 """Linux on 64-bit Arm, under qemu's emulation of a user process."""
 
+import os
 import shlex
 import tempfile
 from pathlib import Path
@@ -10,6 +11,7 @@ from tools.platforms.provisioning import NATIVE, provided
 PYTHON = "3.12"
 SITE_PACKAGES = Path("lib", f"python{PYTHON}", "site-packages")
 SYSTEM = Path("/usr/aarch64-linux-gnu")
+COMPILER = "/usr/bin/aarch64-linux-gnu-gcc"
 PACKAGES = (
     "gcc-aarch64-linux-gnu",
     "libc6-dev-arm64-cross",
@@ -47,13 +49,14 @@ def main(arguments: list[str], *, slice_only: bool) -> int:
         python / "include" / f"python{PYTHON}",
         python / SITE_PACKAGES / "numpy/_core/include",
     )
-    compiler = ["aarch64-linux-gnu-gcc", *(f"-I{folder}" for folder in headers)]
+    compiler = [COMPILER, *(f"-I{folder}" for folder in headers)]
     extension = provisioning.compiled_extension("arm/extension", compiler, ["-lm"])
 
     with tempfile.TemporaryDirectory(prefix="ortkit-arm-") as scratch:
         checkout = provisioning.copy_checkout(Path(scratch, "checkout"))
         (checkout / NATIVE / "_compiled.abi3.so").symlink_to(extension)
         launcher = make_launcher(python, Path(scratch))
+        Path(scratch, "cc").symlink_to(COMPILER)  # for the tests that build an op library
         chosen = provisioning.choose_tests(arguments, SLICE if slice_only else TESTS)
         return provisioning.run_limited(
             [launcher, "-m", "pytest", "-p", "expected_build", "--timeout=1500", *chosen],
@@ -62,6 +65,7 @@ def main(arguments: list[str], *, slice_only: bool) -> int:
                 "PYTHONPATH": f"{checkout / 'src'}:{checkout / '.ci'}",
                 "ORTKIT_EXPECTED_BUILD": str(checkout),
                 "ORTKIT_TEST_SLOWNESS": "5",
+                "PATH": f"{scratch}:{os.environ['PATH']}",
             },
         )
 

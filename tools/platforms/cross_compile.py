@@ -1,7 +1,8 @@
 """Compile the extension for the systems that cannot run here. Any warning is an error.
 
-The compiler is the clang inside Zig, which brings the C headers of macOS and of MinGW. Microsoft's
-may not be redistributed, so Wine's stand in for them when clang imitates MSVC.
+The compiler is the clang inside Zig, which brings the C headers of macOS. Microsoft's may not
+be redistributed, so Wine's stand in for them when clang imitates MSVC. The builds by gcc for
+Windows and for Linux on Arm are part of those platforms' own runs.
 """
 
 import shutil
@@ -21,7 +22,7 @@ SYSTEMS = {
     "windows": ("win-64", "x86_64-pc-windows-msvc"),
 }
 SLICE = ("aarch64-macos", "x86_64-windows-msvc")
-TARGETS = (*SLICE, "x86_64-macos", "aarch64-windows-msvc", "x86_64-windows-gnu")
+TARGETS = (*SLICE, "x86_64-macos", "aarch64-windows-msvc")
 
 
 def main(arguments: list[str], *, slice_only: bool) -> int:
@@ -53,9 +54,8 @@ def compile_for(target: str, zig: Path, scratch: Path) -> None:
     else:
         command = [zig, "cc", "-target", target, "-O3", "-g0", "-ffp-contract=off"]
         command += ["-Wall", "-Werror", "-shared", "-fvisibility=hidden", "-o", "extension"]
-        macos = system == "macos"
-        command += ["-undefined", "dynamic_lookup"] if macos else [headers / "python3.lib"]
-    provisioning.run(*command, *common, cwd=scratch, ZIG_GLOBAL_CACHE_DIR=str(headers / "cache"))
+        command += ["-undefined", "dynamic_lookup"]
+    provisioning.run(*command, *common, cwd=scratch, ZIG_GLOBAL_CACHE_DIR=str(scratch / "cache"))
 
 
 def make_headers(folder: Path) -> None:
@@ -69,8 +69,6 @@ def make_headers(folder: Path) -> None:
         provisioning.install_wheels(packages, wheels, PYTHON, "numpy")
         shutil.copytree(next(python.glob("include/**/Python.h")).parent, folder)
         shutil.copytree(packages / "numpy/_core/include/numpy", folder / "numpy")
-        for library in python.glob("libs/python3.lib"):
-            shutil.copy(library, folder)
 
 
 def make_wine_headers(folder: Path) -> None:
