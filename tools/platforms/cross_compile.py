@@ -73,6 +73,7 @@ def make_headers(folder: Path) -> None:
 
 def make_wine_headers(folder: Path) -> None:
     """Unpacked and not installed, since the package depends on all of Wine."""
+    provisioning.apt("update")
     with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
         provisioning.run("apt-get", "download", "libwine-dev", cwd=Path(scratch))
         provisioning.run("dpkg-deb", "--extract", *Path(scratch).glob("*.deb"), scratch)

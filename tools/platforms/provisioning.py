@@ -84,11 +84,14 @@ def need_debian_packages(*names: str) -> None:
     if not (missing := [name for name in names if not installed(name)]):
         return
     print(f"Installing {' '.join(missing)}", file=sys.stderr, flush=True)
+    apt("update")
+    apt("-o", "DPkg::Lock::Timeout=600", "install", "--no-install-recommends", *missing)
+
+
+def apt(*arguments: str) -> None:
     as_root = [] if os.geteuid() == 0 else ["sudo"]
-    apt = [*as_root, "env", "DEBIAN_FRONTEND=noninteractive", "apt-get", "-qq"]
     with locked("apt"):
-        run(*apt, "update")
-        run(*apt, "-o", "DPkg::Lock::Timeout=600", "install", "--no-install-recommends", *missing)
+        run(*as_root, "env", "DEBIAN_FRONTEND=noninteractive", "apt-get", "-qq", *arguments)
 
 
 def create_conda_environment(prefix: Path, platform: str, *specs: str, **variables: str) -> None:
