@@ -17,7 +17,7 @@ RELEASES = sorted(
 PACKAGES = (
     *("ortkit", "ortkit.capi", "ortkit.capi.enums", "ortkit.compat", "ortkit.contrib"),
     *("ortkit.contrib.math", "ortkit.contrib.text", "ortkit.contrib.tokenizers"),
-    *("ortkit.analysis", "ortkit.scoring"),
+    *("ortkit.analysis", "ortkit.rewrite", "ortkit.scoring"),
 )
 OFFICIAL = "ortkit.compat.capi"
 OFFICIAL_STATE = f"{OFFICIAL}.onnxruntime_pybind11_state"

@@ -3,6 +3,7 @@
 A link is written through, as `open` would: it stays, and what it points to is replaced.
 """
 
+import itertools
 import os
 import shutil
 import tempfile
@@ -107,6 +108,13 @@ def replacing_model(
         else:
             for file, place in zip(drafts, places, strict=True):
                 file.replace(place)
+
+
+def unused_weights_name(model: Path) -> str:
+    """A file of weights that is there already may serve any model, the original included."""
+    numbered = (f"{model.name}.{number}.data" for number in itertools.count(2))
+    names = itertools.chain([f"{model.name}.data"], numbered)
+    return next(name for name in names if not os.path.lexists(model.with_name(name)))
 
 
 def flush(path: Path) -> None:

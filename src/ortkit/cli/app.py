@@ -14,7 +14,19 @@ import typer
 
 import ortkit
 from ortkit._base.wording import printable, quoted, speaking_of_flags
-from ortkit.cli import bench, cache, compare, inspect, optimize, profile, run, runtimes, score, tune
+from ortkit.cli import (
+    bench,
+    cache,
+    compare,
+    inspect,
+    optimize,
+    profile,
+    quantize,
+    run,
+    runtimes,
+    score,
+    tune,
+)
 from ortkit.cli.options import Group
 from ortkit.cli.terminal import FAILED
 
@@ -174,7 +186,7 @@ app = typer.Typer(
 )
 for _function in (
     *(runtimes.info, inspect.inspect, run.run, bench.bench, profile.profile),
-    *(compare.compare, optimize.optimize, tune.tune, score.score),
+    *(compare.compare, optimize.optimize, quantize.quantize, tune.tune, score.score),
 ):
     app.command(cls=compare.TakingGlobs)(_command(_function))
 app.add_typer(_with_subcommands(cache.cache, cache.clear))

@@ -47,7 +47,7 @@ def sections(
 ) -> Iterator[Section]:
     from ortkit.analysis.commands.compare_html import lengths, output_rows
 
-    yield "Outputs", output_rows(result)
+    yield "Outputs", output_rows(result.outputs)
     layers = result.layers[:top]
     rows: list[tuple[str, ...]] = [
         (each.node or each.value, each.label, f"{each.error:.3g}", bar(length))

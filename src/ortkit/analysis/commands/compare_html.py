@@ -1,9 +1,10 @@
 """A comparison over samples as one page."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from ortkit.analysis.commands.compare_samples import SampleComparison
+from ortkit.analysis.fidelity import Fidelity
 from ortkit.analysis.layers import Layer
 from ortkit.analysis.page import cards, escaped, page
 
@@ -21,7 +22,7 @@ def comparison_page(result: SampleComparison, title: str) -> str:
         figures["Limits"] = "met" if result.agree else "not met"
     if result.speedup:
         figures["Speed"] = f"{result.speedup:.2f}x"
-    heads, *rows = output_rows(result)
+    heads, *rows = output_rows(result.outputs)
     body = f"""<h1>{escaped(title)}</h1>
 <p>{escaped(result.b.source)} against {escaped(result.a.source)}</p>
 {cards(figures)}
@@ -36,12 +37,12 @@ ortkit.</p></footer>
     return page(f"Comparison of {title}", body, _STYLE)
 
 
-def output_rows(result: SampleComparison) -> list[tuple[str, ...]]:
+def output_rows(outputs: Mapping[str, Fidelity]) -> list[tuple[str, ...]]:
     """The headings, then each output's figures."""
     heads = ("worst error", "mean error", "worst cosine", "mean cosine", "SQNR", "same top-1")
     forms = ("{:.3g}", "{:.3g}", "{:.5f}", "{:.5f}", "{:.1f} dB", "{:.2%}", "{}")
     rows: list[tuple[str, ...]] = [("", *heads, "worst sample")]
-    for name, found in result.outputs.items():
+    for name, found in outputs.items():
         errors = found.max_error, found.mean_error, found.min_cosine, found.mean_cosine
         figures = zip(
             forms, (*errors, found.sqnr, found.agreement, found.worst_sample), strict=True

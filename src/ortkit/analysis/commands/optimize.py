@@ -1,6 +1,5 @@
 """Save an optimised model, and prove the file before it takes its name."""
 
-import itertools
 import os
 import time
 from dataclasses import dataclass, replace
@@ -11,14 +10,14 @@ import numpy as np
 
 import ortkit
 from ortkit._base import checks
-from ortkit._base.destinations import check_destinations, replacing_model
+from ortkit._base.destinations import check_destinations, replacing_model, unused_weights_name
 from ortkit._base.files import PathLike, absolute
 from ortkit._base.wording import option
 from ortkit.analysis.agreement import Agreement, compare_outputs
 from ortkit.analysis.inputs import Inputs, feed_for, files_read
 from ortkit.analysis.model_spec import Model, ModelSpec, other_options, spec_of
 
-_WEIGHTS_KEY = "session.optimized_model_external_initializers_file_name"
+WEIGHTS_FILE_KEY = "session.optimized_model_external_initializers_file_name"
 _WEIGHT_OPTIONS = ("initializers", "external_initializers", "external_data")
 
 
@@ -124,21 +123,14 @@ def _save(
         raise ortkit.UnsupportedError(
             f"Saving external data needs ONNX Runtime 1.18 or later, not {runtime.version}."
         )
-    name = _unused_name(target)
+    name = unused_weights_name(target)
     options: dict[str, Any] = {
-        "config": {**other_options(model).get("config", {}), _WEIGHTS_KEY: name}
+        "config": {**other_options(model).get("config", {}), WEIGHTS_FILE_KEY: name}
     }
     if runtime.api_version < 23:  # it would point the new model at the old files
         options["external_data"] = {n: np.memmap(file, mode="r") for n, file in files.items()}
     model.open(save_optimized=draft, **options).close()
     return str(target.with_name(name)) if draft.with_name(name).exists() else None
-
-
-def _unused_name(model: Path) -> str:
-    """A file of weights that is there already may serve any model, the original included."""
-    numbered = (f"{model.name}.{number}.data" for number in itertools.count(2))
-    names = itertools.chain([f"{model.name}.data"], numbered)
-    return next(name for name in names if not os.path.lexists(model.with_name(name)))
 
 
 def _baseline(session: ortkit.Session, inputs: Inputs) -> _Baseline:

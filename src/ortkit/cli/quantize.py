@@ -1,0 +1,95 @@
+"""``ortkit quantize``."""
+
+from collections import Counter
+from collections.abc import Iterator
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from ortkit._base.destinations import check_destinations
+from ortkit._base.wording import duration
+from ortkit.cli import options
+from ortkit.cli.compare import MaxError, MinAgreement, MinCosine
+from ortkit.cli.terminal import Section, print_result, progress_bar
+
+if TYPE_CHECKING:
+    from ortkit.rewrite import Quantization
+
+_LISTED = 10
+
+
+class Target(StrEnum):
+    int8 = "int8"
+    int4 = "int4"
+    float16 = "float16"
+
+
+Sources = Annotated[
+    list[str],
+    typer.Argument(metavar="SAMPLES...", help="Real inputs: tables, npz files, folders or globs."),
+]
+Output = Annotated[Path, options.option("FILE", "The .onnx file to write.", "--output", "-o")]
+Select = Annotated[options.Repeated, options.option("A,B,C", "Judge only these outputs.")]
+MaxSamples = Annotated[int, options.option("N", "Draw at most so many of the samples.")]
+
+
+def quantize(
+    model: options.Model,
+    sources: Sources,
+    output: Output,
+    read: options.Reading,
+    to: Annotated[Target, typer.Option(help="The type of the weights.")] = Target.int8,
+    max_error: MaxError = None,
+    min_cosine: MinCosine = None,
+    min_agreement: MinAgreement = None,
+    select: Select = None,
+    max_samples: MaxSamples = 128,
+    columns: options.Columns = None,
+    json: options.Json = False,
+) -> None:
+    """Make a model faster and smaller, within an error that is measured on your samples.
+
+    Without a limit, it is --max-error 0.1.
+    """
+    from ortkit import rewrite
+    from ortkit.scoring.samples import sample_files
+
+    check_destinations(output, reading=sample_files(sources, read))
+    with progress_bar() as progress:
+        result = rewrite.quantize(
+            model,
+            output,
+            options.samples(model, sources, columns, read),
+            to=to.value,
+            max_error=max_error,
+            min_cosine=min_cosine,
+            min_agreement=min_agreement,
+            outputs=options.names(select),
+            max_samples=max_samples,
+            progress=progress,
+        )
+    print_result(result, _sections(result), json)
+
+
+def _sections(result: "Quantization") -> Iterator[Section]:
+    from ortkit.analysis.commands.compare_html import output_rows
+
+    before, after = duration(result.seconds_before), duration(result.seconds_after)
+    rows = [
+        ("model", result.path),
+        *([("weights", result.weights)] if result.weights else []),
+        ("size", f"{result.bytes_after:,} bytes, from {result.bytes_before:,}"),
+        ("speed", f"{result.speedup:.2f}x: {after} a run, from {before}"),
+        ("nodes", f"{len(result.converted):,} in {result.to}"),
+        (
+            "samples",
+            f"{result.calibration_samples} to calibrate, {result.held_out_samples} held out",
+        ),
+    ]
+    yield "Saved", rows
+    yield "On the held-out samples", output_rows(result.outputs)
+    left = list(result.left_in_float.items())
+    rest = Counter(reason for _, reason in left[_LISTED:]).most_common(_LISTED)
+    yield "Left in float", left[:_LISTED] + [(f"{count:,} more", reason) for reason, count in rest]
