@@ -89,10 +89,11 @@ def Twice(x):
 """
 
 CLUSTER = """
-import sys
+import os, sys
 from ortkit.scoring.ray import connected
 
 with connected(None) as ray:
+    assert ray.get(ray.remote(lambda: os.nice(0)).remote()) == os.nice(0)
     print(ray.get_runtime_context().gcs_address, flush=True)
     sys.stdin.read()
 """

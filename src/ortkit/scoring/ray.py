@@ -39,6 +39,8 @@ NO_REPORTS = {
 # Despite its name this holds on Linux too. Without it Ray swaps a loopback address for the one
 # that faces the internet, which it finds by opening a socket towards a public host.
 _LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+# Ray lowers its workers' priority so far that any other busy program would all but stop the job.
+_PRIORITY = {"RAY_worker_niceness": "0"}
 _LOCAL_HOSTS = ("127.0.0.1", "localhost", "[::1]")
 _OBJECT_STORE_BYTES = 1 << 30
 
@@ -318,7 +320,10 @@ def _start(ray: Any) -> None:
     absent = dict.fromkeys(accelerators.get_all_accelerator_resource_names() - {"GPU"}, 0)
     # The API server starts even with no dashboard, and asks the metadata hosts of three clouds
     # even with usage statistics off. No setting prevents that, and Ray Data does not need it.
-    with mock.patch.object(node.Node, "start_api_server", return_value=None):
+    with (
+        mock.patch.object(node.Node, "start_api_server", return_value=None),
+        _environment(_PRIORITY),
+    ):
         ray.init(
             "local",
             num_gpus=0,
