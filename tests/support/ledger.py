@@ -67,7 +67,7 @@ RAW_ONLY = {
     "A plug-in and its allocator stay for good: sessions and tensors crash without them.": """
         UnregisterExecutionProviderLibrary CreateSharedAllocator ReleaseSharedAllocator""",
     "Memory is known by its name and index, or by a plug-in's own OrtMemoryInfo.": """
-        CreateMemoryInfo_V2 MemoryInfoGetDeviceType MemoryInfoGetDeviceMemType
+        MemoryInfoGetDeviceType MemoryInfoGetDeviceMemType
         MemoryInfoGetVendorId""",
     "The engine moves inputs and outputs itself; session.placement says what ran where.": """
         SessionGetMemoryInfoFor* SessionGetEpDeviceFor*""",
