@@ -152,7 +152,8 @@ class Slot:
         if not _boot():
             _sync(draft)
         draft.rename(self.path)  # fails if another process was first, which is as good
-        _sync_later(self.path)
+        if _boot():  # on Windows, a file that is being synced could not be loaded meanwhile
+            _sync_later(self.path)
         self._cache._shrink_to(self._cache.limit)
 
     def discard(self) -> None:
