@@ -182,7 +182,10 @@ def test_a_new_file_of_weights_with_the_name_of_an_old_one(place, tmp_path):
     with pytest.raises(ortkit.OptionError, match="overwrite a file that the job reads"):
         load(path, save_optimized=path.with_name("saved.onnx"), config=config)
     assert result(load(path)) == 11
-    load(path, save_optimized=path, config=config)
+    try:
+        load(path, save_optimized=path, config=config)
+    except ortkit.OptionError as error:  # Windows replaces no file that is mapped
+        assert os.name == "nt" and "while a session uses the file" in str(error)
     assert result(load(path)) == 11
 
 

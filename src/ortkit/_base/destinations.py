@@ -107,7 +107,15 @@ def replacing_model(
                 shutil.move(model, scratch)  # a link may lead to another file system
         else:
             for file, place in zip(drafts, places, strict=True):
-                file.replace(place)
+                _rename(file, place)
+
+
+def _rename(file: Path, place: Path) -> None:
+    try:
+        file.replace(place)
+    except PermissionError as error:
+        cause = ", as it is while a session uses the file" if os.name == "nt" else ""
+        raise OptionError(f"Cannot write {quoted(place)}: access is denied{cause}.") from error
 
 
 def unused_weights_name(model: Path) -> str:
