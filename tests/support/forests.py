@@ -244,5 +244,8 @@ def assert_exact(session, reference, feed):
     for ours, theirs in zip(session.run(feed).values(), reference.run(None, feed), strict=True):
         if isinstance(theirs, list):
             assert ours == theirs
+        elif platform.system() == "Windows" and theirs.dtype.kind == "f":
+            # The sign of a NaN follows the order in which a compiler puts operands.
+            assert_same(*(np.where(np.isnan(each), np.nan, each) for each in (ours, theirs)))
         else:
             assert_same(ours, theirs)
