@@ -4,6 +4,7 @@ import json
 import os
 import pickle
 from collections import Counter
+from contextlib import nullcontext, suppress
 from random import Random
 
 import numpy as np
@@ -182,10 +183,9 @@ def test_a_new_file_of_weights_with_the_name_of_an_old_one(place, tmp_path):
     with pytest.raises(ortkit.OptionError, match="overwrite a file that the job reads"):
         load(path, save_optimized=path.with_name("saved.onnx"), config=config)
     assert result(load(path)) == 11
-    try:
+    # Windows refuses to replace the weights if the engine has mapped them.
+    with suppress(ortkit.OptionError) if os.name == "nt" else nullcontext():
         load(path, save_optimized=path, config=config)
-    except ortkit.OptionError as error:  # Windows replaces no file that is mapped
-        assert os.name == "nt" and "while a session uses the file" in str(error)
     assert result(load(path)) == 11
 
 
