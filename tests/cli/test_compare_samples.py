@@ -48,6 +48,13 @@ def compare(*arguments, status=0):
     return done
 
 
+def test_a_reference_of_zeros_is_not_taken_for_another_shape():
+    chain("a.onnx", [each * 0 for each in WEIGHTS])
+    assert analysis.compare_samples("a.onnx", "b.onnx", FEEDS).agree
+    (failure,) = analysis.compare_samples("a.onnx", "b.onnx", FEEDS, max_error=1).failures
+    assert failure.startswith("the error of 'y' is inf")
+
+
 def test_the_figures_are_numpy_s():
     found = analysis.compare_samples("a.onnx", "b.onnx", iter(FEEDS))
     a, b, y = forward(WEIGHTS), forward(SPOILT), found.outputs["y"]

@@ -175,5 +175,6 @@ def _refuse_idle(limits: Limits, outputs: Mapping[str, Fidelity]) -> None:
 
 def _incomparable(outputs: Mapping[str, Fidelity]) -> Iterator[str]:
     for name, found in outputs.items():
-        if found.max_error == math.inf:
+        # Against an original of zeros the error is infinite too, but the cosine is 0.
+        if found.max_error == math.inf and found.min_cosine == -1:
             yield f"{name!r} has another shape, NaN or infinity in sample {found.worst_sample}"
