@@ -215,3 +215,53 @@ def test_a_model_with_an_op_of_ones_own(quantize):
     (feed, *samples) = feeds((4, 64), 33)
     session = ortkit.Session(quantize(model, samples, ops=[Twice]).path, ops=[Twice])
     np.testing.assert_allclose(session.run(feed)["y"], 2 * feed["x"] @ tensors["w"], atol=0.15)
+
+
+@pytest.mark.parametrize("to", ["int8", "float16"])
+@pytest.mark.parametrize("taken", [True, False])
+def test_branches_that_use_the_same_names_are_told_apart(quantize, to, taken):
+    def branch(seed):
+        nodes = [node("MatMul", ["x", "w"], ["p"], "product")]
+        return models.proto(nodes, [], [models.tensor("p")], weights(seed, w=(64, 64))).graph
+
+    choice = node("If", ["go"], ["y"], then_branch=branch(1), else_branch=branch(2))
+    model = network([choice], {}, ["n", 64], more=[models.tensor("go", bool, [])])
+    seen, unseen = ([f | {"go": np.array(go)} for f in feeds((4, 64))] for go in (taken, not taken))
+    report = quantize(model, seen, to=to)
+    assert {*report.converted, *report.left_in_float} == {"product", "product_2"}
+    assert 0 < worst_error(model, report, seen[:1]) < 0.03
+    assert worst_error(model, report, unseen[:1]) == 0
+
+
+@pytest.mark.parametrize(("to", "opset"), [("int8", 9), ("int8", 17), ("float16", 17)])
+def test_a_classifier_that_takes_and_gives_maps(quantize, to, opset):
+    ml, keys, helper = {"domain": "ai.onnx.ml"}, list(range(64)), onnx.helper
+    nodes = [
+        node("DictVectorizer", ["x"], ["row"], int64_vocabulary=keys, **ml),
+        node("MatMul", ["row", "w"], ["scores"]),
+        node("ZipMap", ["scores"], ["y"], classlabels_int64s=keys, **ml),
+    ]
+    one = helper.make_map_type_proto(onnx.TensorProto.INT64, helper.make_tensor_type_proto(1, []))
+    ends = {"x": one, "y": helper.make_sequence_type_proto(one)}
+    x, y = ([helper.make_value_info(*each)] for each in ends.items())
+    model = models.proto(nodes, x, y, weights(w=(64, 64)), opset=opset, domains={"ai.onnx.ml": 1})
+    samples = [{"x": dict(enumerate(each["x"].tolist()))} for each in feeds((64,))]
+    report = quantize(model, samples, to=to)
+    onnx.checker.check_model(report.path, full_check=True)
+    (a,), (b,) = (official(each).run(None, samples[0])[0] for each in (model, report.path))
+    assert a != b and a == pytest.approx(b, abs=0.1)
+
+
+def test_a_convolution_with_an_infinite_weight_spoils_no_other(quantize):
+    nodes = [node("Conv", ["x", "k"], ["y"], "fine"), node("Conv", ["y", "j"], ["z"], "infinite")]
+    tensors = weights(k=(32, 32, 3), j=(4, 32, 1))
+    tensors["j"][0, 0] = np.inf
+    model = network(nodes, tensors, ["n", 32, "t"])
+    model.graph.output.append(models.tensor("z"))
+    report = quantize(model, feeds((1, 32, 50)), outputs="y")
+    assert report.converted == ("fine",) and "finite" in report.left_in_float["infinite"]
+
+
+def test_a_model_in_ort_format_gives_valid_onnx(quantize, tmp_path):
+    ortkit.Session(networks.perceptron(), save_optimized=tmp_path / "m.ort", optimize="basic")
+    onnx.checker.check_model(quantize(tmp_path / "m.ort", feeds((4, 65))).path, full_check=True)

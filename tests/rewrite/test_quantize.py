@@ -96,6 +96,7 @@ def with_nan():
         ([], {}, ortkit.InputError, "too few samples"),
         (with_nan(), {}, ortkit.InputError, "'x' has NaN in sample 32"),
         ([{"z": 1}] * 32, {}, ortkit.InputError, "'z'"),
+        ([{"x": memoryview(SAMPLES[0]["x"])}], {}, ortkit.InputError, "sample 0 cannot be stored"),
         (SAMPLES[0], {}, ortkit.OptionError, "an iterable of feeds"),
         (None, {}, ortkit.OptionError, "an iterable of feeds"),
         ([each["x"] for each in SAMPLES], {}, ortkit.OptionError, "sample 0.*dictionary"),
@@ -104,7 +105,7 @@ def with_nan():
         (SAMPLES, {"outputs": "z"}, ortkit.OptionError, "no output 'z'"),
         (SAMPLES, {"tolerance": 1}, TypeError, "tolerance"),
     ],
-    ids=range(13),
+    ids=range(14),
 )
 def test_a_failure_says_why_and_keeps_the_old_file(
     quantize, tmp_path, samples, keywords, kind, message
@@ -125,6 +126,25 @@ def test_models_that_cannot_gain(quantize, tmp_path):
     with pytest.raises(ortkit.OptionError, match="overwrite"):
         rewrite.quantize(once, once, SAMPLES)
     assert list(tmp_path.iterdir()) == [once]
+
+
+def test_a_random_output_is_named_as_the_cause(quantize):
+    nodes = [
+        node("MatMul", ["x", "w"], ["p"]),
+        node("RandomNormalLike", ["p"], ["noise"]),
+        node("Add", ["p", "noise"], ["y"]),
+    ]
+    with pytest.raises(ortkit.FailError, match="'y' changes from run to run"):
+        quantize(network(nodes, weights(w=(65, 64)), ["n", 65]), SAMPLES, max_error=1e-3)
+
+
+def test_sparse_weights_are_refused(quantize):
+    nodes = [node("MatMul", ["x", "w"], ["p"]), node("Add", ["p", "few"], ["y"])]
+    model = network(nodes, weights(w=(65, 64)), ["n", 65])
+    parts = (onnx.numpy_helper.from_array(each, "few") for each in (np.float32([2]), np.int64([5])))
+    model.graph.sparse_initializer.append(onnx.helper.make_sparse_tensor(*parts, [64]))
+    with pytest.raises(ortkit.UnsupportedError, match="'few' is sparse"):
+        quantize(model, SAMPLES)
 
 
 def test_a_result_must_be_faster_or_smaller(tmp_path, monkeypatch):

@@ -21,6 +21,7 @@ from ortkit._base import checks
 from ortkit._base.destinations import check_destinations, unused_weights_name
 from ortkit.analysis.commands.optimize import WEIGHTS_FILE_KEY
 from ortkit.analysis.model_spec import ModelSpec, model_files, spec_of
+from ortkit.rewrite import files
 from ortkit.types import Array
 
 _KEPT_OPTIONS = ("providers", "threads", "ops", "op_libraries")
@@ -60,7 +61,6 @@ class Workshop:
         if _modernise(self.model):
             again = self._save(self.model)
             self.model = self._simplified(again, "modern", self._options)
-        passes.NameFixPass()(self.model)
         self.original_bytes = _bytes_of(model) or _bytes_of(
             ModelSpec(str(folder / "original.onnx"))
         )
@@ -78,7 +78,7 @@ class Workshop:
                 )
             self._options = {each: getattr(session.options, each) for each in _KEPT_OPTIONS}
             self._options["runtime"] = session.runtime
-        return ir.load(saved)
+        return files.load(saved)
 
     def read(self, value: ir.Value) -> Array:
         """A weight's numbers, as a copy: a file that is mapped could not be deleted on Windows."""
@@ -112,7 +112,7 @@ class Workshop:
         return ortkit.Session(path, **self._options | own | more)
 
     def _save(self, model: ir.Model) -> Path:
-        ir.save(model, path := self.folder / "variant.onnx")
+        files.save(model, path := self.folder / "variant.onnx")
         return path
 
     def write(self, model: ir.Model, draft: Path, output: Path) -> Path | None:
@@ -122,11 +122,11 @@ class Workshop:
         external = [each for each in weights if isinstance(each.const_value, ir.ExternalTensor)]
         if sum(each.const_value.nbytes for each in weights if each.const_value) > _ONE_FILE_BYTES:
             name = unused_weights_name(output)
-            ir.save(model, draft, external_data=name, size_threshold_bytes=_INLINE_BYTES)
+            files.save(model, draft, external_data=name, size_threshold_bytes=_INLINE_BYTES)
             return output.with_name(name)
         for each in external:
             each.const_value = ir.tensor(self.read(each), name=each.name)
-        ir.save(model, draft)
+        files.save(model, draft)
         return None
 
 
@@ -154,11 +154,11 @@ def _modernise(model: ir.Model) -> bool:
         return bool(weights)
     passes.RemoveUnusedOpsetsPass()(model)
     try:
-        proto = onnx.version_converter.convert_version(ir.to_proto(model), _RAISED_OPSET)
+        proto = onnx.version_converter.convert_version(files.to_proto(model), _RAISED_OPSET)
     except (RuntimeError, onnx.version_converter.ConvertError) as error:
         raise ortkit.UnsupportedError(
             f"The model's opset {model.opset_imports['']} is too old, and could not be raised "
             f"({error}). Export it again with opset {_RAISED_OPSET} or later."
         ) from None
-    model.graph, model.ir_version = ir.from_proto(proto).graph, max(model.ir_version, 7)
+    model.graph, model.ir_version = files.from_proto(proto).graph, max(model.ir_version, 7)
     return True

@@ -165,7 +165,7 @@ class Convolutions(Recipe):
             each.scales = (sizes**_BALANCE / norms ** (1 - _BALANCE)).astype(np.float32)
 
     def _channel_norms(self, node: ir.Node) -> Array:
-        weights = np.nan_to_num(self._by_group(node))
+        weights = np.nan_to_num(self._by_group(node).astype(np.float64), posinf=0, neginf=0)
         return _normalised(np.sqrt(np.square(weights).sum(axis=(1, 3))).ravel())
 
     def _by_group(self, node: ir.Node) -> Array:

@@ -6,8 +6,8 @@ from functools import partial
 import numpy as np
 import onnx
 import onnx_ir as ir
-from onnx_ir.passes.common import ShapeInferencePass
 
+from ortkit.rewrite import files
 from ortkit.rewrite.editing import Editor, input_at, key_of, weight_at
 from ortkit.rewrite.quantization.layers import UNREACHED, Layer, Recipe
 from ortkit.rewrite.quantization.observing import Watch
@@ -105,7 +105,10 @@ class Halves(Recipe):
 
 def _infer_types(model: ir.Model) -> None:
     """Not shapes, which would change what the model declares. ONNX knows only its own operators."""
-    inferred = ShapeInferencePass(False, strict_mode=False, data_prop=False)(model.clone()).model
+    try:
+        inferred = files.from_proto(onnx.shape_inference.infer_shapes(files.to_proto(model)))
+    except onnx.shape_inference.InferenceError:  # a node whose types are unknown stays in float32
+        return
     types = {each.name: each.type for node in inferred.graph.all_nodes() for each in node.outputs}
     for node in model.graph.all_nodes():
         for each in node.outputs:

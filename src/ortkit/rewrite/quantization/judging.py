@@ -13,6 +13,7 @@ from ortkit.rewrite.quantization.samples import Samples, Shelf
 Accept = Callable[[dict[str, Any], dict[str, Any]], object]
 
 _DEFAULT_ERROR, _DEFAULT_AGREEMENT = 0.1, 0.99
+_NOISE = 1e-4  # sums on several threads, or on a GPU, may be taken in another order
 _MARGIN = 0.9
 """The worst of a few samples understates the worst of many, so the search aims a little lower."""
 
@@ -29,11 +30,8 @@ class Judge:
     ) -> None:
         if unknown := [name for name in outputs if name not in original.outputs]:
             raise ortkit.OptionError(no_such("output", unknown[0], original.outputs))
-        self._names, self._samples, self._accept = (
-            outputs or list(original.outputs),
-            samples,
-            accept,
-        )
+        self._original, self._samples, self._accept = original, samples, accept
+        self._names = outputs or list(original.outputs)
         self._expected, self._order, meter = Shelf(folder), list(samples.held_out), Meter()
         for place, results in samples.results(original, self._order):
             self._expected[place] = expected = self._judged(results)
@@ -64,6 +62,21 @@ class Judge:
         objection = next(self._aims.broken_by(meter.result()), None)
         self.objection = objection or self.objection
         return not objection
+
+    def varying_output(self) -> str | None:
+        """One that the original itself does not repeat."""
+        meter = Meter()
+        for place, results in self._samples.results(self._original, self._order[:1]):
+            meter.add(self._judged(results), self._expected[place])
+        found = meter.result().items()
+        return next(
+            (
+                name
+                for name, each in found
+                if (each.max_error or 0) > _NOISE or each.agreement not in (None, 1)
+            ),
+            None,
+        )
 
     def measure(self, session: ortkit.Session) -> dict[str, Fidelity]:
         """Of the final file. It fails here only if its results change from run to run."""

@@ -167,7 +167,7 @@ def _plan(
         f"The model has no layer that can be converted: {'; '.join(reasons[:3])}."
         if reasons
         else f"The model has no layer to convert. It takes {FEWEST_WEIGHTS:,} float32 weights in a "
-        "MatMul, Gemm or embedding table, or for int8 a Conv; weights in float16 or integers stay."
+        "MatMul, Gemm or embedding table, or for int8 a Conv; weights of other types stay."
     )
 
 
@@ -192,10 +192,15 @@ def _search(
 
     if chosen := search.choose(layers, passes):
         return chosen
+    if name := judge.varying_output():
+        raise ortkit.FailError(
+            f"Nothing was written, because the original's own output {name!r} changes from run to "
+            f"run, as it does after a random node. Judge the others with {option('outputs')}."
+        )
     raise ortkit.FailError(
         f"Nothing was written, because the tolerance cannot be met. Even with one layer converted, "
-        f"{judge.objection}. Loosen the limit, or choose the outputs that matter with "
-        f"{option('outputs')}."
+        f"{judge.objection}. The search aims a tenth below the error that you allow. Loosen the "
+        f"limit, or choose the outputs that matter with {option('outputs')}."
     )
 
 

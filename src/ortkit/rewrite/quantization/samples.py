@@ -52,7 +52,7 @@ class Samples:
         for number, feed in enumerate(islice(given, max(most, _MOST_READ))):
             _check(origin := origin_of(feed, number), feed)
             if (place := number if number < most else chance.randrange(number + 1)) < most:
-                self.feeds[place] = feed
+                self._keep(place, feed, origin)
                 self.numbers[place], self.origins[place] = number, origin
         count = len(self.numbers)
         if count < FEWEST:
@@ -68,6 +68,14 @@ class Samples:
             )
         places = chance.sample(range(count), count)
         self.calibration, self.held_out = places[: count // 2], places[count // 2 :]
+
+    def _keep(self, place: int, feed: Mapping[str, Any], origin: str) -> None:
+        try:
+            self.feeds[place] = feed
+        except (TypeError, pickle.PicklingError) as error:
+            raise ortkit.InputError(
+                f"Samples wait on disk, but {origin} cannot be stored ({error}). Give numpy arrays."
+            ) from None
 
     def results(
         self, session: ortkit.Session, places: Iterable[int]
