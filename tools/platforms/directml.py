@@ -26,6 +26,8 @@ SLICE = ("tests/providers/test_directml.py",)
 TESTS = (
     *SLICE,
     "tests/capi/test_dll.py",
+    "tests/cli/test_compare.py::test_two_providers",
+    "tests/cli/test_models.py::test_a_device_goes_through_a_binding",
     "tests/providers/test_drivers.py",
     "tests/session/test_device_binding.py",
     "tests/values/test_device_tensors.py",
