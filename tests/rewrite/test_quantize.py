@@ -158,6 +158,23 @@ def test_a_result_must_be_faster_or_smaller(tmp_path, monkeypatch):
         assert rewrite.quantize(networks.perceptron(), path, SAMPLES).speedup == 0.5
 
 
+def test_both_models_are_timed_with_the_quick_zipmap(quantize, monkeypatch):
+    """With the engine's own for the original alone, a slower copy would pass for a faster one."""
+    model, taken_out = networks.perceptron(domains={"ai.onnx.ml": 1}), []
+    labels = {"domain": "ai.onnx.ml", "classlabels_int64s": range(40)}
+    model.graph.node.append(node("ZipMap", ["y"], ["classes"], **labels))
+    row = onnx.helper.make_map_type_proto(7, onnx.helper.make_tensor_type_proto(1, []))
+    model.graph.output.add(name="classes", type=onnx.helper.make_sequence_type_proto(row))
+
+    def times(_, *sessions):
+        taken_out.extend(list(each._loaded.description.labels) for each in sessions)
+        return [1.0, 1.0]
+
+    monkeypatch.setattr(steps, "_times", times)
+    quantize(model, SAMPLES)
+    assert taken_out == [["classes"]] * 2
+
+
 def test_few_samples_get_a_warning(quantize):
     with pytest.warns(UserWarning, match="only 8 samples"):
         quantize(networks.perceptron(), SAMPLES[:8])

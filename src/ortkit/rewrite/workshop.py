@@ -111,6 +111,14 @@ class Workshop:
         own: dict[str, Any] = {"ops": [*self._options["ops"], *ops], "log_level": "error"}
         return ortkit.Session(path, **self._options | own | more)
 
+    def original(self) -> ortkit.Session:
+        """As fast as the caller's own. ortkit hastens ZipMap only in a model of one file."""
+        if all(node.op_type != "ZipMap" for node in self.model.graph):
+            return self.session(self.model)
+        whole = self.folder / "whole.onnx"
+        self.write(self.model.clone(), whole, whole)
+        return self.session(whole)
+
     def _save(self, model: ir.Model) -> Path:
         files.save(model, path := self.folder / "variant.onnx")
         return path
