@@ -75,7 +75,8 @@ def make_wine_headers(folder: Path) -> None:
     """Unpacked and not installed, since the package depends on all of Wine."""
     provisioning.apt("update")
     with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
-        provisioning.run("apt-get", "download", "libwine-dev", cwd=Path(scratch))
+        with provisioning.locked("apt"):  # another platform's setup may be rewriting the lists
+            provisioning.run("apt-get", "download", "libwine-dev", cwd=Path(scratch))
         provisioning.run("dpkg-deb", "--extract", *Path(scratch).glob("*.deb"), scratch)
         next(Path(scratch).glob("usr/include/**/msvcrt")).parent.rename(folder)
     # For clang it would define an intrinsic that newer versions have.

@@ -79,6 +79,7 @@ def started(
         "LC_ALL": "C.UTF-8",
         "ORTKIT_TEST_ASSETS": windows_path(assets_folder()),
         "CI": "",  # tests that need what only Linux's setup fetches are to skip
+        "ORTKIT_STRICT_BUILD": "0",  # CI sets it, and here pip is meant to find no compiler
         "ORTKIT_TEST_SLOWNESS": "5",
         **more,
     }
