@@ -10,8 +10,8 @@ _PACKAGE = Path(__file__).parents[1]
 _BUNDLE = "ortkit/_bundled"
 _BINARY = re.compile(r".+\.(?:dll|dylib|so(?:\.\d+)*)")
 
-# These would bring pyarrow or typer into every program. They come when it imports them.
-_ON_REQUEST = {"__main__", "_pyinstaller", "analysis", "cli", "contrib", "scoring"}
+# These would bring onnx, pyarrow or typer into every program. They come when it imports them.
+_ON_REQUEST = {"__main__", "_pyinstaller", "analysis", "cli", "contrib", "rewrite", "scoring"}
 
 
 def hook_folders() -> list[str]:
