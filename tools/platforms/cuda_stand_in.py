@@ -4,7 +4,6 @@ It tests control flow: which memory, stream and GPU each call names. See cuda_st
 """
 
 import os
-import sys
 from pathlib import Path
 
 from tools import fetch_runtimes
@@ -68,7 +67,7 @@ def main(arguments: list[str], *, slice_only: bool) -> int:
     tests = OWN_TESTS if slice_only else OWN_TESTS + DEVICE_TESTS
     choice = ["-m", "device", "-k", f"not webgpu and not {NEEDS_OTHER_KERNELS}"]
     return provisioning.run_limited(
-        [sys.executable, "-m", "pytest", *tests, *choice, *arguments],
+        [provisioning.native_python(), "-m", "pytest", *tests, *choice, *arguments],
         variables={
             "ORTKIT_LIBRARY": str(runtime),
             "ORTKIT_TEST_DEVICES": "cuda",

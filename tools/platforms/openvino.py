@@ -21,7 +21,7 @@ def main(arguments: list[str], *, slice_only: bool) -> int:
     folder = provisioning.provided("openvino", install, recipe=PACKAGE)
     tests = ["tests/providers/test_openvino.py", *(["-m", "not slow"] if slice_only else [])]
     return provisioning.run_limited(
-        [sys.executable, "-m", "pytest", *tests, *arguments],
+        [provisioning.native_python(), "-m", "pytest", *tests, *arguments],
         variables={
             # On the path like any installed package, so that ortkit has to find it.
             "PYTHONPATH": os.pathsep.join(map(str, [ROOT / "src", folder])),

@@ -16,6 +16,7 @@ import tomllib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
+from scripts import _venv
 from tools.assets import assets_folder
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -132,6 +133,14 @@ def requirements(*extras: str) -> list[str]:
             else:
                 found.append(needed)
     return sorted(set(found))
+
+
+def native_python() -> Path:
+    """One for the tests on this machine: the active environment's, or that of scripts/test."""
+    if sys.prefix != sys.base_prefix:
+        return Path(sys.executable)
+    _venv.install("test")
+    return _venv.PYTHON
 
 
 def copy_checkout(target: Path) -> Path:
