@@ -6,7 +6,7 @@ import typing
 from pathlib import Path
 
 import pytest
-from support import models, run_python
+from support import TESTS, models, run_python
 
 import ortkit
 
@@ -37,6 +37,18 @@ def test_a_first_result_imports_only_what_it_needs(tmp_path):
     unwanted = {"ortkit.graph", "ortkit.ops", "ortkit.values", "ortkit.capi.enums"}
     unwanted |= {"asyncio", "chardet", "hashlib", "json", "logging", "ml_dtypes", "tempfile"}
     assert "ortkit.loading.load" in imported and not imported & unwanted
+
+
+def test_converting_an_input_does_not_import_logging():
+    """Imported while another thread forks, it would release a lock that it never took."""
+    run_python(
+        """
+        import sys
+        ortkit.Session(sys.argv[1]).run({"pixels": [[0] * 64]})
+        assert "logging" not in sys.modules
+    """,
+        TESTS.parent / "examples/digits/digits.onnx",
+    )
 
 
 @pytest.mark.parametrize("name", ortkit.__all__)

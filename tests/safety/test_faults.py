@@ -22,6 +22,7 @@ UNREACHED = {
     "KernelContext_GetOutputCount": "only for runtimes before 1.14",
     "CreateStatus": "its result is no failure",
     "RegisterCustomOpsLibrary_V2": "only on Windows",
+    "SessionGetMemoryInfoForOutputs": "only in a build with DirectML",
     "GetExecutionProviderApi": "only in a build with DirectML",
     "SessionOptionsAppendExecutionProvider_OpenVINO_V2": "only in a build with OpenVINO",
     **{

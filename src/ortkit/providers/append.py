@@ -1,6 +1,5 @@
 """Add one provider to an `OrtSessionOptions`, by the route that its documentation prescribes."""
 
-import logging
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -140,6 +139,8 @@ def _add_openvino(api: Api, options: CData, settings: Mapping[str, str]) -> None
     """Whatever it refuses, its status says "Failed to load shared library". It logs the reason."""
     append = api.checked.SessionOptionsAppendExecutionProvider_OpenVINO_V2
     reasons: list[str] = []
+
+    import logging
 
     def note(record: logging.LogRecord) -> bool:
         if record.levelno >= logging.ERROR and "[OpenVINO" in record.getMessage():
