@@ -12,7 +12,7 @@ typedef struct {
     TreeNode *node;
     Batch batch;
     size_t share;
-    long failures;
+    long taken, failures;
 } Call;
 
 /* Scratch memory is kept between calls, since a deep forest's takes longer to map than to use. */
@@ -30,24 +30,29 @@ static void keep_scratch(TreeNode *node, void *scratch) {
     free(scratch);
 }
 
-static void score_share(void *argument, size_t index) {
+/* A thread takes share after share, and so keeps one scratch, which stays in its own cache. */
+static void score_shares(void *argument, size_t thread) {
     Call *call = argument;
-    size_t first = index * call->share, rows = call->batch.rows;
-    size_t end = rows - first < call->share ? rows : first + call->share;
+    size_t first, rows = call->batch.rows;
     void *scratch = take_scratch(call->node);
-    if (scratch) forest_score(call->node->forest, &call->batch, first, end, scratch);
-    else ATOMIC_ADD(&call->failures, 1);
+    if (!scratch) ATOMIC_ADD(&call->failures, 1);
+    while (scratch && (first = (size_t)ATOMIC_ADD(&call->taken, 1) * call->share) < rows) {
+        size_t end = rows - first < call->share ? rows : first + call->share;
+        forest_score(call->node->forest, &call->batch, first, end, scratch);
+    }
     keep_scratch(call->node, scratch);
 }
 
 static OrtStatus *score(TreeNode *node, void *context, Batch batch) {
     Engine *engine = node->owner->engine;
-    Call call = {node, batch, forest_share(node->forest, batch.rows, node->owner->threads), 0};
+    size_t threads = node->owner->threads;
+    Call call = {node, batch, forest_share(node->forest, batch.rows, threads), 0, 0};
+    size_t shares = (batch.rows - 1) / call.share + 1;
     OrtStatus *status = NULL;
-    if (call.share >= batch.rows) score_share(&call, 0);
+    if (shares == 1) score_shares(&call, 0);
     else
-        status = engine->KernelContext_ParallelFor(context, score_share,
-                                                   (batch.rows - 1) / call.share + 1, 0, &call);
+        status = engine->KernelContext_ParallelFor(context, score_shares,
+                                                   shares < threads ? shares : threads, 0, &call);
     if (status || !call.failures) return status;
     return engine->CreateStatus(STATUS_EXCEPTION, "bad allocation in a tree ensemble");
 }

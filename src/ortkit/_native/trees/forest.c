@@ -16,7 +16,7 @@ size_t forest_share(const Forest *forest, size_t rows, size_t threads) {
     if (threads < 2 || shares < 2) return rows;
     /* Several shares for each thread even out one that starts late. */
     if (rows > threads * BLOCK_ROWS) {
-        size_t count = (size_t)fmin(shares, 16.0 * (double)threads);
+        size_t count = (size_t)fmin(shares, 64.0 * (double)threads);
         return (rows / count / BLOCK_ROWS + 1) * BLOCK_ROWS;
     }
     size_t count = (size_t)fmin(shares, (double)threads), share = (rows + count - 1) / count;
