@@ -37,9 +37,12 @@ settings.load_profile("seeded")
 
 def pytest_ignore_collect(collection_path, config):
     """`-m core` imports only the files with that mark: it runs where the others' packages don't."""
-    if config.option.markexpr == "core" and collection_path.match("test_*.py"):
-        return "pytest.mark.core" not in collection_path.read_text("utf-8") or None
-    return None
+    if config.option.markexpr != "core":
+        return None
+    files = [collection_path] * collection_path.match("test_*.py")
+    files += collection_path.rglob("test_*.py")  # a folder's conftest.py may need a package too
+    marked = any("pytest.mark.core" in file.read_text("utf-8") for file in files)
+    return (files and not marked) or None
 
 
 def pytest_generate_tests(metafunc):

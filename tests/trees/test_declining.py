@@ -89,19 +89,6 @@ def test_a_compiled_model_would_not_name_the_kernel(kernel, tmp_path):
     assert not on_kernel(ortkit.Session(forests.regressor(), config=config))
 
 
-@pytest.mark.device
-def test_a_model_with_compiled_code_keeps_its_path(kernel, device, tmp_path, caplog):
-    model = forests.regressor()
-    attributes = {"ep_cache_context": "code.bin", "embed_mode": 0, "domain": "com.microsoft"}
-    model.graph.node.append(helper.make_node("EPContext", ["x"], ["y"], **attributes))
-    model.graph.output.append(models.tensor("y"))
-    model.opset_import.append(helper.make_opsetid("com.microsoft", 1))
-    (path := tmp_path / "model.onnx").write_bytes(model.SerializeToString())
-    with caplog.at_level(logging.INFO, "ortkit"), pytest.raises(ortkit.Error):
-        ortkit.Session(path, providers=[device])  # there is no such code
-    assert "compiled code beside the model's own file" in caplog.text
-
-
 def balanced(columns):
     if not columns:
         return Leaf([(0, 1)])

@@ -1,6 +1,7 @@
 """The kernel is used however a model is loaded, and nothing that is stored depends on it."""
 
 import json
+import logging
 import pickle
 import tracemalloc
 
@@ -208,6 +209,19 @@ def test_beside_another_provider(device, path):
     providers = {node.op: node.provider for node in session.placement}
     assert providers["MatMul"] == session.providers[0] != "CPUExecutionProvider"
     assert providers["OrtkitTreeEnsembleStringClassifier"] == "CPUExecutionProvider"
+
+
+@pytest.mark.device
+def test_a_model_with_compiled_code_keeps_its_path(device, tmp_path, caplog):
+    model = forests.regressor()
+    attributes = {"ep_cache_context": "code.bin", "embed_mode": 0, "domain": "com.microsoft"}
+    model.graph.node.append(helper.make_node("EPContext", ["x"], ["y"], **attributes))
+    model.graph.output.append(models.tensor("y"))
+    model.opset_import.append(helper.make_opsetid("com.microsoft", 1))
+    (path := tmp_path / "model.onnx").write_bytes(model.SerializeToString())
+    with caplog.at_level(logging.INFO, "ortkit"), pytest.raises(ortkit.Error):
+        ortkit.Session(path, providers=[device])  # there is no such code
+    assert "compiled code beside the model's own file" in caplog.text
 
 
 def test_placement_and_the_profile_name_the_op(path):

@@ -19,6 +19,7 @@ import json
 import os
 import re
 import shutil
+import sys
 import tempfile
 import time
 import zlib
@@ -187,6 +188,8 @@ def _remove(entry: Path) -> None:
 
 @functools.cache
 def _boot() -> str:
+    if sys.platform != "linux":
+        return ""
     try:
         return Path("/proc/sys/kernel/random/boot_id").read_text()
     except OSError:
