@@ -20,7 +20,6 @@ T = TypeVar("T")
 
 # A signal that comes just before a wait, or lands on another thread, does not end the wait.
 _LOOK_FOR_SIGNALS = 0.05
-_IDLE_SECONDS = 0.5
 
 
 def start_thread(name: str, work: Callable[[], object]) -> int:
@@ -78,14 +77,16 @@ class Task(Generic[T]):
 
 
 class Worker:
-    """Starts calls in order, on up to `threads` threads. A thread ends soon after its last call,
-    even if `close` is never reached."""
+    """Starts calls in order, on up to `threads` threads. A thread ends `linger` seconds after its
+    last call, even if `close` is never reached."""
 
-    def __init__(self, name: str, threads: int = 1) -> None:
+    def __init__(self, name: str, threads: int = 1, linger: float = 0.5) -> None:
         self._name, self._threads, self._process = name, threads, os.getpid()
+        self._linger = linger
         self._lock = threading.Lock()
         self._tasks: collections.deque[Task[Any]] = collections.deque()
         self._serving: set[int] = set()
+        self._busy: set[int] = set()
         self._wake: queue.SimpleQueue[None] = queue.SimpleQueue()
         self._left: queue.SimpleQueue[None] = queue.SimpleQueue()
         self._closed = False
@@ -93,10 +94,11 @@ class Worker:
     def submit(self, work: Callable[..., T], *arguments: Any) -> Task[T]:
         task = Task(work, arguments)
         with self._lock:
-            if len(self._serving) < self._threads:
+            wanted = min(len(self._busy) + len(self._tasks) + 1, self._threads)
+            if len(self._serving) < wanted:
                 self._serving.add(start_thread(self._name, self._serve))
+            self._wake.put(None)  # first, or Ctrl-C could leave a call that wakes no thread
             self._tasks.append(task)
-        self._wake.put(None)
         return task
 
     def close(self) -> None:
@@ -122,13 +124,15 @@ class Worker:
         while task := self._next():
             task._run()
             del task  # an idle thread must not hold a batch
+            self._busy.discard(threading.get_ident())
         self._left.put(None)
 
     def _next(self) -> Task[Any] | None:
         with suppress(queue.Empty):
-            self._wake.get(block=not self._closed, timeout=_IDLE_SECONDS)
+            self._wake.get(block=not self._closed, timeout=self._linger)
         with self._lock:
             if self._tasks:
+                self._busy.add(threading.get_ident())
                 return self._tasks.popleft()
             self._serving.discard(threading.get_ident())
             return None

@@ -12,7 +12,7 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import NoReturn
+from typing import NoReturn, Protocol
 
 import ortkit.errors  # for annotations by public name, which import nothing until they are read
 from ortkit import lifecycle
@@ -22,6 +22,11 @@ from ortkit.capi.cdata import address
 from ortkit.errors import ClosedError, Error, RunCancelled, RunTimeout
 from ortkit.runtime import Environment
 from ortkit.session.loaded import Loaded
+
+
+class Stoppable(Protocol):
+    def stop(self) -> None:
+        """Called from any thread, and perhaps more than once."""
 
 
 class _Address(int):
@@ -56,7 +61,7 @@ class CancelToken:
 
     def __init__(self) -> None:
         self._cancelled = False
-        self._runs: set[_Run] = set()
+        self._runs: set[Stoppable] = set()
 
     @property
     def cancelled(self) -> bool:
@@ -84,13 +89,13 @@ class _Watchdog:
         self.reset()
 
     def reset(self) -> None:
-        self.deadlines: dict[_Run, float] = {}
+        self.deadlines: dict[Stoppable, float] = {}
         self._lock = threading.RLock()
         # Not a Condition, which Ctrl-C can leave held. Released, this wakes the thread.
         self._alarm = threading.Lock()
         self._wakes_at: float | None = None
 
-    def watch(self, run: _Run, deadline: float) -> None:
+    def watch(self, run: Stoppable, deadline: float) -> None:
         if sys.is_finalizing():  # no other thread can run
             return
         with self._lock:
@@ -127,12 +132,12 @@ class _Watchdog:
         return soonest
 
 
-_watchdog = _Watchdog()
-lifecycle.in_forked_child(_watchdog.reset)
+watchdog = _Watchdog()
+lifecycle.in_forked_child(watchdog.reset)
 
 
 _check_seconds = checks.number(0, unit="seconds")
-_check_token = checks.instance_of(CancelToken)
+check_token = checks.instance_of(CancelToken)
 
 
 def check_timeout(timeout: float | None) -> float:
@@ -154,7 +159,7 @@ def controlled(
 ) -> Iterator[int]:
     """Yield the address of `OrtRunOptions` for one run, and raise if that run was to stop."""
     deadline = time.monotonic() + check_timeout(timeout)
-    tokens = [_check_token("cancel", t) for t in cancels if t is not None]
+    tokens = [check_token("cancel", t) for t in cancels if t is not None]
 
     def raise_if_stopped(cause: Error | None = None) -> None:
         for token in tokens:
@@ -169,7 +174,7 @@ def controlled(
             token._runs.add(run)
         raise_if_stopped()
         if deadline < math.inf:
-            _watchdog.watch(run, deadline)
+            watchdog.watch(run, deadline)
         yield run.address
     except BaseException as error:
         run.handle.close()
@@ -177,7 +182,7 @@ def controlled(
             raise_if_stopped(error)
         raise
     finally:
-        _watchdog.deadlines.pop(run, None)
+        watchdog.deadlines.pop(run, None)
         for token in tokens:
             token._runs.discard(run)
     raise_if_stopped()  # a last node cannot be interrupted, but the outcome is the same

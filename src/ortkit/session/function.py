@@ -48,6 +48,23 @@ class Function(Plan):
     def outputs(self) -> tuple[str, ...]:
         return self._outputs
 
+    async def run_async(
+        self,
+        *arguments: Any,
+        out: Any = None,
+        timeout: float | None = None,
+        cancel: CancelToken | None = None,
+        options: RunOptions | None = None,
+    ) -> Any:
+        """As a call, on one of ortkit's threads. Cancelling the task stops the run."""
+        from ortkit.session.aio import run_off_the_loop
+
+        def run(loaded: Loaded, token: CancelToken) -> Any:
+            own = self if loaded is self._loaded else Function(loaded, self._inputs, self._outputs)
+            return own(*arguments, out=out, cancel=token, options=options)
+
+        return await run_off_the_loop(self._loaded, run, timeout, cancel)
+
     def __reduce__(self) -> tuple[Any, ...]:
         state = {**pickles.stored(self._loaded), "inputs": self._inputs, "outputs": self._outputs}
         return copyreg.__newobj__, (Function,), state  # type: ignore[attr-defined]

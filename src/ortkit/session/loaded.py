@@ -1,16 +1,17 @@
 """What a session and its functions share: the engine's session, and the means to make it again."""
 
 import threading
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn, TypeVar
 
 from ortkit import lifecycle
 from ortkit._base.wording import quoted
 from ortkit._native import native
 from ortkit.capi.cdata import address
 from ortkit.errors import ClosedError, FailError, UnsupportedError
-from ortkit.handle import Handle
+from ortkit.handle import Cleanup, Handle
 from ortkit.loading import weights
 from ortkit.loading.load import load
 from ortkit.loading.source import BytesSource, Source
@@ -18,6 +19,8 @@ from ortkit.options.session_options import SessionOptions
 from ortkit.providers import drivers
 from ortkit.runtime import Environment
 from ortkit.runtime.cpus import default_threads
+
+T = TypeVar("T")
 
 _XNNPACK = "XnnpackExecutionProvider"
 
@@ -122,3 +125,40 @@ class Loaded:
                 name = self.env.api.checked.SessionEndProfiling(session, self.env.allocator)
                 self._trace = Path(self.env.take_string(name))
             return self._trace
+
+
+class Admission(native.Counter):
+    """Lets a call that has begun, but must wait for a thread, run even if the session is closed
+    meanwhile. It keeps the model loaded until it is closed or dropped itself."""
+
+    def __init__(self, loaded: Loaded) -> None:
+        self.loaded, self._recordings = loaded, loaded.recordings
+        super().__init__(0, (loaded.current(),))
+
+    def run(self, work: Callable[..., T], *arguments: Any) -> T:
+        """`work(loaded, *arguments)`. Once the session is closed it gets a stand-in, and must make
+        its plans from that: the session's own have to refuse the calls that came too late."""
+        loaded = self.loaded
+        if not loaded.closed:
+            try:
+                return work(loaded, *arguments)
+            except ClosedError:
+                if not loaded.closed:
+                    raise
+        stand_in = self._stand_in()
+        with Cleanup(stand_in.close):
+            return work(stand_in, *arguments)
+
+    def _stand_in(self) -> Loaded:
+        session, stand_in = self.loaded.session, object.__new__(Loaded)
+        vars(stand_in).update(vars(self.loaded), closed=False, recordings=self._recordings)
+        api, pointer = stand_in.env.api, session.handle.pointer
+        handle = Handle(api, pointer, "session", parents=[self], release=lambda _: None)  # type: ignore[list-item]
+        stand_in.session, stand_in.idle_runs = session._replace(handle=handle), {}
+        return stand_in
+
+    def _destroy(self) -> None:
+        self._recordings = {}
+
+    def _refuse(self) -> NoReturn:
+        raise ClosedError(f"This session ({self.loaded.label}) is closed.")

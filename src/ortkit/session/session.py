@@ -179,17 +179,16 @@ class Session:
         cancel: CancelToken | None = None,
         options: ortkit.RunOptions | None = None,
     ) -> dict[str, Any]:
-        """As `run`, in the loop's default executor. Cancelling the task stops the run."""
+        """As `run`, on one of ortkit's threads. Cancelling the task stops the run."""
         from ortkit.session.aio import run_off_the_loop
 
         feed = self._plan._as_dict(inputs)
 
-        def run(task: CancelToken) -> dict[str, Any]:
-            plan = self._plan if outputs is None else self._plan_for(outputs)
-            with controlled(self._loaded, options, None, cancel, task) as run_options:
-                return plan._run(feed, run_options)
+        def run(loaded: Loaded, token: CancelToken) -> dict[str, Any]:
+            with controlled(loaded, options, None, token) as run_options:
+                return self._plan_on(loaded, outputs)._run(feed, run_options)
 
-        return await run_off_the_loop(run, timeout)
+        return await run_off_the_loop(self._loaded, run, timeout, cancel)
 
     def function(
         self, inputs: Sequence[str] | None = None, outputs: Sequence[str] | None = None
@@ -303,6 +302,12 @@ class Session:
             return "<ortkit.Session, not loaded>"
         ports = f"({listing(self.inputs, 4)}) -> {listing(self.outputs, 4)}"
         return f"<ortkit.Session {self._loaded.label}: {ports}{', closed' * self.closed}>"
+
+    def _plan_on(self, loaded: Loaded, outputs: Any) -> Plan:
+        """For a call with an `Admission`, which may have to run on a stand-in."""
+        if loaded is not self._loaded:
+            return _new_plan(loaded, chosen_outputs(loaded, outputs))
+        return self._plan if outputs is None else self._plan_for(outputs)
 
     def _plan_for(self, outputs: Any) -> Plan:
         try:
