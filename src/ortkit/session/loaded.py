@@ -133,7 +133,9 @@ class Admission(native.Counter):
 
     def __init__(self, loaded: Loaded) -> None:
         self.loaded, self._recordings = loaded, loaded.recordings
-        super().__init__(0, (loaded.current(),))
+        handle = loaded.current()
+        self.pointer = handle.pointer
+        super().__init__(0, (handle,))
 
     def run(self, work: Callable[..., T], *arguments: Any) -> T:
         """`work(loaded, *arguments)`. Once the session is closed it gets a stand-in, and must make
@@ -152,8 +154,8 @@ class Admission(native.Counter):
     def _stand_in(self) -> Loaded:
         session, stand_in = self.loaded.session, object.__new__(Loaded)
         vars(stand_in).update(vars(self.loaded), closed=False, recordings=self._recordings)
-        api, pointer = stand_in.env.api, session.handle.pointer
-        handle = Handle(api, pointer, "session", parents=[self], release=lambda _: None)  # type: ignore[list-item]
+        api = stand_in.env.api
+        handle = Handle(api, self.pointer, "session", parents=[self], release=lambda _: None)  # type: ignore[list-item]
         stand_in.session, stand_in.idle_runs = session._replace(handle=handle), {}
         return stand_in
 
