@@ -86,7 +86,8 @@ int kernel_add_to(PyObject *module) {
         {"python_ops_running", count_python_calls, METH_NOARGS, NULL},
         {0},
     };
-    if (add_object(module, "Kernel", PyType_FromSpec(&kernel_spec)) < 0 ||
+    if (kernel_memory_init() < 0 ||
+        add_object(module, "Kernel", PyType_FromSpec(&kernel_spec)) < 0 ||
         add_object(module, "KERNEL_COMPUTE", PyLong_FromVoidPtr((void *)compute)) < 0 ||
         add_object(module, "KERNEL_DESTROY", PyLong_FromVoidPtr((void *)destroy)) < 0)
         return -1;

@@ -12,6 +12,7 @@ typedef struct {
     int (*native)(void **data, int64_t **shapes);
     Py_ssize_t input_count, output_count;
     Declared *inputs, *outputs;
+    long had_large_result; /* in the last call; atomic */
 } Kernel;
 
 /* Both are called without the GIL. */
@@ -19,3 +20,9 @@ OrtStatus *kernel_compute_in_python(Kernel *kernel, void *context);
 OrtStatus *kernel_compute_natively(Kernel *kernel, void *context);
 
 long kernel_python_calls(void);
+
+/* kernel_memory.c. Below this size, copying a result is as cheap as giving it away. */
+enum { GIVEN_BYTES = 64 << 10 };
+int kernel_memory_init(void);
+PyObject *kernel_call_in_recycler(PyObject *function, PyObject *arguments);
+bool kernel_can_give_away(PyArrayObject *array);

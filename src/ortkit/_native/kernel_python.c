@@ -70,23 +70,33 @@ static bool results_fit(Kernel *kernel, PyObject *result) {
 /* 1 if a string was refused: Python then goes over the results again, and says why. */
 static int write_outputs(Kernel *kernel, void *context, PyObject *result) {
     Engine *engine = kernel->engine;
+    long any_large = 0;
     for (Py_ssize_t index = 0; index < kernel->output_count; index++) {
         PyArrayObject *array = (PyArrayObject *)result_at(kernel, result, index);
         OrtValue *value = NULL;
         void *data;
         Py_ssize_t refused;
+        size_t bytes = array_bytes(array);
+        bool text = kernel->outputs[index].element == ELEMENT_STRING;
+        bool large = bytes >= GIVEN_BYTES && !text;
+        any_large |= large;
+        Offer offer = {PyArray_DATA(array), bytes};
+        if (large && Py_REFCNT(result) == 1 && kernel_can_give_away(array)) recycler_offer(&offer);
         OrtStatus *status = engine->KernelContext_GetOutput(context, index, PyArray_DIMS(array),
                                                             PyArray_NDIM(array), &value);
+        if (large) recycler_offer(NULL);
         if (engine_check(engine, status) < 0) return -1;
-        if (!value || !array_bytes(array)) continue;
-        if (kernel->outputs[index].element == ELEMENT_STRING) {
+        if (!value || !bytes) continue;
+        if (text) {
             if (strings_fill(engine, value, array, &refused) < 0) return -1;
             if (refused >= 0) return 1;
         } else {
             if (engine_check(engine, engine->GetTensorMutableData(value, &data)) < 0) return -1;
-            memcpy(data, PyArray_DATA(array), array_bytes(array));
+            if (data != PyArray_DATA(array)) memcpy(data, PyArray_DATA(array), bytes);
         }
     }
+    if (any_large != ATOMIC_READ(&kernel->had_large_result))
+        ATOMIC_EXCHANGE(&kernel->had_large_result, any_large);
     return 0;
 }
 
@@ -97,12 +107,18 @@ static int call_back(Kernel *kernel, const char *method, void *context, PyObject
     return done ? 0 : -1;
 }
 
+static PyObject *call(Kernel *kernel, PyObject *arguments) {
+    if (ATOMIC_READ(&kernel->had_large_result))
+        return kernel_call_in_recycler(kernel->function, arguments);
+    return PyObject_Call(kernel->function, arguments, NULL);
+}
+
 static int compute_in_python(Kernel *kernel, void *context) {
     PyObject *arguments = read_inputs(kernel, context), *result = NULL;
     int outcome = -1;
     if (arguments && kernel->function == Py_None) {
         outcome = call_back(kernel, "_compute_with_context", context, arguments);
-    } else if (arguments && (result = PyObject_Call(kernel->function, arguments, NULL))) {
+    } else if (arguments && (result = call(kernel, arguments))) {
         outcome = results_fit(kernel, result) ? write_outputs(kernel, context, result) : 1;
         if (outcome > 0) outcome = call_back(kernel, "_deliver", context, result);
     }

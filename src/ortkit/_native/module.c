@@ -29,7 +29,7 @@ static PyTypeObject *add_type(PyObject *module, PyType_Spec *spec) {
 }
 
 PyMODINIT_FUNC PyInit__compiled(void) {
-    if (PyArray_ImportNumPyAPI() < 0 || log_queue_reset() < 0) return NULL;
+    if (PyArray_ImportNumPyAPI() < 0 || log_queue_reset() < 0 || recycler_init() < 0) return NULL;
     PyObject *module = PyModule_Create(&definition);
     if (!module) return NULL;
 #ifdef Py_GIL_DISABLED

@@ -254,6 +254,18 @@ extern PyMethodDef repeated_functions[];
 
 /* ---- recycler.c ---- */
 
+typedef struct {
+    void *data;
+    size_t size;
+} Offer;
+
 extern PyMethodDef recycler_functions[];
+int recycler_init(void);
 void recycler_call_ended(bool was_a_run);
 void recycler_reset_after_fork(void);
+/* Blocks that numpy fills and the engine may take over, each known by the address of its data. */
+void *recycler_new_block(size_t size);
+void *recycler_new_zeroed_block(size_t size);
+size_t recycler_block_size(void *data);
+void recycler_drop_block(void *data);
+void recycler_offer(Offer *offer);

@@ -37,6 +37,7 @@ typedef struct {
 typedef struct {
     size_t size;
     long era, freed_at;
+    long sharers; /* how many hold it, besides one: an array and a tensor may share it */
     void *start; /* from malloc; NULL for a block from the engine, which is never kept */
 } Block;
 
@@ -48,6 +49,14 @@ static long repeating; /* whether that came soon after the last such run */
 static long last_run = -PAUSE, last_use;
 static long sweeping;
 
+static Py_tss_t *offers; /* each thread's Offer, if it makes one */
+
+int recycler_init(void) {
+    if ((offers = PyThread_tss_alloc()) && PyThread_tss_create(offers) == 0) return 0;
+    PyErr_NoMemory();
+    return -1;
+}
+
 static long milliseconds(void) { return (long)(monotonic_nanoseconds() / 1000000); }
 
 /* Right even where a long wraps round. */
@@ -57,8 +66,18 @@ static void discard(Block *block) {
     if (block) free(block->start);
 }
 
-static Block *from_malloc(size_t size) {
-    char *start = size < SIZE_MAX / 2 ? malloc(2 * HEADER + size + OVERRUN) : NULL;
+static Block *block_of(void *data) { return (Block *)((char *)data - HEADER); }
+
+static void *hand_out(Block *block) {
+    if (!block) return NULL;
+    block->era = ATOMIC_READ(&era);
+    block->sharers = 0;
+    return (char *)block + HEADER;
+}
+
+static Block *from_malloc(size_t size, bool zeroed) {
+    size_t whole = 2 * HEADER + size + OVERRUN;
+    char *start = size >= SIZE_MAX / 2 ? NULL : zeroed ? calloc(1, whole) : malloc(whole);
     if (!start) return NULL;
     Block *block = (Block *)(start + -(uintptr_t)start % HEADER);
     *block = (Block){.size = size, .start = start};
@@ -157,29 +176,48 @@ static Block *take(size_t size) {
     return found;
 }
 
+void *recycler_new_block(size_t size) {
+    Block *block = size >= LARGE ? take(size) : NULL;
+    return hand_out(block ? block : from_malloc(size, false));
+}
+
+void *recycler_new_zeroed_block(size_t size) { return hand_out(from_malloc(size, true)); }
+
+size_t recycler_block_size(void *data) { return block_of(data)->size; }
+
+void recycler_drop_block(void *data) {
+    Block *block = block_of(data);
+    if (block->size >= SMALL && ATOMIC_ADD(&block->sharers, -1) > 0) return;
+    if (block->size >= LARGE && block->era == ATOMIC_READ(&era)) keep(block);
+    else discard(block);
+}
+
+/* This thread's next request for just that size gets a share in that block. NULL withdraws it. */
+void recycler_offer(Offer *offer) { PyThread_tss_set(offers, offer); }
+
 static void *allocate(Allocator *allocator, size_t size) {
     Allocator *source = ((Recycler *)allocator)->source;
     if (!size) return NULL;
-    Block *block = size >= LARGE ? take(size) : NULL;
+    Offer *offer = size >= SMALL ? PyThread_tss_get(offers) : NULL;
+    if (offer && offer->size == size) {
+        recycler_offer(NULL);
+        ATOMIC_ADD(&block_of(offer->data)->sharers, 1);
+        return offer->data;
+    }
     /* The engine's aligned allocation bypasses malloc's per-thread cache, and a run makes hundreds
      * of small ones. A large one may have to be freed when the engine is gone. */
-    if (!block && (size < SMALL || size >= LARGE)) block = from_malloc(size);
-    if (!block) {
-        block = source->Alloc(source, size < SIZE_MAX - HEADER ? size + HEADER : size);
-        if (!block) return NULL;
-        *block = (Block){.size = size};
-    }
-    block->era = ATOMIC_READ(&era);
-    return (char *)block + HEADER;
+    void *data = size < SMALL || size >= LARGE ? recycler_new_block(size) : NULL;
+    if (data) return data;
+    Block *block = source->Alloc(source, size < SIZE_MAX - HEADER ? size + HEADER : size);
+    if (block) *block = (Block){.size = size};
+    return hand_out(block);
 }
 
 static void release(Allocator *allocator, void *data) {
     Allocator *source = ((Recycler *)allocator)->source;
     if (!data) return;
-    Block *block = (Block *)((char *)data - HEADER);
-    if (!block->start) source->Free(source, block);
-    else if (block->size >= LARGE && block->era == ATOMIC_READ(&era)) keep(block);
-    else discard(block);
+    if (block_of(data)->start) recycler_drop_block(data);
+    else source->Free(source, block_of(data));
 }
 
 static const void *describe(const Allocator *allocator) {
