@@ -44,11 +44,8 @@ class Probe:
                 self.readers[name].append(node)
 
     def open(self, exposed: Collection[str]) -> ortkit.Session:
-        del self.graph.output[len(self.outputs) :]
-        for name in dict.fromkeys(exposed):
-            if name not in self.outputs:
-                self.graph.output.add(name=name)  # the engine infers the type
-        return ortkit.Session(self._proto, self._options, runtime=self._runtime)
+        options = self._options.replace(extra_outputs=[*self._options.extra_outputs, *exposed])
+        return ortkit.Session(self._proto, options, runtime=self._runtime)
 
     def run(self, exposed: Mapping[str, str], feed: Mapping[str, Any]) -> dict[str, Any]:
         """The outputs, and the values of `exposed` under their keys."""

@@ -1,6 +1,7 @@
 """ONNX's messages as bytes, for the tiny models that ortkit runs and the edits that it makes."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from typing import TypeAlias
 
 from ortkit.formats.onnx import (
     AttributeProto,
@@ -9,11 +10,14 @@ from ortkit.formats.onnx import (
     NodeProto,
     OperatorSetIdProto,
     TensorProto,
+    TensorShapeProto,
     TypeProto,
     ValueInfoProto,
 )
 from ortkit.formats.protobuf import field
-from ortkit.types import Element
+from ortkit.types import Dimension, Element
+
+Attribute: TypeAlias = float | bytes | Sequence[float | str | bytes]
 
 
 def model(
@@ -51,7 +55,7 @@ def node(
     op: str,
     inputs: Iterable[str],
     outputs: Iterable[str],
-    attributes: Mapping[str, int | Sequence[int] | Sequence[str]] | None = None,
+    attributes: Mapping[str, Attribute] | None = None,
     *,
     domain: str = "",
     name: str = "",
@@ -68,28 +72,41 @@ def node(
     return b"".join(fields)
 
 
-def attribute(name: str, value: float | Sequence[int] | Sequence[str]) -> bytes:
+def attribute(name: str, value: Attribute) -> bytes:
     """An AttributeProto."""
     if isinstance(value, int):
         kind, content = AttributeProto.INT, field(AttributeProto.i, value)
     elif isinstance(value, float):
         kind, content = AttributeProto.FLOAT, field(AttributeProto.f, value)
-    elif value and isinstance(value[0], str):
+    elif isinstance(value, bytes):
+        kind, content = AttributeProto.STRING, field(AttributeProto.s, value)
+    elif value and isinstance(value[0], float):
+        kind, content = AttributeProto.FLOATS, _repeated(AttributeProto.floats, value)
+    elif value and isinstance(value[0], str | bytes):
         kind, content = AttributeProto.STRINGS, _repeated(AttributeProto.strings, value)
     else:
         kind, content = AttributeProto.INTS, _repeated(AttributeProto.ints, value)
     return field(AttributeProto.name, name) + content + field(AttributeProto.type, kind)
 
 
-def value_info(name: str, element: Element | None = None) -> bytes:
-    """A ValueInfoProto: a tensor of any shape or, with no element type, whatever is inferred."""
+def value_info(
+    name: str, element: Element | None = None, shape: Iterable[Dimension] | None = None
+) -> bytes:
+    """A ValueInfoProto: a tensor or, with no element type, whatever is inferred."""
     named = field(ValueInfoProto.name, name)
     if element is None:
         return named
-    tensor_type = field(
-        TypeProto.tensor_type, field(TypeProto.Tensor.elem_type, element.onnx_number)
-    )
-    return named + field(ValueInfoProto.type, tensor_type)
+    described = field(TypeProto.Tensor.elem_type, element.onnx_number)
+    if shape is not None:
+        dims = _repeated(TensorShapeProto.dim, map(_dimension, shape))
+        described += field(TypeProto.Tensor.shape, dims)
+    return named + field(ValueInfoProto.type, field(TypeProto.tensor_type, described))
+
+
+def _dimension(size: Dimension) -> bytes:
+    kinds = TensorShapeProto.Dimension
+    number = kinds.dim_value if isinstance(size, int) else kinds.dim_param
+    return b"" if size is None else field(number, size)
 
 
 def tensor(name: str, element: Element, shape: Iterable[int], raw_data: bytes = b"") -> bytes:
@@ -103,5 +120,5 @@ def tensor(name: str, element: Element, shape: Iterable[int], raw_data: bytes = 
     return b"".join(fields)
 
 
-def _repeated(number: int, items: Iterable[int | str | bytes]) -> bytes:
+def _repeated(number: int, items: Iterable[float | str | bytes]) -> bytes:
     return b"".join(field(number, item) for item in items)

@@ -14,7 +14,8 @@ from ortkit.capi import messages
 from ortkit.capi.cdata import CData, c_path, encode, ffi
 from ortkit.errors import FailError, InputError, UnsupportedError
 from ortkit.formats import outline
-from ortkit.formats.protobuf import Data, MalformedError
+from ortkit.formats.onnx import GraphProto, ModelProto, ValueInfoProto
+from ortkit.formats.protobuf import Data, MalformedError, Message
 from ortkit.graph.editor import EDITOR_SINCE, GraphSource, lower, model_of, opsets_of
 from ortkit.graph.parts import Parts
 from ortkit.loading.description import ports
@@ -71,6 +72,28 @@ class JoinedSource(Source):
 
     def with_attributes(self, additions: Additions) -> Source:
         return JoinedSource(GraphSource(self.graph).with_attributes(additions).graph, self.model)
+
+    def flattened(self) -> Source:
+        """The graph comes first, so that the model's own header wins as the two merge."""
+        graph = self.graph
+        replaced = {*graph.inputs, *graph.outputs}
+
+        def kept(port: Message) -> bytes | None:
+            return None if port.text(ValueInfoProto.name) in replaced else port.read()
+
+        with self.view() as data:
+            taken, weights = outline.names(data), outline.weight_types(data) or {}
+            listed = outline.in_main_graph(data, GraphProto.input)
+            inputs = [n for each in listed if (n := each.text(ValueInfoProto.name)) not in weights]
+            _check_joint(graph, self.model.declared_types() or {}, inputs, taken)
+            own = {"" if d == "ai.onnx" else d: v for d, v in outline.opsets(data).items()}
+            _check_opsets(graph, own)
+            rest = Message.of(data).rewritten(
+                ModelProto.graph, lambda old: old.rewritten(GraphProto.input, kept), merging=False
+            )
+        added = {domain: each for domain, each in opsets_of(graph).items() if domain not in own}
+        front = lower(graph, taken).encoded(added, graph.inputs, {})
+        return BytesSource(front + rest, self.folder)
 
     def compiling(self, env: Environment, settings: CData) -> NoReturn:
         raise UnsupportedError(
@@ -153,10 +176,14 @@ def _added_opsets(env: Environment, session: CData, graph: Parts) -> dict[str, i
         except FailError as error:
             if not messages.says(error, messages.DOMAIN_UNUSED):
                 raise
-            continue
-        if graph.opsets.get(domain, opsets[domain]) != opsets[domain]:
-            raise InputError(
-                f"The graph asks for opset {graph.opsets[domain]} of {domain or 'ai.onnx'!r}, but "
-                f"the model is loaded with {opsets[domain]}. Write the graph for that one."
-            )
+    _check_opsets(graph, opsets)
     return opsets
+
+
+def _check_opsets(graph: Parts, loaded: Mapping[str, int]) -> None:
+    for domain, version in graph.opsets.items():
+        if loaded.get(domain, version) != version:
+            raise InputError(
+                f"The graph asks for opset {version} of {domain or 'ai.onnx'!r}, but "
+                f"the model is loaded with {loaded[domain]}. Write the graph for that one."
+            )

@@ -7,17 +7,17 @@ import itertools
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn, cast
 
 from ortkit.capi import Api
 from ortkit.capi.cdata import NULL, CData, c_strings, encode, ffi
 from ortkit.capi.enums import OrtOpAttrType
 from ortkit.errors import InputError, OptionError, UnsupportedError
-from ortkit.formats.encode import model as empty_model
+from ortkit.formats import encode as onnx
 from ortkit.formats.outline import Use
 from ortkit.formats.protobuf import Data
 from ortkit.graph.parts import Attribute, Node, Parts, Weight
-from ortkit.loading.source import Additions, Request, Source
+from ortkit.loading.source import Additions, BytesSource, Request, Source
 from ortkit.runtime import Environment
 from ortkit.types import TensorType, ValueType, elements
 
@@ -33,6 +33,39 @@ class Body(NamedTuple):
     nodes: list[Node]
     weights: dict[str, Weight]
 
+    def encoded(
+        self,
+        opsets: Mapping[str, int],
+        inputs: Mapping[str, TensorType],
+        outputs: Mapping[str, TensorType],
+    ) -> bytes:
+        """As a ModelProto, for what the editor cannot say: an output whose type is inferred."""
+        nodes = (
+            onnx.node(
+                node.op,
+                node.inputs,
+                node.outputs,
+                cast("Mapping[str, onnx.Attribute]", node.attributes),  # `lower` left no tensor
+                domain=node.domain,
+                name=node.name,
+            )
+            for node in self.nodes
+        )
+        weights = (
+            onnx.tensor(
+                name,
+                elements.matching(each.type.dtype),
+                cast("tuple[int, ...]", each.type.shape),
+                each.data,
+            )
+            for name, each in self.weights.items()
+        )
+        takes, gives = (
+            [onnx.value_info(n, elements.matching(t.dtype), t.shape) for n, t in ports.items()]
+            for ports in (inputs, outputs)
+        )
+        return onnx.model(nodes, takes, gives, weights, opsets=opsets, ir_version=_IR_VERSION)
+
 
 @dataclass(frozen=True)
 class GraphSource(Source):
@@ -45,7 +78,7 @@ class GraphSource(Source):
 
     def view(self) -> AbstractContextManager[Data]:
         """There is no file. This stands for one: a model with its opsets, and an empty graph."""
-        return nullcontext(empty_model(opsets=opsets_of(self.graph), ir_version=_IR_VERSION))
+        return nullcontext(onnx.model(opsets=opsets_of(self.graph), ir_version=_IR_VERSION))
 
     @contextmanager
     def _built(self, env: Environment) -> Iterator[CData]:
@@ -87,6 +120,10 @@ class GraphSource(Source):
             return Node(node.op, node.inputs, node.outputs, name=node.name, **keywords)
 
         return GraphSource(replace(self.graph, nodes=tuple(map(extended, self.graph.nodes))))
+
+    def flattened(self) -> Source:
+        graph = self.graph
+        return BytesSource(lower(graph).encoded(opsets_of(graph), graph.inputs, graph.outputs))
 
     def weight_types(self) -> NoReturn:
         """The engine would fold constants from the graph's own."""

@@ -171,6 +171,7 @@ def _key(job: Job) -> str | None:
         sorted(map(repr, options.ops)),
         [(path, strict_stamp(path)) for path in options.op_libraries],
         *([] if options.seed is None else [("seed", options.seed)]),
+        *([("extra_outputs", options.extra_outputs)] if options.extra_outputs else []),
     )
     return sha256(repr(facts).encode())[:40]
 

@@ -17,7 +17,14 @@ from ortkit.formats import outline
 from ortkit.loading import errors, weights
 from ortkit.loading.engine_options import optimization_level
 from ortkit.loading.job import Job
-from ortkit.loading.load import configured, located, refusing_damage, seeded, survey
+from ortkit.loading.load import (
+    configured,
+    located,
+    refusing_damage,
+    seeded,
+    survey,
+    with_extra_outputs,
+)
 from ortkit.loading.source import BytesSource, Source, open_source, read_header
 from ortkit.options.session_options import SessionKeywords, SessionOptions
 from ortkit.providers import drivers
@@ -87,7 +94,7 @@ def compile_model(
     with refusing_damage(job):
         job = survey(job)
         errors.refuse_unknown_dims(job)
-        job = located(seeded(weights.replace(job)))
+        job = located(with_extra_outputs(seeded(weights.replace(job))))
     with _compilation(job) as settings:
         env.api.checked.ModelCompilationOptions_SetEpContextEmbedMode(settings, embed)
         if checks.flag("must_compile", must_compile):

@@ -46,6 +46,7 @@ def load(
         job = zipmap.take_out(job)
         job = weights.replace(job)
         job = seeded(job)
+        job = with_extra_outputs(job)
         # The cache has `create` load its stored model in place of this one, or save this one.
         session = cached.create(job, create) if cached else create(job)
     return session, describe(job, session)
@@ -85,6 +86,15 @@ def seeded(job: Job) -> Job:
     from ortkit.loading import seed
 
     return seed.apply(job, job.options.seed)
+
+
+def with_extra_outputs(job: Job) -> Job:
+    """With the inner values that the options name as outputs too."""
+    if not job.options.extra_outputs:
+        return job
+    from ortkit.loading import extra_outputs
+
+    return extra_outputs.add(job, job.options.extra_outputs)
 
 
 def located(job: Job) -> Job:

@@ -77,6 +77,10 @@ class Source(ABC):
         """The same, with more attributes on the nodes that `view` does not show."""
         return self
 
+    def flattened(self) -> "Source":
+        """The same model, in a form whose `view` shows every node."""
+        return self
+
     def declared_types(self) -> dict[str, ValueType] | None:
         """The types of the inputs and outputs; None if they cannot be read."""
         with self.view() as data:

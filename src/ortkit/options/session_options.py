@@ -179,6 +179,7 @@ class SessionKeywords(TypedDict, total=False):
     denoted_dims: Mapping[str, int] | None
     deterministic: bool
     seed: int | None
+    extra_outputs: Iterable[str] | str | None
     save_optimized: PathLike | None
     cache: bool | PathLike | ortkit.Cache | None
     strict: bool
@@ -237,6 +238,8 @@ class SessionOptions(Options):
     deterministic: bool = option(False, checks.flag)
     seed: int | None = option(None, checks.optional(checks.integer(0, 2**64 - 1)))
     """Makes the random nodes draw the same numbers after each load."""
+    extra_outputs: tuple[str, ...] = option(None, checks.tuple_of(checks.text))
+    """Values inside the model, by name, to return after its own outputs."""
     save_optimized: Path | None = option(None, checks.optional(checks.path))
     """Write the optimised model here; in ORT format if the name ends in `.ort`."""
     cache: ortkit.Cache | bool | None = option(None, _cache)

@@ -40,14 +40,22 @@ def required_inputs(loaded: Loaded) -> list[str]:
     return [name for name, declared in inputs if not isinstance(declared, OptionalType)]
 
 
-def chosen_names(given: Any, known: Collection[str], kind: str) -> tuple[str, ...]:
-    """One name or several, each of which the model has, and each once."""
+def chosen_names(
+    given: Any, known: Collection[str], kind: str, inside: Loaded | None = None
+) -> tuple[str, ...]:
+    """One name or several, each of which the model has, and each once.
+
+    An unknown output is looked for `inside` the model, for the sake of the message.
+    """
     if not isinstance(given, Iterable) or isinstance(given, set | frozenset | bytes):
         raise InputError(f"Expected a list of {kind} names, got {type(given).__name__}.")
     names = (given,) if isinstance(given, str) else tuple(given)
     for name in names:
         if not isinstance(name, str) or name not in known:
-            raise InputError(no_such(kind, name, known))
+            from ortkit.loading.extra_outputs import advice
+
+            found = inside and isinstance(name, str) and advice(inside.source, name)
+            raise InputError(no_such(kind, name, known) + (f" {found}" if found else ""))
     if len(set(names)) < len(names):
         twice = next(name for name in names if names.count(name) > 1)
         raise InputError(f"The {kind} {twice!r} is named twice.")
@@ -61,7 +69,7 @@ def chosen_outputs(loaded: Loaded, given: Any) -> tuple[str, ...]:
             "Expected a list of output names, got a dictionary. The inputs come first: "
             "run(inputs, outputs). ortkit.compat has the official package's order."
         )
-    names = tuple(known) if given is None else chosen_names(given, known, "output")
+    names = tuple(known) if given is None else chosen_names(given, known, "output", loaded)
     if not names:
         raise InputError("No output was asked for. Pass outputs=None for all of them.")
     return names
