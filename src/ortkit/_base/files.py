@@ -8,6 +8,9 @@ from typing import TypeAlias
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
+HUB = "hf://"
+"""What starts the address of a model on the Hugging Face Hub."""
+
 
 def absolute(path: PathLike) -> Path:
     """Symlinks stay: a model hub links a model and its weights to blobs with other names."""

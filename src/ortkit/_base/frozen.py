@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import TypeVar
 
 from ortkit._base.pickles import public
+from ortkit._base.wording import listing
 
 K = TypeVar("K")
 V = TypeVar("V")
@@ -17,7 +18,15 @@ class FrozenMap(Mapping[K, V]):
         self._items = dict(items)
 
     def __getitem__(self, key: K) -> V:
-        return self._items[key]
+        try:
+            return self._items[key]
+        except KeyError:
+            if type(key) is not int:
+                raise
+        raise KeyError(
+            f"{key} is a position, but this is a mapping by name: {listing(self)}. For the name at "
+            f"that position, use list(...)[{key}]."
+        )
 
     def __iter__(self) -> Iterator[K]:
         return iter(self._items)

@@ -14,7 +14,7 @@ from typing import Any
 import ortkit
 import ortkit.contrib
 from ortkit._base import checks
-from ortkit._base.files import PathLike, mapped
+from ortkit._base.files import HUB, PathLike, mapped
 from ortkit._base.wording import no_such, quoted
 from ortkit.analysis import hub
 from ortkit.formats import outline
@@ -57,7 +57,7 @@ class ModelSpec:
 
     def path(self) -> Path:
         """The model's file. One on the hub is downloaded, with its external data."""
-        return hub.fetch(self.model) if self.model.startswith(hub.SCHEME) else Path(self.model)
+        return hub.fetch(self.model) if self.model.startswith(HUB) else Path(self.model)
 
     def open(self, **overrides: Any) -> ortkit.Session:
         """A new session. The keywords are those of `Session`, and win over the fields."""

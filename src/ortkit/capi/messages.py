@@ -16,6 +16,17 @@ DIRECTML_HIDES_REASON = r"DmlExecutionProvider.* 8007023E"
 DOMAIN_UNUSED = "not used"
 IR_TOO_NEW = r"max supported IR version: (\d+)|Unknown model file format version"
 LOAD_FAILED = r"^(Load model from .*? failed|Failed to load model with error): ?"
+INDEX_OUT_OF_RANGE = r"idx=(-?\d+) must be within the inclusive range \[-?\d+,(-?\d+)\]"
+NO_BROADCAST = r"broadcast an axis by a dimension other than 1\. (\d+) by (\d+)"
+NO_KERNEL = r"(?:Could not find an implementation|Failed to find kernel) for (?:\S+\.)?(\w*)"
+NO_LOCALE = r"Failed to construct locale with name:([^:]*)"
+NO_RESHAPE = r"cannot be reshaped to the requested shape.*requested shape:\{(-?\d*)"
+NODE_FAILED = r"Non-zero status code .*? running (\S+) node\. Name:'(.*?)' Status Message: "
+NOT_IN_OPSET = r"No Op registered for|Unrecognized attribute|Op registered for \S+ is deprecated"
+OUT_OF_MEMORY = r"bad.alloc|Failed to allocate memory"
+SHAPES_REFUSED = r"(?<=\[ShapeInferenceError\] )"
+TYPE_REFUSED = r"(?<=Type Error: )Type (?:'|parameter)"
+WRONG_CHANNELS = r"C: (\d+) kernel channels: (\d+) group: (\d+)"
 NO_SUCH_ATTRIBUTE = "(?i)no attribute"
 OUTPUT_LOST = r"(?s)Failed to find node output.*? output: (.*?)\.?$"
 OUTPUT_NAMED = "output '{}'"
@@ -32,6 +43,8 @@ WRONG_BUFFER = (
 )
 
 # Compiled on first use: most programs meet no message.
+# The engine puts no space between "failed:" or "failed." and the location that follows.
+_GLUED = r"(\b(?:[Ff]ailed|[Ee]rror)[:.])(?=\S*?[\w-]\.(?:cc|cpp|cu|h|hpp|mm):\d+ )"
 _LOCATION = r"(?<!\S)\S*?[\w-]\.(?:cc|cpp|cu|h|hpp|mm):\d+ "
 _STATUS_PREFIX = r"\[ONNXRuntimeError\] : \d+ : \w+ : "
 _QUALIFIED_NAME = r"[^(\n.]{0,400}::[^(\n. ]*(?: ?[^(\n. ]*>)?(?=\()"
@@ -65,7 +78,8 @@ def logger() -> "logging.Logger":
 
 def plain_message(detail: str) -> str:
     """A message without source locations and C++ signatures, and safe to print."""
-    before, *located = re.split(_LOCATION, re.sub(_STATUS_PREFIX, "", detail[:_LONGEST]))
+    spaced = re.sub(_GLUED, r"\1 ", re.sub(_STATUS_PREFIX, "", detail[:_LONGEST]))
+    before, *located = re.split(_LOCATION, spaced)
     text = before + "".join(map(_without_function, located))
     return printable(text.strip() or detail[:_LONGEST].strip(), keep="\n\t")
 

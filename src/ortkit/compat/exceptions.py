@@ -1,5 +1,6 @@
 """How compat fails: the official class for each of ortkit's errors, and what is left out."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NoReturn
@@ -115,11 +116,16 @@ def translate(error: ortkit.Error) -> Exception:
     )
 
 
+def _official_level(found: re.Match[str]) -> str:
+    name = "DISABLE_ALL" if found[1] == "none" else f"ENABLE_{found[1].upper()}"
+    return f"SessionOptions.graph_optimization_level = GraphOptimizationLevel.ORT_{name}"
+
+
 def _explained(official: Exception, error: ortkit.Error) -> Exception:
     """With ortkit's own words as notes, where they say something else."""
     for note in (str(error), *getattr(error, "__notes__", ())):
         if note not in str(official):
-            official.add_note(note)
+            official.add_note(re.sub(r"(?<=loads with )optimize='(\w+)'", _official_level, note))
     return official
 
 

@@ -6,7 +6,13 @@ from collections.abc import Callable
 from functools import partial
 
 from ortkit.formats import outline
-from ortkit.formats.onnx import GraphProto, ModelProto, StringStringEntryProto, TensorProto
+from ortkit.formats.onnx import (
+    GraphProto,
+    ModelProto,
+    NodeProto,
+    StringStringEntryProto,
+    TensorProto,
+)
 from ortkit.formats.protobuf import Data, MalformedError, Message, field
 from ortkit.types import Element, elements
 
@@ -119,6 +125,11 @@ def edit_external(data: Data, edit: Callable[[Message, bool], bytes | None]) -> 
         return edit(tensor, is_main) if outline.location_of(tensor) else None
 
     return _edit_every(TensorProto, edited, b"location", (ModelProto,), Message.of(data))
+
+
+def edit_nodes(data: Data, needle: bytes, edit: Callable[[Message], bytes | None]) -> bytes:
+    """A model with each node that holds `needle` replaced by `edit` of it, unless that is None."""
+    return _edit_every(NodeProto, lambda _, n: edit(n), needle, (ModelProto,), Message.of(data))
 
 
 def without_repeats(data: Data) -> bytes | None:

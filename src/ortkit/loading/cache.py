@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -152,7 +152,7 @@ def _key(job: Job) -> str | None:
         or options.initializers
         or options.external_initializers
         or options.save_optimized
-        or not isinstance(options.external_data, Path | None)
+        or not _lies_in_files(options.external_data)
         or not all(op._cacheable for op in options.ops)
     ):
         return None
@@ -174,6 +174,12 @@ def _key(job: Job) -> str | None:
         *([("extra_outputs", options.extra_outputs)] if options.extra_outputs else []),
     )
     return sha256(repr(facts).encode())[:40]
+
+
+def _lies_in_files(external_data: Path | Mapping[str, object] | None) -> bool:
+    if not isinstance(external_data, Mapping):
+        return True
+    return bool(external_data) and all(isinstance(each, Path) for each in external_data.values())
 
 
 def _settled(stamps: Iterable[list[int]]) -> bool:

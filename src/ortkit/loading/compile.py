@@ -19,6 +19,7 @@ from ortkit.loading.engine_options import optimization_level
 from ortkit.loading.job import Job
 from ortkit.loading.load import (
     configured,
+    diagnosing,
     located,
     refusing_damage,
     seeded,
@@ -94,8 +95,9 @@ def compile_model(
     with refusing_damage(job):
         job = survey(job)
         errors.refuse_unknown_dims(job)
-        job = located(with_extra_outputs(seeded(weights.replace(job))))
-    with _compilation(job) as settings:
+        edited = with_extra_outputs(seeded(weights.replace(job)))
+        job = located(edited)
+    with diagnosing(edited), _compilation(job) as settings:
         env.api.checked.ModelCompilationOptions_SetEpContextEmbedMode(settings, embed)
         if checks.flag("must_compile", must_compile):
             env.api.require(23, "must_compile")

@@ -13,13 +13,15 @@ from ortkit.formats.protobuf import Data, MalformedError, Message, TruncatedErro
 from ortkit.loading.job import Job
 from ortkit.types import TensorType
 
-_IMPOSTORS = {
+_STAND_INS = {
     rb"(\xef\xbb\xbf)?version https://git-lfs": (
-        "a git-lfs pointer, not the model itself. Run `git lfs pull` in its repository."
+        "a git-lfs pointer, not the file itself. Run `git lfs pull` in its repository."
     ),
     rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype|html|\?xml)": (
-        "a web page, not a model. Download the raw file instead of the page that shows it."
+        "a web page. Download the raw file instead of the page that shows it."
     ),
+}
+_IMPOSTORS = {
     rb"PK\x03\x04": "a zip archive, such as a PyTorch checkpoint. Unpack it, or export it to ONNX.",
     rb"\x1f\x8b": "compressed with gzip. Unpack it first.",
     rb"GGUF": "a GGUF file, not an ONNX model.",
@@ -98,12 +100,17 @@ def explain(error: Error, job: Job) -> Error:
         if damage := _damage(data):
             return InvalidProtobufError(f"{label} is {damage}").caused_by(error)
         reason = _too_new(data, error, job.env.api) or _unknown_op(error)
-    reason = reason or re.sub(messages.LOAD_FAILED, "", str(error))
+    reason = reason or missing_locale(error) or re.sub(messages.LOAD_FAILED, "", str(error))
     return type(error)(f"Cannot load {label}: {reason}").caused_by(error)
 
 
+def failed_download(start: bytes) -> str | None:
+    """What a file that starts so is, if it stands in for the one that was meant."""
+    return next((what for mark, what in _STAND_INS.items() if re.match(mark, start)), None)
+
+
 def _damage(data: Data) -> str | None:
-    for signature, description in _IMPOSTORS.items():
+    for signature, description in (_STAND_INS | _IMPOSTORS).items():
         if re.match(signature, data[:256]):
             return description
     if outline.is_ort_format(data):
@@ -146,6 +153,17 @@ def _too_new(data: Data, error: Error, api: Api) -> str | None:
     return (
         f"it has IR version {ir_version} (opset {opsets.get('ai.onnx', 'none')}), but ONNX Runtime "
         f"{api.release} reads {limit}. {advice} with a lower IR version and opset."
+    )
+
+
+def missing_locale(error: Error) -> str | None:
+    """The engine's own advice names packages that only Ubuntu has."""
+    if not (found := messages.says(error, messages.NO_LOCALE)):
+        return None
+    return (
+        f"a StringNormalizer node needs the locale {found[1]!r}, which is not installed. Install "
+        "it (on Debian: the package locales, then locale-gen), or export the model with "
+        "locale='C.UTF-8'."
     )
 
 

@@ -12,17 +12,19 @@ from pathlib import Path, PurePath
 import numpy as np
 
 from ortkit._base.files import mapped
-from ortkit._base.wording import listing, quoted
-from ortkit.errors import FailError, NoSuchFileError, OptionError
+from ortkit._base.wording import flags, listing, quoted
+from ortkit.errors import Error, FailError, NoSuchFileError, OptionError
 from ortkit.formats import outline, tensors
 from ortkit.formats.onnx import TensorProto
 from ortkit.formats.protobuf import MalformedError, Message
+from ortkit.loading.errors import failed_download
 from ortkit.loading.job import Job
 from ortkit.loading.weights import FOLDER_KEY, SAVED_WEIGHTS_KEY, needed, origin
 from ortkit.types import Array
 
 # With this location, a tensor's offset is an address in memory. Older runtimes go and read it.
 _IN_MEMORY = "*/_ORT_"
+_POINTER_SIZES = range(120, 145)
 
 
 def resolve(folder: Path, locations: Collection[str]) -> dict[str, Path]:
@@ -42,7 +44,7 @@ def resolve(folder: Path, locations: Collection[str]) -> dict[str, Path]:
         name = min(strays)
         raise FailError(
             f"The model's external data {name!r} leads to {quoted(files[name])}, outside its "
-            f"folder {quoted(folder)}. If that is meant, pass external_data={{name: contents}}."
+            f"folder {quoted(folder)}. If that is meant, pass external_data={{name: path}}."
         )
     return files
 
@@ -81,17 +83,18 @@ def arrange(job: Job) -> Job:
     references = needed(job)
     if not (locations := sorted({each.location for each in references if not each.compiled})):
         return _reading(job, None)
+    _refuse_pointers(job)
     inner = {each.location for each in references if each.initializer is None} & set(locations)
     if where is None:
         raise OptionError(
             f"The model keeps weights in {listing(locations)}, and bytes have no folder to find "
             "that in. Load the model from its path, or pass external_data= a folder or "
-            "{name: bytes}."
+            "{name: path}."
         )
     if isinstance(where, Path):
         files = resolve(where, locations)
-        if api.version < 14:
-            _refuse_short_files(job, files)
+        if api.version < 14:  # it would map past the end of one, and die of SIGBUS
+            _refuse_bad_files(job, {name: each for name, each in files.items() if each.is_file()})
         beside = source.path if where == source.folder and not _name_is_reused(job, files) else None
         # Before 1.18 there is no other way, and the engine follows any link.
         if beside and (api.version < 18 or _engine_allows(beside, files, inner)):
@@ -99,16 +102,33 @@ def arrange(job: Job) -> Job:
         # A provider looks for its compiled code beside the model's path, so that has to stay.
         if api.version >= 23 and not any(each.compiled for each in references):
             return _by_folder(job, _real(where), files)
-        where = _Files(files)
+        given: Mapping[str, Array | Path] = files
+    else:
+        given = _named(where, locations)
+        paths = {name: _real(each) for name, each in given.items() if isinstance(each, Path)}
+        # By folder the engine maps a file, where from memory it copies the tensors.
+        if (
+            api.version >= 23
+            and len(paths) == len(given)
+            and len({each.anchor for each in paths.values()}) == 1
+            and not any(each.compiled for each in references)
+        ):
+            return _by_folder(job, paths[locations[0]].parent, paths)
     api.require(18, "External data that does not lie beside the model's file")
-    # The engine also finds the file "./a" under the name "a".
-    keys = {name: name if name in where else name.removeprefix("./") for name in locations}
-    if lacking := [name for name, key in keys.items() if key not in where]:
-        raise OptionError(f"external_data lacks {lacking[0]!r}. It has: {listing(where)}.")
-    contents = {name: where[key] for name, key in keys.items()}
+    contents = dict(_Files(given))
     if inner:
         job = _with_inner_tensors_inside(job, contents)
     return _reading(job, {r.location: contents[r.location] for r in needed(job) if not r.compiled})
+
+
+def _named(
+    given: Mapping[str, Array | Path], locations: Collection[str]
+) -> dict[str, Array | Path]:
+    """What `external_data` has for each file. The engine also finds "./a" under the name "a"."""
+    keys = {name: name if name in given else name.removeprefix("./") for name in locations}
+    if lacking := [name for name, key in keys.items() if key not in given]:
+        raise OptionError(f"external_data lacks {lacking[0]!r}. It has: {listing(given)}.")
+    return {name: given[key] for name, key in keys.items()}
 
 
 def _engine_allows(model: Path, files: Mapping[str, Path], inner: set[str]) -> bool:
@@ -121,13 +141,46 @@ def _engine_allows(model: Path, files: Mapping[str, Path], inner: set[str]) -> b
     )
 
 
-def _refuse_short_files(job: Job, files: Mapping[str, Path]) -> None:
-    """An old engine maps past the end of one, and dies of SIGBUS."""
-    present = dict(_Files({name: file for name, file in files.items() if file.is_file()}))
+def _refuse_pointers(job: Job) -> None:
+    """If the weights are shorter still, the engine would take a git-lfs pointer's text for them."""
+    for file, stamp in job.weight_files.items():
+        if stamp and stamp[0] in _POINTER_SIZES:
+            with suppress(OSError):
+                if fault := failed_download(Path(file).read_bytes()):
+                    raise FailError(f"The model's external data {quoted(file)} is {fault}")
+
+
+def _refuse_bad_files(job: Job, files: Mapping[str, Array | Path]) -> None:
+    """Raise for the first that is absent, cut short, or not the weights at all."""
+    ends = dict.fromkeys(files, 0)
     with job.source.view() as data:
         for tensor in outline.every(TensorProto, data, nodes_with=b"location"):
-            if outline.location_of(tensor) in present:
-                data_of(tensor, present)
+            if (name := outline.location_of(tensor)) in ends:
+                ends[name] = max(ends[name], tensors.extent(tensor)[1])
+    for name, content in _Files(files).items():
+        _refuse_short(file if isinstance(file := files[name], Path) else name, content, ends[name])
+
+
+def _refuse_short(file: str | Path, content: Array, end: int) -> None:
+    if end > content.size:
+        fault = failed_download(content[:256].tobytes()) or (
+            f"truncated: it has {content.size:,} bytes of at least {end:,}. Download or copy it "
+            "again. It may also be another model's file of the same name."
+        )
+        raise FailError(f"The model's external data {quoted(file)} is {fault}")
+
+
+def fault_in_files(job: Job) -> str | None:
+    """What is wrong with the external data of a job that is not arranged yet, if anything."""
+    where, names = origin(job), {each.location for each in needed(job) if not each.compiled}
+    try:
+        if isinstance(where, Path):
+            _refuse_bad_files(job, {name: where / name for name in sorted(names)})
+        elif where:
+            _refuse_bad_files(job, _named(where, sorted(names)))
+    except Error as fault:
+        return str(fault)
+    return None
 
 
 def _name_is_reused(job: Job, locations: Collection[str]) -> bool:
@@ -178,28 +231,31 @@ def data_of(tensor: Message, contents: Mapping[str, Array]) -> memoryview:
     name, (start, end) = outline.location_of(tensor), tensors.extent(tensor)
     if name not in contents:
         raise MalformedError(f"a tensor's data is said to be in {name!r}")
-    if end > (content := contents[name]).size:
-        raise FailError(
-            f"The model's external data {name!r} is truncated: it has {content.size:,} bytes of "
-            f"at least {end:,}."
-        )
+    _refuse_short(name, content := contents[name], end)
     return content[start:end].data
 
 
 class _Files(Mapping[str, Array]):
     """The contents of files, each mapped when it is asked for."""
 
-    def __init__(self, files: Mapping[str, Path]) -> None:
+    def __init__(self, files: Mapping[str, Array | Path]) -> None:
         self._files = files
 
     def __getitem__(self, name: str) -> Array:
-        file = self._files[name]
+        if not isinstance(file := self._files[name], Path):
+            return file
         try:
             if file.is_file():
                 return np.frombuffer(mapped(file) if file.stat().st_size else b"", np.uint8)
         except OSError as error:
             raise FailError(f"Cannot read {quoted(file)}: {error.strerror}.") from None
-        raise NoSuchFileError(f"The model's external data {quoted(file)} does not exist.")
+        fault = "is not a file" if file.exists() else "does not exist"
+        # No command has that option.
+        other = "" if flags else f", or if it was moved, pass external_data={{{name!r}: path}}"
+        raise NoSuchFileError(
+            f"The model's external data {quoted(file)} {fault}. Put the file that the model "
+            f"calls {name!r} there{other}."
+        )
 
     def __contains__(self, name: object) -> bool:
         return name in self._files
@@ -214,5 +270,5 @@ class _Files(Mapping[str, Array]):
 def contents_of(job: Job) -> Mapping[str, Array]:
     """The files that an arranged job reads, under the names that its model has for them."""
     if not isinstance(where := origin(job), Path):
-        return where or {}
+        return _Files(where or {})
     return _Files({each.location: where / each.location for each in needed(job)})

@@ -19,6 +19,7 @@ from ortkit._native import native
 from ortkit.capi.cdata import NULL, CData, address, ffi
 from ortkit.errors import Error, InvalidProtobufError
 from ortkit.formats import outline
+from ortkit.formats.onnx import NodeProto
 from ortkit.formats.protobuf import MalformedError
 from ortkit.handle import Handle
 from ortkit.loading import errors, weights, zipmap
@@ -29,6 +30,7 @@ from ortkit.loading.source import BytesSource, Request, Source
 from ortkit.options.session_options import SessionOptions
 from ortkit.providers import drivers
 from ortkit.runtime import Environment
+from ortkit.types import TensorType
 
 if TYPE_CHECKING:
     from ortkit.loading.cache import Entry
@@ -48,7 +50,8 @@ def load(
         job = seeded(job)
         job = with_extra_outputs(job)
         # The cache has `create` load its stored model in place of this one, or save this one.
-        session = cached.create(job, create) if cached else create(job)
+        with diagnosing(job):
+            session = cached.create(job, create) if cached else create(job)
     return session, describe(job, session)
 
 
@@ -68,6 +71,19 @@ def refusing_damage(job: Job) -> Iterator[None]:
         finally:
             engine.handle.close()
         raise InvalidProtobufError(f"{job.original.label} is damaged: {fault}.") from None
+
+
+@contextmanager
+def diagnosing(job: Job) -> Iterator[None]:
+    """If the engine fails inside the block, search for the cause. That takes further loads."""
+    try:
+        yield
+    except Error as error:
+        if error.detail is None:
+            raise
+        from ortkit.loading.diagnosis import diagnosed
+
+        raise diagnosed(error, job, create) from None
 
 
 def _look_in_cache(job: Job) -> Entry | None:
@@ -125,13 +141,27 @@ def survey(job: Job, cached: Entry | None = None) -> Job:
 def create(job: Job) -> EngineSession:
     """Have the engine load the model, with ortkit's kernel in place of its tree ensembles.
 
-    That edit comes after the cache, so that whatever is stored or saved is ordinary ONNX.
+    That edit comes after the cache, so that whatever is stored or saved is ordinary ONNX. So does
+    the choice of a locale, because the machine's may have changed since.
     """
+    if _may_need_locale(job):
+        from ortkit.loading import locales
+
+        job = locales.substitute(job, _create)
     if not (job.options.fast_trees and _may_have_trees(job.source)):
         return _create(job)
     from ortkit.loading import trees
 
     return trees.create(job, _create)
+
+
+def _may_need_locale(job: Job) -> bool:
+    """Only a model that takes or gives text is searched, so that others pay nothing."""
+    ports = (getattr(each, "element", each) for each in job.declared.values())
+    if not any(isinstance(each, TensorType) and each.dtype.kind == "O" for each in ports):
+        return False
+    with job.source.view() as data:
+        return any(outline.every(NodeProto, data, nodes_with=b"StringNormalizer"))
 
 
 def _may_have_trees(source: Source) -> bool:

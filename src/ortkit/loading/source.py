@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeAlias
 
-from ortkit._base.files import absolute, mapped, sha256, stamp, strict_stamp
+from ortkit._base.files import HUB, absolute, mapped, sha256, stamp, strict_stamp
 from ortkit._base.frozen import FrozenMap
 from ortkit._base.pickles import public
 from ortkit._base.wording import listing, quoted
@@ -24,6 +24,20 @@ from ortkit.types import TensorType, ValueType
 
 Additions: TypeAlias = Callable[[str, str, Sequence[str], Collection[str]], Mapping[str, float]]
 """From a node's domain, operator, inputs and names of attributes: the attributes to add."""
+
+_TOO_LARGE = (
+    "Protobuf holds no model over 2 GB. Save it with its weights as external data, and load it "
+    "from its path."
+)
+# By the package of an object's class, or of one of its bases.
+_EXPORTERS = {
+    "keras": "model.export(path, format='onnx')",
+    "lightgbm": "onnxmltools.convert_lightgbm",
+    "onnx_ir": "onnx_ir.to_proto",
+    "sklearn": "skl2onnx.to_onnx",
+    "torch": "torch.onnx.export",
+    "xgboost": "onnxmltools.convert_xgboost",
+}
 
 
 class Request(NamedTuple):
@@ -201,15 +215,17 @@ class Assembled(ABC):
 
 
 def open_source(model: Any) -> Source:
-    """From a path, any buffer, a binary file, a ModelProto or a Graph."""
+    """From a path, an hf:// address, any buffer, a binary file, a ModelProto or a Graph."""
     if isinstance(model, Source):
         return model
     if isinstance(model, Assembled):
         return model._source()
     if isinstance(model, str | os.PathLike):
-        return _from_path(absolute(model))
+        return _from_path(_fetched(model) if isinstance(model, str) else absolute(model))
     if hasattr(model, "SerializeToString"):
-        return _from_bytes(model.SerializeToString())
+        return _from_bytes(_serialized(model))
+    if hasattr(type(model), "model_proto"):  # what torch.onnx.export returns
+        return open_source(model.model_proto)
     if isinstance(model, io.TextIOBase):
         raise InputError("The model's file is open as text. Open it with mode 'rb'.")
     try:
@@ -220,11 +236,41 @@ def open_source(model: Any) -> Source:
         if not hasattr(model, "read"):
             raise InputError(
                 "A model is a path, bytes or another buffer, a binary file or a ModelProto; "
-                f"got {type(model).__name__}."
+                f"got {type(model).__name__}.{_how_to_export(model)}"
             ) from None
     name = getattr(model, "name", None)
     on_disk = isinstance(name, str) and os.path.isfile(name)
     return _from_bytes(_read_all(model), absolute(str(name)).parent if on_disk else None)
+
+
+def _fetched(name: str) -> Path:
+    if name.startswith(HUB):
+        from ortkit.formats import hub
+
+        return absolute(hub.fetch(name))
+    if name.startswith(("http://", "https://")) and not os.path.exists(name):
+        raise NoSuchFileError(
+            f"{name[:200]!r} is a web address, and no such file exists. Download it first, or name "
+            "a model on the Hugging Face Hub as hf://owner/repo/file."
+        )
+    return absolute(name)
+
+
+def _serialized(proto: Any) -> bytes:
+    try:
+        data: bytes = proto.SerializeToString()
+    except Exception as error:  # each of protobuf's implementations has its own
+        if type(error).__name__ != "EncodeError" and "2GB" not in str(error):
+            raise
+        raise InputError(f"The ModelProto cannot be serialized ({error}). {_TOO_LARGE}") from None
+    _refuse_size(len(data))
+    return data
+
+
+def _how_to_export(model: object) -> str:
+    packages = (kind.__module__.partition(".")[0] for kind in type(model).__mro__)
+    way = next((_EXPORTERS[name] for name in packages if name in _EXPORTERS), None)
+    return f" Convert it with {way}." if way else ""
 
 
 def _from_path(path: Path) -> Source:
@@ -259,10 +305,7 @@ def _from_bytes(data: bytes, folder: Path | None = None) -> BytesSource:
 
 def _refuse_size(size: int) -> None:
     if size > LARGEST:
-        raise InputError(
-            "The model is over 2 GB, protobuf's limit. Save it with its weights as external "
-            "data, and load it from its path."
-        )
+        raise InputError(f"The model is too large. {_TOO_LARGE}")
 
 
 def _status_of(path: Path) -> os.stat_result:

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import cast
 
 from ortkit._base.files import PathLike, absolute, stamp
 from ortkit.capi.cdata import CData, c_path, c_strings, data_pointer, encode, ffi
@@ -28,7 +29,7 @@ def anchored(options: SessionOptions) -> SessionOptions:
     return options.replace(config={**options.config, FOLDER_KEY: str(absolute(folder))})
 
 
-def origin(job: Job) -> Path | Mapping[str, Array] | None:
+def origin(job: Job) -> Path | Mapping[str, Array | Path] | None:
     """Where the files that the model names are to come from."""
     given = job.options.external_data
     if not isinstance(given, Mapping) and (folder := job.options.config.get(FOLDER_KEY)):
@@ -56,7 +57,9 @@ def paths(job: Job) -> list[str]:
     where, code = origin(job), job.source.folder
     weights = where if isinstance(where, Path) else None
     places = {(code if each.compiled else weights, each.location) for each in needed(job)}
-    return sorted({os.path.join(folder, name) for folder, name in places if folder})
+    named = where.values() if isinstance(where, Mapping) else ()
+    files = {str(each) for each in named if isinstance(each, Path)}
+    return sorted(files | {os.path.join(folder, name) for folder, name in places if folder})
 
 
 def files_read(job: Job) -> list[PathLike]:
@@ -154,7 +157,8 @@ def lend(job: Job, engine: EngineOptions) -> None:
         values = [lent(array) for array in external.values()]
         add = engine.api.checked.AddExternalInitializers
         add(engine.pointer, c_strings(external), values, len(values))
-    if isinstance(files := job.options.external_data, Mapping) and files:
+    if isinstance(given := job.options.external_data, Mapping) and given:
+        files = cast("Mapping[str, Array]", given)  # `external.arrange` has opened any path
         engine.keep.append(files)
         engine.api.checked.AddExternalInitializersFromFilesInMemory(
             engine.pointer,

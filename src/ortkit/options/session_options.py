@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -35,8 +36,9 @@ Spin: TypeAlias = Literal["in_runs", "always", "never"]
 
 
 @public
-class Arrays(FrozenMap[str, Array]):
-    """Compares and prints without numpy's elementwise `==`, or the weights themselves."""
+class Arrays(FrozenMap[str, Any]):
+    """Arrays, or the paths of files that hold them. It compares and prints without numpy's
+    elementwise `==`, or the weights themselves."""
 
     __hash__ = FrozenMap.__hash__
 
@@ -48,7 +50,10 @@ class Arrays(FrozenMap[str, Array]):
         )
 
     def __repr__(self) -> str:
-        return repr({name: f"{array.dtype}{list(array.shape)}" for name, array in self.items()})
+        def shown(item: Array | Path) -> object:
+            return item if isinstance(item, Path) else f"{item.dtype}{list(item.shape)}"
+
+        return repr({name: shown(item) for name, item in self.items()})
 
 
 def _arrays(name: str, value: Any) -> Arrays:
@@ -62,14 +67,16 @@ def _arrays(name: str, value: Any) -> Arrays:
 
 
 def _external_data(name: str, value: Any) -> Path | Arrays | None:
-    def as_bytes(subject: str, item: Any) -> Array:
+    def as_file(subject: str, item: Any) -> Array | Path:
+        if isinstance(item, str | os.PathLike):
+            return checks.path(subject, item)
         try:
             return np.frombuffer(item, np.uint8)
         except (TypeError, ValueError, BufferError):
-            checks.refuse(subject, "bytes or another contiguous buffer", type(item))
+            checks.refuse(subject, "a path, bytes or another contiguous buffer", type(item))
 
     if isinstance(value, Mapping):
-        return Arrays(checks.mapping_of(as_bytes)(name, value))
+        return Arrays(checks.mapping_of(as_file)(name, value))
     return checks.optional(checks.path)(name, value)
 
 
@@ -260,8 +267,8 @@ class SessionOptions(Options):
     """Weights to use in place of the model's own. Sessions given the same array share it."""
     external_initializers: Mapping[str, Array] = option(None, _arrays)
     """The values of weights that the model says are in another file."""
-    external_data: Path | Mapping[str, Array] | None = option(None, _external_data)
-    """Where the files that the model names are: a folder, or their contents by name."""
+    external_data: Path | Mapping[str, Array | Path] | None = option(None, _external_data)
+    """Where the files that the model names are: a folder, or for each name a path or bytes."""
     prepacked: PrepackedWeights | None = option(
         None, checks.optional(checks.instance_of(PrepackedWeights))
     )

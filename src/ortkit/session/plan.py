@@ -197,15 +197,13 @@ class _PlanInTurn(Plan):
 def explain_failed_run(
     loaded: Loaded, error: Error, feed: Mapping[str, Any], outputs: Sequence[str]
 ) -> BaseException:
-    """A buffer of the wrong shape, or inputs that disagree."""
+    """A buffer of the wrong shape, or what the inputs say of the cause."""
     found = messages.says(error, messages.WRONG_BUFFER)
     if not found:
-        # The error keeps its class: the name may be shared by mistake, and the cause another.
-        if (check := dimension_check(loaded)) and (fault := check(feed)):
-            error.args = (f"{error}\n{fault}",)
-        elif messages.says(error, messages.DIRECTML_HIDES_REASON):
-            hint = "DirectML hides the reason. It may be an output's buffer of the wrong shape."
-            error.args = (f"{error}\n{hint}",)
+        from ortkit.session.failures import explanation
+
+        # The error keeps its class: what the inputs suggest may not be the cause.
+        error.args = (explanation(error, feedable(loaded), feed),)
         return error
     names = [
         name for name in outputs if messages.OUTPUT_NAMED.format(name) in str(error.detail)

@@ -1,0 +1,147 @@
+"""Look for the cause of a failed load, where that takes more than reading the engine's message."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import takewhile
+
+from ortkit._base.wording import listing, option, printable
+from ortkit.capi import messages
+from ortkit.errors import Error, InvalidProtobufError, LoadCancelledError, ProviderError
+from ortkit.formats import outline
+from ortkit.formats.onnx import NodeProto
+from ortkit.formats.protobuf import Message
+from ortkit.loading import external
+from ortkit.loading.culprit import Culprit, Trials
+from ortkit.loading.job import Create, Job
+from ortkit.options.session_options import Optimize
+from ortkit.types import TensorType, elements
+
+_LEVELS: tuple[Optimize, ...] = ("none", "basic", "extended", "layout", "all")
+_FAULTS_OF_A_NODE = (
+    messages.NO_KERNEL,
+    messages.TYPE_REFUSED,
+    messages.NOT_IN_OPSET,
+    messages.SHAPES_REFUSED,
+)
+
+
+def diagnosed(error: Error, job: Job, create: Create) -> Error:
+    """The engine's error with its cause and remedy, or as it is. It keeps its class."""
+    if isinstance(error, InvalidProtobufError | LoadCancelledError | ProviderError):
+        return error
+    # Whatever goes wrong in the search must not take the place of the engine's error.
+    with suppress(Exception):
+        if fault := external.fault_in_files(job):
+            return type(error)(f"Cannot load {job.original.label}. {fault}").caused_by(error)
+        if reason := _bad_node(error, job, create):
+            message = f"Cannot load {job.original.label}: {reason}"
+            return type(error)(message).caused_by(error)
+        if level := _level_that_loads(error, job, create):
+            advice = (
+                "The engine's optimiser causes this, and may have made any node that it names. "
+                f"The model loads with {option('optimize', level)}."
+            )
+            error.args = (f"{error}\n{advice}",)
+    return error
+
+
+def _level_that_loads(error: Error, job: Job, create: Create) -> Optimize | None:
+    """The highest below the one that failed."""
+
+    def loads(level: Optimize) -> bool:
+        options = job.options.replace(optimize=level, profile=None, log_level="fatal")
+        with suppress(Error):
+            create(job._replace(options=options, save_to=None)).handle.close()
+            return True
+        return False
+
+    level = job.options.optimize
+    if level == "none" or messages.says(error, messages.LOAD_FAILED):  # nothing was optimised
+        return None
+    # If it loads this time as it was, then it was the saving that failed, or something passing.
+    if not loads("none") or loads(level):
+        return None
+    working: list[Optimize] = ["none", *takewhile(loads, _LEVELS[1 : _LEVELS.index(level)])]
+    return working[-1]
+
+
+def _bad_node(error: Error, job: Job, create: Create) -> str | None:
+    if not (phrase := next((p for p in _FAULTS_OF_A_NODE if messages.says(error, p)), None)):
+        return None
+    with job.source.view() as data:
+        if outline.is_ort_format(data):
+            return None
+        trials = Trials(job, data, create, phrase)
+        if not (culprit := trials.culprit()):
+            return None
+        if phrase == messages.NO_KERNEL:
+            # Another provider may have a kernel for what the CPU fails at first.
+            if not job.options._on_cpu_only and culprit.error.detail != error.detail:
+                return None
+            return " ".join(_no_kernel(culprit, trials))
+        return " ".join(_refused(culprit, trials, phrase))
+
+
+def _no_kernel(culprit: Culprit, trials: Trials) -> Iterator[str]:
+    yield f"the CPU has no kernel for {_described(culprit)}."
+    lacking, op = messages.says(culprit.error, messages.NO_KERNEL), _op(culprit.node)
+    if lacking and lacking[1] and lacking[1] != op:
+        yield f"The engine builds {op} from other operators, and lacks one for {lacking[1]}."
+    if not (remedies := list(_other_types(culprit, trials) or _other_opset(culprit, trials))):
+        remedies = [f"It may need another provider: see {option('providers')}."]
+    yield from remedies
+    domain = culprit.node.text(NodeProto.domain)
+    yield (
+        f"Or write {op} in Python, for every type that the model's {op} nodes get, with "
+        f"@ortkit.op({domain!r}, ...), and pass {option('ops')}."
+    )
+
+
+def _refused(culprit: Culprit, trials: Trials, phrase: str) -> Iterator[str]:
+    said = messages.says(culprit.error, f"(?:{phrase}).*")
+    yield f"the engine refuses {_described(culprit)}."
+    if said:
+        yield messages.plain_message(said[0]).rstrip(".") + "."
+    if phrase == messages.TYPE_REFUSED:
+        yield from _other_types(culprit, trials)
+    if phrase != messages.SHAPES_REFUSED:
+        yield from _other_opset(culprit, trials)
+
+
+def _other_types(culprit: Culprit, trials: Trials) -> list[str]:
+    swaps = trials.other_types(culprit).items()
+    if not (takes := "; ".join(f"{', '.join(new)} in place of {old}" for old, new in swaps)):
+        return []
+    return [f"It takes {takes}. Export the model with such a type, or put a Cast around the node."]
+
+
+def _other_opset(culprit: Culprit, trials: Trials) -> list[str]:
+    ours, other = trials.opsets.get("ai.onnx"), trials.other_opset(culprit)
+    if other in (None, ours):
+        return []
+    return [f"The node loads at opset {other}, and the model has {ours}: export it for {other}."]
+
+
+def _described(culprit: Culprit) -> str:
+    places = "".join(f", inside {_named(outer)}" for outer in reversed(culprit.within))
+    # The engine gives an unknown rank as that of a scalar.
+    inputs = [
+        f"{name!r} ({elements.matching(each.dtype).name if _shapeless(each) else each})"
+        for name, each in list(culprit.inputs.items())[:12]
+    ]
+    return _named(culprit.node) + places + (f". It gets {', '.join(inputs)}" if inputs else "")
+
+
+def _shapeless(declared: object) -> bool:
+    return isinstance(declared, TensorType) and not declared.shape
+
+
+def _named(node: Message) -> str:
+    if name := node.text(NodeProto.name):
+        return f"the {_op(node)} node {name!r}"
+    outputs = (each.decode() for each in node.children(NodeProto.output))
+    return f"the {_op(node)} node that makes {listing(filter(None, outputs), 3)}"
+
+
+def _op(node: Message) -> str:
+    return printable(node.text(NodeProto.op_type))
