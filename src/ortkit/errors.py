@@ -157,6 +157,10 @@ for _class in _CLASSES:
     _class.__module__ = "ortkit"  # as tracebacks and pickles should name it
 
 
+class _UnknownNameError(InputError, OptionError):
+    """An option names what the model or the data lacks, so either may be at fault."""
+
+
 def class_for_status(code: int) -> type[Error]:
     """A library newer than ortkit may return codes that have no class yet."""
     return _BY_CODE.get(code, FailError)

@@ -13,9 +13,10 @@ import pyarrow.parquet as pq
 import pytest
 
 from ortkit import InputError, OptionError
+from ortkit.rows.names import Names
 from ortkit.scoring.reading import records
 from ortkit.scoring.reading.dataset import open_dataset
-from ortkit.scoring.reading.request import Names, ReadOptions
+from ortkit.scoring.reading.request import ReadOptions
 from ortkit.scoring.reading.tables import table_chunks
 
 CLEAN = "id,x,n,city\n007,1.5,3,Köln\n008,-1234.25,9007199254740993,Paris\n"
@@ -237,7 +238,7 @@ def test_a_long_cell_is_scanned_a_few_times(tmp_path, monkeypatch, cell):
 def test_a_name_is_folded_once_however_many_are_sought(monkeypatch):
     calls = []
     monkeypatch.setattr(
-        "ortkit.scoring.reading.request._spaceless", lambda name: calls.append(name) or name.lower()
+        "ortkit.rows.names._spaceless", lambda name: calls.append(name) or name.lower()
     )
     names = Names(f"c{n}" for n in range(200))
     assert [names.position(f"C{n}") for n in range(200)] == list(range(200))

@@ -134,8 +134,8 @@ def test_shared_inputs_and_strings():
     assert list(results) == [{"same": "a"}, {"same": "bc"}]
     with pytest.raises(ortkit.OptionError, match="'rate'.*outputs="):
         list(session.map(["a"], shared={"rate": 8}))
-    with pytest.raises(ortkit.InputError, match="Row 1: .*None"):
-        list(session.map(["a", None], shared={"rate": 8}, outputs=["same"]))
+    with pytest.raises(ortkit.InputError, match="Row 1: .*cannot be read as string"):
+        list(session.map(["a", set()], shared={"rate": 8}, outputs=["same"]))
 
 
 @pytest.mark.parametrize(
@@ -160,8 +160,10 @@ def test_a_kernel_failure_names_the_row():
 
 def test_a_data_frame_is_not_read_as_its_column_names():
     session = ortkit.Session(models.identity(object, ["batch"]))
+    results = session.map(need("pandas").DataFrame({"x": ["one", "two"]}))
+    assert [each["y"] for each in results] == ["one", "two"]
     with pytest.raises(ortkit.InputError, match="iterates over columns"):
-        session.map(need("pandas").DataFrame({"x": ["one", "two"]}))
+        session.map(type("Frame", (list,), {"columns": ["x"]})(["x"]))
 
 
 def test_run_options_reach_each_batch(caplog):

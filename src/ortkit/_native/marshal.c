@@ -1,5 +1,5 @@
-/* What goes into Run and what comes out. Anything but an exact fit is handed to a method of the
- * Plan's Python subclass. */
+/* What goes into Run and what comes out. Anything but an exact fit or a plain literal is handed to
+ * a method of the Plan's Python subclass. */
 #include "plan.h"
 
 /* Below this size, copying an output is cheaper than lending it. */
@@ -62,7 +62,9 @@ Py_NO_INLINE static int feed_any(Plan *plan, Lane *lane, Py_ssize_t index, PyObj
     if (fits) {
         slot->held = Py_NewRef(value);
     } else {
-        slot->held = PyObject_CallMethod((PyObject *)plan, "_convert", "nO", index, value);
+        if (port->traits & PORT_CONVERTS) slot->held = array_from_literal(value, &port->declared);
+        if (!slot->held && !PyErr_Occurred())
+            slot->held = PyObject_CallMethod((PyObject *)plan, "_convert", "nO", index, value);
         if (!slot->held) return -1;
         if (slot->held == Py_None) return 0;
         fits = array_fits(slot->held, &port->declared);

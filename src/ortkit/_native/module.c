@@ -41,6 +41,7 @@ PyMODINIT_FUNC PyInit__compiled(void) {
         !add_type(module, &forests_spec) || PyModule_AddFunctions(module, repeated_functions) < 0 ||
         PyModule_AddFunctions(module, interrupt_functions) < 0 ||
         PyModule_AddFunctions(module, shield_functions) < 0 ||
+        PyModule_AddFunctions(module, literal_functions) < 0 ||
         PyModule_AddFunctions(module, recycler_functions) < 0 ||
         PyModule_AddFunctions(module, log_functions) < 0 || kernel_add_to(module) < 0) {
         Py_CLEAR(module);

@@ -239,6 +239,12 @@ static inline size_t array_bytes(PyArrayObject *array) {
     return bytes;
 }
 
+/* ---- literals.c: Python's own numbers, strings and lists ---- */
+
+extern PyMethodDef literal_functions[];
+/* An array that fits; or NULL, with no exception if the value is just left to Python. */
+PyObject *array_from_literal(PyObject *value, const Declared *declared);
+
 /* ---- plan.c, with lane.c and marshal.c (see plan.h) ---- */
 
 extern PyType_Spec plan_spec;

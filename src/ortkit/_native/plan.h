@@ -6,10 +6,11 @@
 /* Up to this size, a copy into a tensor that is kept costs less than making a new tensor. */
 enum { STAGED_BYTES = 4096, CACHED_RANK = 8 };
 
-/* What Python knows about an output. */
+/* What Python knows about an input or output. */
 enum {
     PORT_WRITABLE = 1, /* the engine can write it into a buffer that it is given */
     PORT_LENDABLE = 2, /* its memory may go to the caller without a copy */
+    PORT_CONVERTS = 4, /* the input takes Python's numbers, strings and lists */
 };
 
 typedef struct {

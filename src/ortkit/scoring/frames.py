@@ -8,9 +8,9 @@ import pyarrow as pa
 from ortkit._base import checks
 from ortkit.analysis.model_spec import Model, opened
 from ortkit.errors import InputError
+from ortkit.rows.names import Names
 from ortkit.scoring.inputs import Columns, wanted_kinds
 from ortkit.scoring.reading.chunk import BadRow
-from ortkit.scoring.reading.request import Names
 from ortkit.scoring.reading.tables import table_chunks
 from ortkit.scoring.scorer import Scorer, Task, open_for_scoring, refuse_clashes, stacked
 

@@ -12,8 +12,9 @@ from numpy.typing import NDArray
 import ortkit
 from ortkit._base.wording import option
 from ortkit.errors import InputError, OptionError
+from ortkit.rows.names import unknown
 from ortkit.scoring.reading.cells import is_list
-from ortkit.scoring.reading.request import Kind, unknown
+from ortkit.scoring.reading.request import Kind
 from ortkit.types import elements
 
 Columns = Mapping[str, str | Sequence[str]]

@@ -15,6 +15,7 @@ from ortkit._base.wording import option
 from ortkit.analysis.model_spec import ModelSpec
 from ortkit.errors import OptionError
 from ortkit.rows.layout import STOPS, BatchLayout
+from ortkit.rows.names import unknown
 from ortkit.scoring.inputs import (
     Cells,
     Matched,
@@ -26,7 +27,6 @@ from ortkit.scoring.inputs import (
     row_type,
 )
 from ortkit.scoring.reading.chunk import BadRow, Chunk
-from ortkit.scoring.reading.request import unknown
 from ortkit.types import elements
 
 Feed = dict[str, NDArray[Any]]

@@ -1,126 +1,185 @@
 """Single examples into padded batches, and a batch's outputs back into single examples."""
 
 import collections
+import functools
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
-from ortkit._base.wording import listing
-from ortkit.errors import InputError
-from ortkit.rows.layout import BatchLayout, Columns, Run, Shape, attempt
+from ortkit._base import checks
+from ortkit.errors import InputError, OptionError
+from ortkit.rows.layout import STOPS, BatchLayout, Columns, Run, Shape, attempt
+from ortkit.rows.tables import Table
 from ortkit.rows.trimming import Sizes, Trimmer
 from ortkit.session import buffers
 from ortkit.session.loaded import Loaded
-from ortkit.session.plan import chosen_names, feedable, refuse_missing, required_inputs
-from ortkit.types import Array, OptionalType, TensorType, ValueType, elements
+from ortkit.session.plan import MOST_PLANS, chosen_names, feedable, required_inputs
+from ortkit.session.records import Arrays, RecordReader
+from ortkit.types import Array, OptionalType, TensorType, ValueType
 from ortkit.values import policy
 
 Results = dict[str, Any]
+Row = tuple[Hashable, Arrays]
+"""A row's kind, which those in a batch must share, and its inputs as columns of one."""
+
+_any_values = checks.mapping_of(lambda _, value: value)
+_column_names = checks.tuple_of(lambda _, name: str(name))  # a column may be named by a number
 
 
-class Row(NamedTuple):
-    number: int
-    arrays: dict[str, Array]
+class Batches:
+    """A row has every axis of an input or output but the batch's.
 
-
-class Batcher:
-    """A row has every axis of an input or output but the batch's."""
+    It serves one list of outputs. Any thread may `prepare`; with `pad`, one at a time may `run`.
+    `added` names inputs that the caller adds to each feed itself.
+    """
 
     def __init__(
-        self, loaded: Loaded, size: int | None, pad: Mapping[str, Any], shared: Mapping[str, Any]
+        self,
+        loaded: Loaded,
+        pad: Mapping[str, Any] | None = None,
+        shared: Mapping[str, Any] | None = None,
+        columns: Mapping[str, Any] | None = None,
+        *,
+        added: Sequence[str] = (),
     ) -> None:
-        self._loaded, types = loaded, feedable(loaded)
-        chosen_names(list(shared), types, "input")
-        self._shared = dict(shared)
+        pad, shared = _any_values("pad", pad), dict(_any_values("shared", shared))
+        types = feedable(loaded)
+        apart = chosen_names([*shared, *added], types, "input")
         for name, value in shared.items():  # converted once, where that gives an array
             if isinstance(fed := buffers.to_feed(loaded, name, types[name], value), np.ndarray):
-                self._shared[name] = fed
-        self._required = [name for name in required_inputs(loaded) if name not in shared]
+                shared[name] = fed
+        required = [name for name in required_inputs(loaded) if name not in apart]
         batched = {
             name: tensor
             for name, each in types.items()
-            if name not in shared and (tensor := _with_axes(each))
+            if name not in apart and (tensor := _with_axes(each))
         }
-        for name in self._required:
+        for name in required:
             if name not in batched:
                 raise InputError(
                     f"The input {name!r} ({types[name]}) has no batch axis: give it in shared=."
                 )
-        optional = batched.keys() - self._required
+        optional = batched.keys() - required
         self._layout = BatchLayout(
-            batched, loaded.description.outputs, optional=optional, shared=self._shared
+            batched, loaded.description.outputs, optional=optional, shared=shared
         )
-        self._row_types = self._layout.row_types
+        self.fixed = self._layout.fixed
+        """The batch size, if the model takes only one."""
+        row_types = self._layout.row_types
         self._pad, self._partly_fixed = {}, {}
         for name in chosen_names(list(pad), batched, "input"):
             with policy.naming(f"pad[{name!r}]"):
                 self._pad[name] = policy.conform(pad[name], TensorType(batched[name].dtype, ()))
-            dims = self._row_types[name].shape or ()
+            dims = row_types[name].shape or ()
             if any(isinstance(dim, int) for dim in dims):
                 self._partly_fixed[name] = dims
         self._trimmers: dict[Any, Trimmer] = collections.defaultdict(Trimmer)
-        self.size = self._layout.fixed or size or 32
+        self._one_kind = not optional and all(
+            each.shape is not None and (name in pad or all(type(d) is int for d in each.shape))
+            for name, each in row_types.items()
+        )
+        sources = checks.mapping_of(_column_names)("columns", columns)
+        self._reader = RecordReader(loaded, row_types, required, set(pad), sources)
 
-    def row(self, number: int, given: Any) -> Row:
-        """A dictionary by name, or the bare value if the model needs just one."""
-        with policy.naming(f"Row {number}"):
-            if not isinstance(given, Mapping):
-                if len(self._required) != 1:
-                    raise InputError(f"expected a dictionary with {listing(self._required)}.")
-                given = {self._required[0]: given}
-            if not self._row_types.keys() >= given.keys() >= set(self._required):
-                chosen_names(list(given), self._row_types, "input")
-                refuse_missing(self._loaded, [*given, *self._shared])
-            return Row(number, {name: self._array(name, given[name]) for name in sorted(given)})
+    def prepare(self, given: Any) -> Row:
+        """Check and copy one example: a record, or the bare value if the model needs just one."""
+        return self._row(self._reader.read(given))
 
-    def _array(self, name: str, value: Any) -> Array:
-        declared = self._row_types[name]
-        with policy.naming(f"input {name!r}"):
-            element = elements.matching(declared.dtype)
-            array = policy.to_array(value, element, strict=self._loaded.options.strict)
-            if not array.ndim and set(declared.shape or ()) == {1}:  # a column of a table
-                array = array.reshape((1,) * len(declared.shape or ()))
-            sizes = list(array.shape)
-            if name in self._pad and declared.shape and len(declared.shape) == array.ndim:
-                sizes = [
-                    max(s, d) if isinstance(d, int) else s
-                    for s, d in zip(sizes, declared.shape, strict=True)
-                ]
-            policy.check_shape(tuple(sizes), declared)
-            return array.copy()  # the caller may fill the same buffer for the next row
+    def rows_of(self, table: Any) -> Iterator[Row]:
+        """As `prepare`, for each row of a table."""
+        return map(self._row, self._reader.rows_of(Table(table)))
 
-    def batches(self, rows: Sequence[Row]) -> Iterator[list[Row]]:
-        """Rows that can be stacked go together; with padding, those of a similar size."""
-        for _, group in itertools.groupby(sorted(rows, key=self._size_order), self._kind):
-            while batch := list(itertools.islice(group, self.size)):
-                yield batch
+    def feed_of(self, table: Any) -> dict[str, Any]:
+        """A whole table as the feed of one run."""
+        if self.fixed and len(table) != self.fixed:
+            raise InputError(
+                f"The table has {len(table)} rows, but the model fixes its batch size at "
+                f"{self.fixed}. Use map, which takes any number."
+            )
+        return self._layout.feed(self._reader.columns_of(Table(table)))
 
-    def _kind(self, row: Row) -> list[tuple[str, tuple[int, ...]]]:
-        return [
-            (name, (a.ndim,) if name in self._pad else a.shape) for name, a in row.arrays.items()
-        ]
+    def _row(self, arrays: Arrays) -> Row:
+        if self._one_kind:
+            return (), arrays
+        kind = [(name, a.ndim if name in self._pad else a.shape) for name, a in arrays.items()]
+        return tuple(kind), arrays
 
-    def _size_order(self, row: Row) -> tuple[Any, ...]:
-        return self._kind(row), sum(a.size for name, a in row.arrays.items() if name in self._pad)
+    def groups(self, rows: Sequence[Row], size: int) -> Iterator[list[int]]:
+        """The places of rows that can be stacked; with padding, of those of a similar size."""
+        kinds = collections.defaultdict(list)
+        for place, (kind, _) in enumerate(rows):
+            kinds[kind].append(place)
+        for places in kinds.values():
+            if self._pad:
+                places.sort(key=lambda at: self._padded_size(rows[at]))
+            for start in range(0, len(places), size):
+                yield places[start : start + size]
+
+    def _padded_size(self, row: Row) -> int:
+        return sum(array.size for name, array in row[1].items() if name in self._pad)
+
+    def run_one(self, given: Any, run: Run) -> Results:
+        """As `prepare` and `run`, in the fewest steps."""
+        arrays = self._reader.read(given)
+        if self._partly_fixed or (self.fixed or 1) > 1:
+            return self.run([((), arrays)], run)[0]
+        results, own = run(self._layout.feed(arrays)), {}
+        for name, result in results.items():
+            shape = (len(result),) if type(result) is list else getattr(result, "shape", ())
+            if not _is_one_row(shape):
+                return _apart(self._layout.split(results, arrays, 1, run))[0]
+            own[name] = result[0]
+        return own
+
+    def run(self, rows: Sequence[Row], run: Run, columns: Columns | None = None) -> list[Results]:
+        """Each row's own outputs. `columns` is the rows' `stack`, if that has been made."""
+        columns = self.stack(rows) if columns is None else columns
+        sizes = [self._sizes(row) for row in rows] if self._pad else []
+        if len(set(sizes)) < 2:
+            return _apart(self._run(columns, len(rows), run))
+        if trimmed := self._trimmed(rows, sizes, columns, run):
+            return trimmed
+        # Rows whose outputs cannot be trimmed run without padding.
+        groups = collections.defaultdict(list)
+        singles: dict[int, Results] = {}
+        for place, each in enumerate(sizes):
+            groups[each].append(place)
+        for alike in groups.values():
+            singles.update(zip(alike, self.run([rows[at] for at in alike], run), strict=True))
+        return [singles[place] for place in range(len(rows))]
+
+    def outcomes(
+        self, rows: Sequence[Row], run: Run, columns: Columns | None = None
+    ) -> list[Results | Exception]:
+        """As `run`, but a batch that fails is halved until the rows to blame stand alone."""
+        try:
+            return [*self.run(rows, run, columns)]
+        except (*STOPS, OptionError) as error:
+            return [error] * len(rows)
+        except Exception as error:  # an operator in Python may raise anything
+            if len(rows) == 1:
+                return [error]
+        half = len(rows) // 2
+        return self.outcomes(rows[:half], run) + self.outcomes(rows[half:], run)
 
     def stack(self, rows: Sequence[Row]) -> Columns:
         """The rows' inputs, padded to the longest."""
-        return {
-            name: self._padded(name, [row.arrays[name] for row in rows]) for name in rows[0].arrays
-        }
+        if len(rows) == 1 and not self._partly_fixed:
+            return rows[0][1]
+        return {name: self._padded(name, [row[1][name] for row in rows]) for name in rows[0][1]}
 
     def _padded(self, name: str, arrays: Sequence[Array], least: Shape = ()) -> Array:
         if name not in self._pad:
-            return np.stack(arrays)
-        shapes = [array.shape for array in arrays]
+            return np.concatenate(arrays)
+        shapes = [array.shape[1:] for array in arrays]
         longest = tuple(map(max, zip(least or shapes[0], *shapes, strict=True)))
         column = np.full(
             (len(arrays), *self._filled(name, longest)), self._pad[name], self._pad[name].dtype
         )
-        for index, array in enumerate(arrays):
-            column[index, ...][tuple(slice(size) for size in array.shape)] = array[()]
+        for index, (array, shape) in enumerate(zip(arrays, shapes, strict=True)):
+            column[index : index + 1, *map(slice, shape)] = array
         return column
 
     def _filled(self, name: str, shape: Shape) -> Shape:
@@ -130,27 +189,7 @@ class Batcher:
         return tuple(d if isinstance(d, int) else n for d, n in zip(dims, shape, strict=True))
 
     def _sizes(self, row: Row) -> Sizes:
-        return tuple([n for name, a in row.arrays.items() for n in self._filled(name, a.shape)])
-
-    def outputs(self, rows: Sequence[Row], columns: Columns, run: Run) -> list[Results]:
-        """Each row's own. Rows whose outputs cannot be trimmed run without padding."""
-        sizes = [self._sizes(row) for row in rows] if self._pad else []
-        if len(set(sizes)) < 2:
-            outputs = self._run(columns, len(rows), run)
-            return [
-                {name: _own(column[place]) for name, column in outputs.items()}
-                for place in range(len(rows))
-            ]
-        if trimmed := self._trimmed(rows, sizes, columns, run):
-            return trimmed
-        groups = collections.defaultdict(list)
-        singles: dict[int, Results] = {}
-        for row, each in zip(rows, sizes, strict=True):
-            groups[each].append(row)
-        for alike in groups.values():
-            results = self.outputs(alike, self.stack(alike), run)
-            singles |= {row.number: each for row, each in zip(alike, results, strict=True)}
-        return [singles[row.number] for row in rows]
+        return tuple([n for name, a in row[1].items() for n in self._filled(name, a.shape[1:])])
 
     def _run(self, columns: Columns, count: int, run: Run) -> Columns:
         return self._layout.split(run(self._layout.feed(columns)), columns, count, run)
@@ -166,9 +205,9 @@ class Batcher:
             count, lengths = self._layout.fewest_rows(len(rows)), iter(padded)
             alone = {
                 name: self._padded(
-                    name, [array] * count, tuple(itertools.islice(lengths, array.ndim))
+                    name, [array] * count, tuple(itertools.islice(lengths, array.ndim - 1))
                 )
-                for name, array in rows[place].arrays.items()
+                for name, array in rows[place][1].items()
             }
             return attempt(lambda each: self._run(each, count, run), alone)
 
@@ -181,6 +220,48 @@ class Batcher:
             }
             for place, cut in enumerate(cuts)
         ]
+
+
+def kept_batches(
+    kept: dict[Any, Batches], loaded: Loaded, pad: Any, shared: Any, columns: Any
+) -> Batches:
+    """The one in `kept` for these options, or a new one. The caller adds the shared values."""
+    fills = tuple([(name, repr(value)) for name, value in _items("pad", pad)])
+    added = tuple([name for name, _ in _items("shared", shared)])
+    sources = tuple([(name, _as_tuple(each)) for name, each in _items("columns", columns)])
+    key = (fills, added, sources) if fills or added or sources else None
+    if (batches := kept.get(key)) is None:
+        if len(kept) >= MOST_PLANS:
+            kept.clear()
+        batches = kept[key] = Batches(loaded, pad, None, dict(sources), added=added)
+    return batches
+
+
+def _items(option: str, given: Any) -> Any:
+    if given is None:
+        return ()
+    return (given if type(given) is dict else _any_values(option, given)).items()
+
+
+def _as_tuple(names: Any) -> tuple[str, ...]:
+    return tuple(map(str, names)) if type(names) is list else _column_names("columns", names)
+
+
+@functools.lru_cache(256)
+def _is_one_row(shape: Shape) -> bool:
+    """Whether the output of a batch of one gives the same row whichever axis is the batch."""
+    ones = shape.count(1)
+    return ones > 0 and shape[:ones] == (1,) * ones
+
+
+def _apart(columns: Columns) -> list[Results]:
+    """Each row's outputs. A view would keep the whole batch alive."""
+    names = list(columns)
+    items = [
+        map(np.ndarray.copy, each) if getattr(each, "ndim", 1) > 1 else each
+        for each in columns.values()
+    ]
+    return [dict(zip(names, row)) for row in zip(*items, strict=True)]  # noqa: B905
 
 
 def _own(item: Any) -> Any:

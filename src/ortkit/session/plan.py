@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from ortkit._base.wording import listing, no_such
 from ortkit._native import native
@@ -17,8 +17,11 @@ from ortkit.loading.job import Labels
 from ortkit.session.loaded import Loaded
 from ortkit.types import Array, OptionalType, TensorType, ValueType, elements
 
+if TYPE_CHECKING:
+    from ortkit.session.batches import Batches
+
 # The PORT_ traits of plan.h.
-_WRITABLE, _LENDABLE = 1, 2
+_WRITABLE, _LENDABLE, _CONVERTS = 1, 2, 4
 MOST_PLANS = 64
 """How many lists of outputs a session or a stream keeps plans for."""
 
@@ -121,7 +124,9 @@ class Plan(native.Plan):
             else _port(name, results[name], 0 if name in types else traits)
             for name in outputs
         )
-        ports = tuple(_port(name, declared, 0) for name, declared in self._input_types)
+        converts = 0 if loaded.options.strict else _CONVERTS
+        ports = tuple(_port(name, declared, converts) for name, declared in self._input_types)
+        self._batches: dict[Any, Batches] = {}
         self._check = dimension_check(loaded) if loaded.options.strict else None
         engine, vetted = loaded.env.engine, self._check is not None
         super().__init__(engine, loaded.current(), ports, required, self._output_ports, vetted)
@@ -137,7 +142,24 @@ class Plan(native.Plan):
     def _renew(self) -> Handle:
         return self._loaded.current()
 
+    def _rows(self, pad: Any = None, shared: Any = None, columns: Any = None) -> Batches:
+        """For `run_one` and tables. It is kept, as it learns from runs, but not what is shared."""
+        plain = pad is None and shared is None and columns is None
+        if plain and (batches := self._batches.get(None)):
+            return batches
+        from ortkit.session.batches import kept_batches
+
+        return kept_batches(self._batches, self._loaded, pad, shared, columns)
+
     def _as_dict(self, feed: Any) -> dict[str, Any]:
+        if not isinstance(feed, Mapping):
+            from ortkit.rows.tables import library_of
+
+            if library_of(feed):
+                return self._rows().feed_of(feed)
+        return self._by_name(feed)
+
+    def _by_name(self, feed: Any) -> dict[str, Any]:
         if isinstance(feed, Mapping) or (hasattr(feed, "keys") and hasattr(feed, "__getitem__")):
             names = feed.keys()
             return {name: feed[name] for name in names}
@@ -221,7 +243,7 @@ def _port(name: str, declared: ValueType, traits: int) -> tuple[Any, ...]:
         element = elements.matching(declared.dtype)
         if element.kind not in ("complex", "unknown") and not element.packed:
             dims = declared.shape and tuple(s if isinstance(s, int) else -1 for s in declared.shape)
-            traits = 0 if element is elements.STRING else traits
+            traits = traits & _CONVERTS if element is elements.STRING else traits
             return name, encode(name), declared.dtype, element.number, dims, traits
     return name, encode(name), None, 0, None, 0
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, Self, Unpack
 
@@ -17,7 +18,7 @@ from ortkit.loading.source import open_source
 from ortkit.options.session_options import Optimize, SessionKeywords, SessionOptions
 from ortkit.providers.catalogue import CPU
 from ortkit.runtime import Runtime, RuntimeLike, environment_of, runtime_of
-from ortkit.session.cancellation import CancelToken, controlled
+from ortkit.session.cancellation import CancelToken, check_timeout, controlled
 from ortkit.session.loaded import Loaded
 from ortkit.session.plan import MOST_PLANS, Plan, chosen_outputs
 from ortkit.types import ValueType
@@ -31,6 +32,12 @@ def _new_plan(loaded: Loaded, outputs: Sequence[str]) -> Plan:
     from ortkit.session.replay import ReplayingPlan
 
     return ReplayingPlan.by_name(loaded, outputs)
+
+
+def _run_sharing(
+    plan: Plan, shared: Mapping[str, Any], feed: dict[str, Any], options: int = 0
+) -> dict[str, Any]:
+    return plan._run({**feed, **shared}, options)
 
 
 @public
@@ -153,7 +160,7 @@ class Session:
 
     def run(
         self,
-        inputs: Mapping[str, Any],
+        inputs: Mapping[str, Any] | Any,
         outputs: Sequence[str] | None = None,
         *,
         timeout: float | None = None,
@@ -162,6 +169,7 @@ class Session:
     ) -> dict[str, Any]:
         """Run the model. The result has all outputs in the model's order, or those named.
 
+        `inputs` is a dictionary by name, or a pandas, Polars or Arrow table of rows.
         `timeout` (in seconds), `cancel` and Ctrl-C stop it before its next node.
         """
         plan = self._plan if outputs is None else self._plan_for(outputs)
@@ -169,6 +177,31 @@ class Session:
             return plan._run(inputs)
         with controlled(self._loaded, options, timeout, cancel) as run_options:
             return plan._run(inputs, run_options)
+
+    def run_one(
+        self,
+        row: Any,
+        outputs: Sequence[str] | None = None,
+        *,
+        pad: Mapping[str, Any] | None = None,
+        shared: Mapping[str, Any] | None = None,
+        columns: Mapping[str, str | Sequence[str]] | None = None,
+        timeout: float | None = None,
+        cancel: CancelToken | None = None,
+        options: ortkit.RunOptions | None = None,
+    ) -> dict[str, Any]:
+        """Run one example. Neither it nor the outputs have the batch axis.
+
+        `row` is a dictionary, or the bare value if the model needs one input. `columns` names the
+        fields that make up an input. `pad` and `shared` are those of `map`, the rest of `run`.
+        """
+        plan = self._plan if outputs is None else self._plan_for(outputs)
+        batches = plan._rows(pad, shared, columns)
+        run = plan._run if not shared else partial(_run_sharing, plan, shared)
+        if timeout is None and cancel is None and options is None:
+            return batches.run_one(row, run)
+        with controlled(self._loaded, options, timeout, cancel) as run_options:
+            return batches.run_one(row, lambda feed: run(feed, run_options))
 
     async def run_async(
         self,
@@ -207,32 +240,33 @@ class Session:
         pad: Mapping[str, Any] | None = None,
         window: int | None = None,
         shared: Mapping[str, Any] | None = None,
+        columns: Mapping[str, str | Sequence[str]] | None = None,
+        timeout: float | None = None,
         options: ortkit.RunOptions | None = None,
     ) -> Iterator[dict[str, Any]]:
         """Run single examples in batches, and lazily yield each one's outputs, in order.
 
-        A row is a dictionary of inputs without their batch axis, or one bare value. `pad` gives
-        the value to fill each input of varying size with; rows are then grouped by size within
-        `window` rows, and outputs trimmed. `shared` inputs go to every batch as they are.
+        `rows` is a table, or an iterable of what `run_one` takes. `pad` gives the value to fill
+        each input of varying size with; rows are then grouped by size within `window` rows, and
+        outputs trimmed. `shared` inputs go to every batch as they are. `timeout` is for each run.
         """
         from ortkit.options.run_options import RunOptions
-        from ortkit.session.batches import Batcher
-        from ortkit.session.map import check_rows, map_rows
+        from ortkit.session.batches import Batches
+        from ortkit.session.map import map_rows, prepared_rows
 
         count = checks.optional(checks.integer(1, 2**31))
-        for name, given in (("pad", pad), ("shared", shared)):
-            checks.mapping_of(lambda _, value: value)(name, given)
         checks.optional(checks.instance_of(RunOptions))("options", options)
-        check_rows(rows)
+        check_timeout(timeout)
         self._loaded.refuse_if_closed()
-        batcher = Batcher(self._loaded, count("batch_size", batch_size), pad or {}, shared or {})
-        names = chosen_outputs(self._loaded, outputs)
-        reach = count("window", window) or batcher.size * (_WINDOW_IN_BATCHES if pad else 1)
+        asked, names = count("batch_size", batch_size), chosen_outputs(self._loaded, outputs)
+        batches = Batches(self._loaded, pad, shared, columns)
+        size = batches.fixed or asked or 32
+        reach = count("window", window) or size * (_WINDOW_IN_BATCHES if pad else 1)
 
         def run(feed: dict[str, Any], token: CancelToken) -> dict[str, Any]:
-            return self.run(feed, names, cancel=token, options=options)
+            return self.run(feed, names, timeout=timeout, cancel=token, options=options)
 
-        return map_rows(run, batcher, rows, reach)
+        return map_rows(run, batches, prepared_rows(batches, rows), size, reach)
 
     def bind(
         self, inputs: Mapping[str, Any] | None = None, outputs: Mapping[str, Any] | None = None

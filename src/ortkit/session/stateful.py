@@ -72,7 +72,7 @@ class Stateful:
         loaded, state = self._loaded, self._state
         shown = self._shown if outputs is None else chosen_outputs(loaded, outputs)
         plan = self._plans.get(shown) or self._new_plan(shown)
-        given = inputs if type(inputs) is dict else {} if inputs is None else plan._as_dict(inputs)
+        given = inputs if type(inputs) is dict else {} if inputs is None else plan._by_name(inputs)
         feed = state.copy()
         for name, value in given.items():
             if name in state:

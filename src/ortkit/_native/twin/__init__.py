@@ -17,7 +17,7 @@ from ortkit._native.twin.flight import (
     watch_interrupts,
 )
 from ortkit._native.twin.kernel import KERNEL_COMPUTE, KERNEL_DESTROY, Kernel, python_ops_running
-from ortkit._native.twin.plan import Plan
+from ortkit._native.twin.plan import Plan, read_row
 
 if TYPE_CHECKING:
     from ortkit._native.twin import compiled_only
@@ -38,6 +38,7 @@ __all__ = [
     "new_recycler",
     "open_log_queue",
     "python_ops_running",
+    "read_row",
     "reset_after_fork",
     "set_gate",
     "shielded",

@@ -1,6 +1,9 @@
-"""The twin of plan.c and marshal.c. It keeps nothing between calls, and copies every output."""
+"""The twin of plan.c, marshal.c and literals.c.
 
-from collections.abc import Iterable, Sequence
+It keeps nothing between calls, copies every output, and leaves every conversion to the policy.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from typing import Any, NoReturn
 
@@ -18,6 +21,16 @@ Borrowed = tuple[Port, Array, tuple[int, int]]
 
 def _changed(port: Port) -> InputError:
     return InputError(f"The array for {port.name!r} changed during the call.")
+
+
+def read_row(
+    record: Any, fields: tuple[tuple[Any, ...], ...], otherwise: Callable[[str, Any], Array], /
+) -> dict[str, Array]:
+    """For each field (name, pick, dtype, dims), the value `pick(record)` as a column of one row.
+
+    `otherwise(name, value)` makes those that do not plainly suit `dtype` and `dims`.
+    """
+    return {name: otherwise(name, pick(record)) for name, pick, _, _ in fields}
 
 
 class Plan:

@@ -16,6 +16,7 @@ from pyarrow import csv
 
 from ortkit._base.wording import option, option_name
 from ortkit.errors import InputError
+from ortkit.rows.names import Names, folded
 from ortkit.scoring.reading.cells import (
     SAMPLE_ROWS,
     Notation,
@@ -27,7 +28,7 @@ from ortkit.scoring.reading.cells import (
 )
 from ortkit.scoring.reading.chunk import BadRow, Chunk, assemble
 from ortkit.scoring.reading.records import Block, blocks, joined
-from ortkit.scoring.reading.request import Names, ReadOptions, Request, folded
+from ortkit.scoring.reading.request import ReadOptions, Request
 
 _SAMPLE_BYTES = 1 << 15
 _SAMPLE_ROWS = 50

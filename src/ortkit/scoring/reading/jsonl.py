@@ -16,6 +16,7 @@ from pyarrow import json as arrow_json
 
 from ortkit._base.text import without_repeats
 from ortkit.errors import InputError
+from ortkit.rows.names import Names, folded
 from ortkit.scoring.reading.cells import (
     SAMPLE_ROWS,
     TYPES,
@@ -31,7 +32,7 @@ from ortkit.scoring.reading.cells import (
 )
 from ortkit.scoring.reading.chunk import Chunk, Faults, assemble, shown
 from ortkit.scoring.reading.records import Block, blocks, joined
-from ortkit.scoring.reading.request import Names, ReadOptions, Request, folded
+from ortkit.scoring.reading.request import ReadOptions, Request
 
 _MAX_DEPTH = 32
 _DECODER = json.JSONDecoder(

@@ -1,15 +1,11 @@
 """What a reader is asked for: how to read a file, and which columns."""
 
 import codecs
-import unicodedata
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any, Literal
 
 from ortkit._base import checks
-from ortkit._base.wording import listing, no_such
-from ortkit.errors import InputError, OptionError
 
 Kind = Literal["float", "integer", "bool", "string"]
 
@@ -71,51 +67,3 @@ class Request:
     def chunk_scale(self) -> int:
         """A chunk costs some time for each column, so with many columns it must be larger."""
         return min(1 + len(self.columns) // 1024, 64)
-
-
-class _UnknownNameError(InputError, OptionError):
-    """An option names what the model or the data lacks, so either may be at fault."""
-
-
-def unknown(kind: str, name: str, known: Collection[str], owner: str = "The model") -> Exception:
-    return _UnknownNameError(no_such(kind, name, known, owner))
-
-
-def _spaceless(name: str) -> str:
-    return "".join(unicodedata.normalize("NFKC", name).casefold().split())
-
-
-def folded(name: str) -> str:
-    """What is left of a name without letter case, spaces and their stand-ins."""
-    return _spaceless(name).replace("_", "").replace("-", "")
-
-
-class Names(tuple[str, ...]):
-    """The names of some data's columns. `owner` is what an error calls the data."""
-
-    def position(self, name: str, owner: str = "The data") -> int:
-        """Of the column that is `name`: exactly, or else but for letter case and spaces."""
-        for key in (str, _spaceless, folded):
-            matches = self._by(key).get(key(name), ())
-            if len(matches) == 1:
-                return matches[0]
-            if matches:
-                alike = listing([self[at] for at in matches])
-                raise InputError(f"{owner} has {alike}, so {name!r} is ambiguous.")
-        raise unknown("column", name, self, owner)
-
-    def resolve(self, name: str, owner: str = "The data") -> str:
-        """The name as the data spells it."""
-        return self[self.position(name, owner)]
-
-    def _by(self, key: Callable[[str], str]) -> dict[str, list[int]]:
-        if key not in self._indexes:
-            index: dict[str, list[int]] = {}
-            for at, name in enumerate(self):
-                index.setdefault(key(name), []).append(at)
-            self._indexes[key] = index
-        return self._indexes[key]
-
-    @cached_property
-    def _indexes(self) -> dict[Callable[[str], str], dict[str, list[int]]]:
-        return {}

@@ -11,9 +11,10 @@ import numpy as np
 import pyarrow as pa
 
 from ortkit.errors import InputError
+from ortkit.rows.names import Names
 from ortkit.scoring.reading.cells import Notation, convert_at, depth_in_text, plain
 from ortkit.scoring.reading.chunk import BadRow, Chunk, assemble
-from ortkit.scoring.reading.request import Kind, Names, Request
+from ortkit.scoring.reading.request import Kind, Request
 
 _MAX_ROWS = 1 << 16
 _CHUNK_BYTES = 8 << 20

@@ -11,8 +11,8 @@ from ortkit.analysis.inputs.samples import Sample
 from ortkit.analysis.model_spec import opened
 from ortkit.errors import InputError, OptionError
 from ortkit.rows.layout import BatchLayout
+from ortkit.rows.names import unknown
 from ortkit.scoring.reading.arrays import Stored, open_arrays
-from ortkit.scoring.reading.request import unknown
 from ortkit.scoring.samples.wanted import Wanted, open_briefly
 from ortkit.types import Array, OptionalType, TensorType, elements
 

@@ -6,8 +6,9 @@ from typing import Any, Self
 import ortkit
 from ortkit._base import checks
 from ortkit.analysis.model_spec import Model, ModelSpec, checked_model, opened
+from ortkit.rows.names import unknown
 from ortkit.scoring.inputs import Matched
-from ortkit.scoring.reading.request import ReadOptions, unknown
+from ortkit.scoring.reading.request import ReadOptions
 
 
 @dataclass(frozen=True)

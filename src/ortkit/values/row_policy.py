@@ -1,0 +1,52 @@
+"""The policy for rows: the input policy, and beyond it what tables and JSON do to values.
+
+A row's value may be missing, be a whole number held as a float, or be written as text.
+"""
+
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from ortkit.errors import InputError
+from ortkit.rows import cells
+from ortkit.types import Array, Element, elements
+from ortkit.values import array_like, policy
+
+_WIDE = {"float": np.float64, "bool": np.bool_}
+
+
+def to_array(value: Any, element: Element, *, strict: bool = False) -> Array:
+    """One row's value for an input, in whatever shape it has."""
+    if strict and element is not elements.STRING:
+        return policy.to_array(value, element, strict=True)
+    with suppress(InputError):
+        return at_once(value, element)
+    plain = cells.read(value, element.kind)
+    try:
+        array = np.array(plain, _WIDE.get(element.kind, object))
+    except ValueError:
+        array = None
+    if array is None or (array.dtype.kind == "O" and list in map(type, array.flat)):
+        raise InputError("its inner lists differ in length.")
+    return policy.to_array(array, element)
+
+
+def at_once(value: Any, element: Element) -> Array:
+    """The short way, for a row or a whole column. It raises if any cell needs to be read alone."""
+    if element is elements.STRING:
+        array = policy.to_array(value, element)
+        if not all(issubclass(kind, str | bytes) for kind in set(map(type, array.flat))):
+            raise InputError("not every item is text.")
+        return array
+    array = array_like.as_array(value, element)
+    if element.kind == "float" and array.dtype.kind in "iu" and array.itemsize == 8:
+        array = array.astype(np.float64)  # as the integers of a column with gaps have gone
+    elif element.kind != "float" and array.dtype.kind == "f" and _are_whole(array):
+        array = array.astype(np.int64)
+    return policy.to_array(array, element)
+
+
+def _are_whole(array: Array) -> bool:
+    limit = np.float64(cells.EXACT_IN_A_FLOAT)
+    return bool(((np.abs(array) <= limit) & (np.floor(array) == array)).all())
