@@ -1,5 +1,7 @@
 """hf:// addresses, against the real client on a cache that is laid out here."""
 
+import pickle
+
 import numpy as np
 import onnx
 import pytest
@@ -55,6 +57,19 @@ def test_each_form_of_address(snapshot, start, kind, revision):
 def test_an_incomplete_address(snapshot, rest):
     with pytest.raises(ortkit.OptionError, match="Expected hf://owner/repo/file"):
         ModelSpec(f"hf://{rest}").open()
+
+
+def test_a_session_takes_an_address(snapshot, tmp_path):
+    external.save(folder := snapshot(), "initializer")
+    address, cache = "hf://owner/repo/m.onnx", ortkit.Cache(tmp_path / "cache")
+    sessions = [ortkit.Session(address, cache=cache) for _ in range(2)]
+    assert len(cache.entries()) == 1
+    stored = pickle.dumps(sessions[0])
+
+    external.save(folder.with_name("b" * 40), "initializer", 2)
+    (folder.parents[1] / "refs/main").write_text("b" * 40)
+    assert external.result(ortkit.Session(address, cache=cache)) == 12
+    assert [external.result(each) for each in (*sessions, pickle.loads(stored))] == [11] * 3
 
 
 def test_each_file_of_tensors_without_names_is_fetched(snapshot):

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ from ortkit.capi import messages
 from ortkit.errors import Error
 from ortkit.loading.errors import missing_locale
 from ortkit.session.dimensions import disagreement, shape_of, shared_dimensions
-from ortkit.types import PLACEHOLDERS, TensorType, ValueType
+from ortkit.types import PLACEHOLDERS, Array, TensorType, ValueType
 from ortkit.types.descriptions import format_shape
 from ortkit.types.retyped import Retyped
 
@@ -89,8 +90,8 @@ def _bad_id(error: Error, inputs: list[_Input]) -> str | None:
     index, last = int(found[1]), int(found[2])
     places = {}
     for name, declared, value, _ in inputs:
-        if declared.dtype.kind in "iu" and isinstance(value, np.ndarray | list | tuple):
-            outside = ((ids := np.asarray(value)) > last) | (ids < -last - 1)
+        if declared.dtype.kind in "iu" and (ids := _numbers(value)) is not None:
+            outside = (ids > last) | (ids < -last - 1)
             if outside.any() and ids.flat[first := outside.argmax()] == index:
                 places[name] = list(map(int, np.unravel_index(first, ids.shape)))
     if not places:
@@ -102,6 +103,14 @@ def _bad_id(error: Error, inputs: list[_Input]) -> str | None:
         f"ends at {last}. Ids must come from this model's own tokenizer or encoder, and a text "
         "must be cut to its greatest length."
     )
+
+
+def _numbers(value: Any) -> Array | None:
+    """None for what lies on a device, or is no array. A binding keeps its own as `memory`."""
+    with suppress(Exception):
+        if (array := np.asarray(getattr(value, "memory", value))).dtype.kind in "iuf":
+            return array
+    return None
 
 
 def _bad_position(error: Error, inputs: list[_Input]) -> str | None:

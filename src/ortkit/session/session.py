@@ -59,9 +59,9 @@ def _run_sharing(
 class Session:
     """A loaded model. Any number of threads may run it at once.
 
-    `model` is a path, bytes or any other buffer, a binary file or a ModelProto. The keywords are
-    those of `SessionOptions`, and override `options`. Both override `tuning`, a file that
-    `ortkit tune` wrote.
+    `model` is a path, an hf:// address, bytes or any other buffer, a binary file or a ModelProto.
+    The keywords are those of `SessionOptions`, and override `options`. Both override `tuning`, a
+    file that `ortkit tune` wrote.
     """
 
     def __init__(

@@ -1,0 +1,109 @@
+"""What a failed run says of its inputs."""
+
+import numpy as np
+import pytest
+from support import models
+from support.models import node, tensor
+
+import ortkit
+from ortkit import compat
+
+
+def embedding():
+    """As BERT starts: 100 words, 2 kinds of token and 8 positions, times a mask."""
+    nodes = [
+        node("Gather", ["words", "ids"], ["a"], name="words"),
+        node("Gather", ["kinds", "types"], ["b"]),
+        node("Shape", ["ids"], ["length"], start=1),
+        node("Slice", ["positions", "zero", "length"], ["c"]),
+        node("Add", "ac", "d"),
+        node("Add", "db", "e"),
+        node("Mul", ["e", "mask"], ["y"]),
+    ]
+    shape = ["batch", "tokens"]
+    inputs = [tensor("ids", "int64", shape), tensor("types", "int64", shape)]
+    sizes = {"words": 100, "kinds": 2, "positions": 8}
+    weights = {name: np.ones(size, "f") for name, size in sizes.items()} | {"zero": [0]}
+    return models.build(nodes, [*inputs, tensor("mask", shape=shape)], [tensor("y")], weights)
+
+
+def feed(length=3, **others):
+    ids, mask = np.full((1, length), 7), np.ones((1, length), "f")
+    return {"ids": ids, "types": ids * 0, "mask": mask} | others
+
+
+def failure(model, inputs):
+    with pytest.raises(ortkit.Error) as raised:
+        ortkit.Session(model).run(inputs)
+    return str(raised.value)
+
+
+CASES = {
+    "id": (feed(ids=np.array([[1, 2, 100]])), "Input 'ids' has 100 at [0, 2]. The table"),
+    "negative id": (feed(ids=[[1, -101, 3]]), "Input 'ids' has -101 at [0, 1]"),
+    "id that another has too": (
+        feed(ids=[[9, 2, 3]], types=[[0, 2, 0]]),
+        "Input 'types' has 2 at [0, 1]. The table that the node looks it up in ends at 1.",
+    ),
+    "long": (feed(9), "'tokens' of 'ids' has size 9, and the model seems to take at most 8"),
+    "mask": (feed(mask=np.ones((1, 2), "f")), "'tokens': it is 3 in 'ids', and 2 in 'mask'"),
+}
+
+
+@pytest.mark.core
+@pytest.mark.parametrize(("inputs", "words"), CASES.values(), ids=CASES)
+def test_the_usual_faults_of_a_text_model(inputs, words):
+    engine, shapes, cause = failure(embedding(), inputs).splitlines()
+    assert " failed: " in engine and "status code" not in engine
+    assert shapes.startswith("The inputs' shapes: 'ids' [1, ") and words in cause
+
+
+@pytest.mark.parametrize("case", ["id", "long", "mask"])
+def test_every_route_says_the_same(case):
+    (inputs, words), session = CASES[case], ortkit.Session(embedding())
+    for route in (
+        lambda: session.function()(*inputs.values()),
+        lambda: session.bind(inputs).run(),
+        lambda: session.stateful({}).run(inputs),
+        lambda: list(session.map([{name: each[0] for name, each in inputs.items()}])),
+    ):
+        with pytest.raises(ortkit.Error) as raised:
+            route()
+        assert words in str(raised.value)
+    for options in (None, compat.RunOptions()):
+        with pytest.raises(Exception, match="Non-zero status code") as raised:
+            compat.InferenceSession(embedding()).run(None, inputs, options)
+        assert words in raised.value.__notes__[0]
+
+
+def test_positions_that_the_model_counts_itself():
+    nodes = [
+        node("Size", "x", "n"),
+        node("Range", ["zero", "n", "one"], ["i"]),
+        node("Abs", "i", "j"),  # or the engine would make a Slice of the other two
+        node("Gather", ["table", "j"], "y"),
+    ]
+    weights = {"zero": 0, "one": 1, "table": np.ones(4, "f")}
+    model = models.build(nodes, [tensor("x", "int64", [1, "length"])], [tensor("y")], weights)
+    assert "size 6, and the model seems to take at most 4" in failure(model, {"x": [[0] * 6]})
+
+
+def test_a_model_that_was_traced_for_one_row_points_to_map():
+    x, y = tensor("x", shape=["batch", 4]), tensor("y")
+    model = models.build([node("Reshape", "xs", "y")], [x], [y], {"s": [1, 2, 2]})
+    assert "session.map(rows, batch_size=1)" in failure(model, {"x": (rows := np.ones((3, 4)))})
+    assert len(list(ortkit.Session(model).map(rows, batch_size=1))) == 3
+
+
+def test_channels_that_come_last():
+    x, kernel = tensor("x", shape=[None] * 4), {"k": np.ones((1, 3, 1, 1), "f")}
+    model = models.build([node("Conv", "xk", "y")], [x], [tensor("y")], kernel)
+    message = failure(model, {"x": np.ones((1, 8, 8, 3))})
+    assert "needs 3 channels on axis 1, and has 8" in message and "moveaxis" in message
+
+
+def test_an_index_that_no_input_holds_is_blamed_on_none():
+    nodes = [node("Mul", "ii", "j"), node("Gather", ["table", "j"], "y")]
+    i, table = tensor("i", "int64", ["n"]), {"table": np.ones(4, "f")}
+    message = failure(models.build(nodes, [i], [tensor("y")], table), {"i": [3]})
+    assert message.endswith("\nThe inputs' shapes: 'i' [1].")
