@@ -19,7 +19,7 @@ _EXPORTS = {
         InvalidProtobufError LibraryError LoadCancelledError MissingExtraError ModelLoadedError
         NoModelError NoSuchFileError NotFoundError OpError OptionError ProviderError
         ProviderFailError RequiresCompilationError RunCancelled RunTimeout RuntimeExceptionError
-        UnimplementedError UnsupportedError
+        QueueFullError UnimplementedError UnsupportedError
     """,
     "formats.cache_folder": "Cache CacheEntry",
     "graph.graph": "Graph",
@@ -38,9 +38,12 @@ _EXPORTS = {
     "runtime.logs": "LogLevel",
     "runtime.memory": "Allocator Arena MemoryInfo",
     "runtime.threads": "ThreadHooks ThreadPool",
+    "session.batcher": "Batcher",
     "session.binding": "Binding",
     "session.cancellation": "CancelToken",
+    "session.counters": "Counters",
     "session.function": "Function",
+    "session.service": "Service",
     "session.session": "Session",
     "session.stateful": "Stateful",
     "types": """
@@ -100,9 +103,12 @@ if TYPE_CHECKING:  # the exports again, for type checkers and editors
         MemoryInfo as MemoryInfo,
     )
     from ortkit.runtime.threads import ThreadHooks as ThreadHooks, ThreadPool as ThreadPool
+    from ortkit.session.batcher import Batcher as Batcher
     from ortkit.session.binding import Binding as Binding
     from ortkit.session.cancellation import CancelToken as CancelToken
+    from ortkit.session.counters import Counters as Counters
     from ortkit.session.function import Function as Function
+    from ortkit.session.service import Service as Service
     from ortkit.session.session import Session as Session
     from ortkit.session.stateful import Stateful as Stateful
     from ortkit.types import (

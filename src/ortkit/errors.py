@@ -66,6 +66,10 @@ class RunTimeout(Error, TimeoutError):
     """The run took longer than its `timeout`."""
 
 
+class QueueFullError(Error):
+    """A batcher already has `max_queue` requests waiting."""
+
+
 class FailError(Error):
     """ORT_FAIL: the engine's code for most failures."""
 

@@ -58,10 +58,13 @@ def unpicklable(folder):
     run_op(ortkit.op("user", **program.FLOATS)(keep))
     return {
         "ortkit.Allocator": session.allocator(),
+        "ortkit.Batcher": session.batcher(),
         "ortkit.Binding": session.bind(),
         "ortkit.CancelToken": ortkit.CancelToken(),
+        "ortkit.Counters": ortkit.Counters(),
         "ortkit.NativeOp": ortkit.NativeOp.from_kernel("user", "Unused", 1, **program.FLOATS),
         "ortkit.OpContext": contexts[0],
+        "ortkit.Service": ortkit.Service(session),
         "ortkit.Stateful": session.stateful({}),
         "ortkit.ThreadHooks": ortkit.ThreadHooks(1, 1),
         "ortkit.capi.Api": session.runtime.api,

@@ -184,6 +184,35 @@ def awaited_runs(folder):
 
 
 @use
+def services(folder):
+    service = ortkit.Service(ortkit.Session(RELU), counters=ortkit.Counters())
+    batcher = service.batcher(max_queue=2)
+
+    def step():
+        for _ in range(5):
+            expect(batcher.run_sync(X[0], timeout=600)["y"], X[0])
+        expect(service.run({"x": X})["y"], X)
+        service.swap(RELU, warm_up={"x": X})
+        with service.batcher() as brief:
+            expect(brief.run_sync(X[0])["y"], X[0])
+
+    return step
+
+
+@use
+def endless_batches(folder):
+    batcher = ortkit.Session(LOOP).batcher(shared={"steps": ENDLESS})
+    return Endless(lambda: batcher.run_sync(0.0))
+
+
+@use
+def awaited_batches(folder):
+    batcher = ortkit.Session(LOOP).batcher(shared={"steps": ENDLESS})
+    logging.getLogger("asyncio").disabled = True
+    return Awaited(lambda: batcher.run(0.0, timeout=1e6))
+
+
+@use
 def ops(folder):
     inner = ortkit.Session(models.unary("Neg")).function()
 

@@ -17,13 +17,14 @@ pytestmark = [
 
 LOADS = ["loads", "special_loads", "ops", "compat"]
 CALLS = ["runs", "timeouts", "bindings", "streams", "maps", "endless_maps", "tensors"]
+SERVING = ["services", "endless_batches", "awaited_batches", "awaited_runs"]
 TOOLS = ["compat_callbacks", "scoring", "callers", "analysis"]
 
 
 @pytest.mark.parametrize(
     ("handler", "uses"),
     [
-        ("default", [*LOADS, *CALLS, *TOOLS, "endless_runs", "awaited_runs"]),
+        ("default", [*LOADS, *CALLS, *TOOLS, *SERVING, "endless_runs"]),
         ("own", [*LOADS, *CALLS]),
         ("faulthandler", ["loads", "runs", "endless_runs"]),
     ],

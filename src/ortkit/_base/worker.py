@@ -19,7 +19,13 @@ from typing import Any, Generic, Self, TypeVar
 T = TypeVar("T")
 
 # A signal that comes just before a wait, or lands on another thread, does not end the wait.
-_LOOK_FOR_SIGNALS = 0.05
+LOOK_FOR_SIGNALS = 0.05
+
+
+def refuse_during_exit() -> None:
+    """Work that is given to another thread now would never be done."""
+    if sys.is_finalizing():
+        raise RuntimeError("No other thread can run, because Python is exiting.")
 
 
 def start_thread(name: str, work: Callable[[], object]) -> int:
@@ -37,8 +43,7 @@ def start_thread(name: str, work: Callable[[], object]) -> int:
         except RuntimeError:  # there is no room for another thread
             run()
 
-    if sys.is_finalizing():  # it would never run
-        raise RuntimeError("No thread can start, because Python is exiting.")
+    refuse_during_exit()
     _thread.start_new_thread(start, ())
     return started.get()
 
@@ -58,7 +63,7 @@ class Task(Generic[T]):
 
     def result(self) -> T:
         while self._outcome is None:
-            self.wait(_LOOK_FOR_SIGNALS)
+            self.wait(LOOK_FOR_SIGNALS)
         if isinstance(self._outcome, list):
             return self._outcome[0]
         try:
@@ -92,6 +97,7 @@ class Worker:
         self._closed = False
 
     def submit(self, work: Callable[..., T], *arguments: Any) -> Task[T]:
+        refuse_during_exit()
         task = Task(work, arguments)
         with self._lock:
             wanted = min(len(self._busy) + len(self._tasks) + 1, self._threads)
@@ -101,18 +107,23 @@ class Worker:
             self._tasks.append(task)
         return task
 
+    def dismiss(self) -> None:
+        """Have the threads end as soon as they have no call to make."""
+        self._linger = 0
+        for _ in range(self._threads):
+            self._wake.put(None)
+
     def close(self) -> None:
         """Wait for the calls to end. If that is interrupted, a second `close` does not wait."""
         was_closed, self._closed = self._closed, True
-        for _ in range(self._threads):
-            self._wake.put(None)
+        self.dismiss()
         # The collector may end a generator that holds this on any thread, and during the exit.
         in_vain = sys.is_finalizing() or os.getpid() != self._process
         if was_closed or in_vain or threading.get_ident() in self._serving:
             return
         while self._tasks or self._serving:
             with suppress(queue.Empty):
-                self._left.get(timeout=_LOOK_FOR_SIGNALS)
+                self._left.get(timeout=LOOK_FOR_SIGNALS)
 
     def __enter__(self) -> Self:
         return self
@@ -129,7 +140,7 @@ class Worker:
 
     def _next(self) -> Task[Any] | None:
         with suppress(queue.Empty):
-            self._wake.get(block=not self._closed, timeout=self._linger)
+            self._wake.get(timeout=self._linger)
         with self._lock:
             if self._tasks:
                 self._busy.add(threading.get_ident())

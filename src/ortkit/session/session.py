@@ -268,6 +268,28 @@ class Session:
 
         return map_rows(run, batches, prepared_rows(batches, rows), size, reach)
 
+    def batcher(
+        self,
+        *,
+        max_batch: int = 64,
+        max_queue: int = 1024,
+        outputs: Sequence[str] | None = None,
+        pad: Mapping[str, Any] | None = None,
+        shared: Mapping[str, Any] | None = None,
+        columns: Mapping[str, str | Sequence[str]] | None = None,
+        options: ortkit.RunOptions | None = None,
+        counters: ortkit.Counters | None = None,
+    ) -> ortkit.Batcher:
+        """Run the single examples of concurrent callers together, up to `max_batch` at a time.
+
+        At most `max_queue` may wait. `counters` counts them, and the rest is as for `map`.
+        """
+        from ortkit.session.batcher import Batcher
+        from ortkit.session.requests import Settings
+
+        settings = Settings(max_batch, max_queue, outputs, pad, shared, columns, options, counters)
+        return Batcher(self._loaded, self._plan_on, settings)
+
     def bind(
         self, inputs: Mapping[str, Any] | None = None, outputs: Mapping[str, Any] | None = None
     ) -> ortkit.Binding:

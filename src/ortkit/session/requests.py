@@ -1,0 +1,191 @@
+"""The requests that wait for one model, and the thread that runs them in batches.
+
+There is no timer: a batch is what queued while the last one ran. So a lone request waits for
+nothing, and batches grow with the load.
+"""
+
+import asyncio
+import itertools
+import queue
+import threading
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from ortkit import lifecycle
+from ortkit._base.worker import Worker
+from ortkit.errors import QueueFullError, RunCancelled
+from ortkit.options.run_options import RunOptions
+from ortkit.session import aio, forks
+from ortkit.session.batches import Batches, Row
+from ortkit.session.cancellation import CancelToken, controlled, watchdog
+from ortkit.session.counters import Counters
+from ortkit.session.loaded import Admission, Loaded
+from ortkit.session.plan import Plan, chosen_outputs
+
+PlanMaker = Callable[[Loaded, Sequence[str]], Plan]
+Waiter = asyncio.Future[None] | queue.SimpleQueue[None]
+
+_GRACE = 1.0
+"""The fewest seconds that a batch gets to end, once one of its callers has given up."""
+_LOOK_AHEAD = 32
+"""How many batches' worth of the queue is searched for rows that can join the oldest."""
+
+
+class Settings(NamedTuple):
+    """The arguments of `Session.batcher`."""
+
+    max_batch: int
+    max_queue: int
+    outputs: Sequence[str] | None
+    pad: Mapping[str, Any] | None
+    shared: Mapping[str, Any] | None
+    columns: Mapping[str, Sequence[str]] | None
+    options: RunOptions | None
+    counters: Counters | None
+
+
+class Request:
+    __slots__ = ("outcome", "row", "waiter", "withdrawn")
+
+    def __init__(self, row: Row, waiter: Waiter) -> None:
+        self.row, self.waiter, self.withdrawn = row, waiter, False
+        self.outcome: dict[str, Any] | BaseException | None = None
+
+    def stop(self) -> None:
+        """Wake the caller, who then finds its token cancelled."""
+        _wake_callers([self])
+
+
+class _Batch:
+    def __init__(self, requests: list[Request]) -> None:
+        self.requests, self.token, self.began = requests, CancelToken(), time.monotonic()
+
+    def stop(self) -> None:
+        self.token.cancel()
+
+
+class RequestQueue:
+    def __init__(self, loaded: Loaded, plan_on: PlanMaker, settings: Settings) -> None:
+        loaded.refuse_if_closed()
+        self.loaded, self._plan_on, self._settings = loaded, plan_on, settings
+        self._outputs = chosen_outputs(loaded, settings.outputs)
+        self._batches = Batches(loaded, settings.pad, settings.shared, settings.columns)
+        self._most = min(settings.max_batch, self._batches.fixed or settings.max_batch)
+        self._start()
+        forks.renew_in_children(self)
+
+    def _start(self) -> None:
+        self.worker = Worker("ortkit-batcher", linger=aio.LINGER)
+        self.waiting: dict[Request, None] = {}  # in order, and any one can leave at no cost
+        self._lock = threading.RLock()
+        self._serving = False
+        self._running: _Batch | None = None
+
+    _after_fork = _start
+
+    def request(self, row: Any, waiter: Waiter) -> Request:
+        """The row is checked here, so that a bad one never meets another, and copied."""
+        return Request(self._batches.prepare(row), waiter)
+
+    def add(self, request: Request) -> None:
+        with self._lock:
+            self.loaded.refuse_if_closed()
+            if len(self.waiting) >= self._settings.max_queue:
+                raise QueueFullError(
+                    f"The batcher's queue is full (max_queue={self._settings.max_queue}): requests "
+                    "come faster than the model answers them. Try again later."
+                )
+            if not self._serving:
+                self.worker.submit(self._serve, Admission(self.loaded))
+                self._serving = True
+            self.waiting[request] = None
+
+    def withdraw(self, request: Request) -> None:
+        """For a caller that has given up. Its batch goes on for the others, but not for ever: this
+        row may be why it does not end."""
+        with self._lock:
+            request.withdrawn = True
+            self.waiting.pop(request, None)
+            if (batch := self._running) is None or request not in batch.requests:
+                return
+            if all(each.withdrawn for each in batch.requests):
+                batch.stop()
+            elif batch not in watchdog.deadlines:
+                now = time.monotonic()
+                watchdog.watch(batch, now + max(now - batch.began, _GRACE))
+
+    def _serve(self, admission: Admission) -> None:
+        again: list[Request] = []
+        while batch := self._next(again):
+            again = self._answer(batch, admission)
+            del batch
+        admission.close()
+
+    def _next(self, again: list[Request]) -> _Batch | None:
+        with self._lock:
+            requests = [each for each in again if not each.withdrawn] or self._take()
+            self._running = _Batch(requests) if requests else None
+            self._serving = bool(requests)
+            return self._running
+
+    def _take(self) -> list[Request]:
+        """The oldest request, and those that can share its batch."""
+        if not self.waiting:
+            return []
+        near = list(itertools.islice(self.waiting, self._most))
+        kind = near[0].row[0]
+        taken = [each for each in near if each.row[0] == kind]
+        if len(taken) < len(near):
+            further = itertools.islice(self.waiting, self._most * _LOOK_AHEAD)
+            taken = [each for each in further if each.row[0] == kind][: self._most]
+        for each in taken:
+            del self.waiting[each]
+        return taken
+
+    def _answer(self, batch: _Batch, admission: Admission) -> list[Request]:
+        """Returns the requests that must run again, because the batch was stopped."""
+        outcomes: Sequence[dict[str, Any] | BaseException]
+        if self._settings.counters is not None:
+            self._settings.counters._count_batch(len(batch.requests))
+
+        def run(feed: dict[str, Any]) -> dict[str, Any]:
+            return admission.run(self._run, feed, batch.token)
+
+        try:
+            outcomes = self._batches.outcomes([each.row for each in batch.requests], run)
+        except BaseException as error:
+            if not lifecycle.may_release():  # the exit: only daemon threads are still waiting
+                return []
+            outcomes = [error] * len(batch.requests)
+        watchdog.deadlines.pop(batch, None)
+        answered, again = [], []
+        for request, outcome in zip(batch.requests, outcomes, strict=True):
+            if isinstance(outcome, RunCancelled) and batch.token.cancelled:
+                again.append(request)
+            elif not request.withdrawn:
+                request.outcome = outcome
+                answered.append(request)
+        _wake_callers(answered)
+        return again
+
+    def _run(self, loaded: Loaded, feed: dict[str, Any], token: CancelToken) -> dict[str, Any]:
+        with controlled(loaded, self._settings.options, None, token) as run_options:
+            return self._plan_on(loaded, self._outputs)._run(feed, run_options)
+
+
+def _wake_callers(requests: Iterable[Request]) -> None:
+    """A loop is woken once for all of its futures, which is most of what batching saves."""
+    futures: dict[asyncio.AbstractEventLoop, list[asyncio.Future[None]]] = {}
+    for request in requests:
+        if isinstance(waiter := request.waiter, queue.SimpleQueue):
+            waiter.put(None)
+        else:
+            futures.setdefault(waiter.get_loop(), []).append(waiter)
+    for loop, each in futures.items():
+        aio.call_on(loop, _wake_all, each)
+
+
+def _wake_all(futures: list[asyncio.Future[None]]) -> None:
+    for future in futures:
+        aio.wake(future)
