@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 import ortkit
 from ortkit._base import checks
 from ortkit._base.wording import no_such, option
+from ortkit.analysis.inputs.formulas import Formulas
 from ortkit.analysis.memory import require_room
 from ortkit.analysis.model_spec import Model, opened
 from ortkit.types.elements import matching
@@ -116,7 +117,7 @@ def _candidates(
     session: ortkit.Session, wanted: dict[str, Any], given: Mapping[str, Any], shapes: Shapes
 ) -> Iterator[tuple[int, Shapes]]:
     """Shapes to try. A first dimension is usually the batch, so it is the last to grow."""
-    known = _named_sizes(session, {**shapes, **_shapes_of(given)})
+    known = {**session.dims, **_named_sizes(session, {**shapes, **_shapes_of(given)})}
     declared = {name: shapes.get(name, _tensor_in(name, t).shape) for name, t in wanted.items()}
     free = {
         name: [known.get(d, d) if isinstance(d, str) else d for d in ([None] if s is None else s)]
@@ -125,12 +126,16 @@ def _candidates(
     batches = {shape[0] for shape in free.values() if shape} - {None, "?"}
     batched = any(shape and not isinstance(shape[0], int) for shape in free.values())
 
+    names = {d for shape in free.values() for d in shape if isinstance(d, str)} - {"?"}
+    formulas = Formulas([*known, *sorted(names)])
+
     def sized(shape: list[Any], size: int, batch: int, inner_batch: bool) -> tuple[int, ...]:
         axes = [axis for axis, each in enumerate(shape) if not isinstance(each, int)]
         # A recurrent state, such as [2, ?, 128], has the other inputs' batch further in.
         inner = inner_batch and batched and axes and shape[axes[0]] in (None, "?")
         batch_axis = axes[0] if inner else 0
-        sizes = {a: batch if a == batch_axis or shape[a] in batches else size for a in axes}
+        named = formulas.settled(known, {d: batch if d in batches else size for d in names})
+        sizes = {a: named.get(shape[a], batch if a == batch_axis else size) for a in axes}
         return tuple(sizes.get(axis, each) for axis, each in enumerate(shape))
 
     seen: list[Shapes] = []
