@@ -59,6 +59,14 @@ def test_nodes_add_up_to_operators(command, command_json, model_file, folder):
     assert not list(folder.iterdir())
 
 
+def test_each_node_has_its_shapes(command, model_file, folder):
+    model = model_file("(float[2, 3] a, float[3, 5] b) => (float[2, 5] y) { y = MatMul(a, b) }")
+    [node] = profile_model(model, runs=1).nodes
+    assert (node.input_shapes, node.output_shapes) == (((2, 3), (3, 5)), ((2, 5),))
+    assert "[2, 3] [3, 5] -> [2, 5]" in command("profile", model, "--html", "page.html").stdout
+    assert "[2, 3] [3, 5] -&gt; [2, 5]" in (folder / "page.html").read_text("utf-8")
+
+
 def test_names_stay_text(command, model_file, folder):
     def rename(model):
         model.graph.node[0].name = model.graph.node[0].input[0] = model.graph.input[0].name = NAME

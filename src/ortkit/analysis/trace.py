@@ -17,6 +17,7 @@ from ortkit._base.files import mapped
 from ortkit._base.wording import quoted
 
 Event = dict[str, Any]
+Shapes = tuple[tuple[int, ...], ...]
 
 _EVENT = re.compile(
     rb'^\{"cat" : "(\w+)","pid" :(-?\d+),"tid" :(-?\d+),"dur" :(-?\d+),"ts" :(-?\d+),'
@@ -27,6 +28,7 @@ _PLAIN_ARGUMENT = re.compile(r'"(op_name|provider|node_index)" : "(.*?)"(?=,"|\}
 _KERNEL = "_kernel_time"
 _GRAPH = "SequentialExecutor::Execute"
 _MICROSECOND = 1e-6
+_MOST_SHAPES = 3
 
 
 def read_events(path: Path) -> Iterator[Event]:
@@ -87,6 +89,20 @@ class NodeTime:
     """Its own time: that of the nodes inside it is theirs."""
     share: float
     """Of the time in all nodes."""
+    input_shapes: Shapes = ()
+    """In its slowest call. The engine leaves out weights that it has pre-packed."""
+    output_shapes: Shapes = ()
+
+
+def shapes_label(node: NodeTime) -> str:
+    """Such as ``[1, 64] [64] -> [1, 64]``; empty if the engine recorded none."""
+
+    def side(shapes: Shapes) -> list[str]:
+        shown = [str(list(shape)) for shape in shapes[:_MOST_SHAPES]]
+        return shown + ["..."] * (len(shapes) > _MOST_SHAPES)
+
+    words = [*side(node.input_shapes), "->", *side(node.output_shapes)]
+    return " ".join(words) if len(words) > 1 else ""
 
 
 @dataclass(frozen=True)
@@ -112,6 +128,7 @@ class _Call:
     """None for a pass through a graph. Its own time is mostly tracing, so no node gets it."""
     start: int
     duration: int
+    details: Event = field(default_factory=dict)
     inner: list["_Call"] = field(default_factory=list)
 
 
@@ -123,6 +140,7 @@ class Attribution:
         self._run_time = 0
         self._time: Counter[tuple[_Node, ...]] = Counter()
         self._calls: Counter[tuple[_Node, ...]] = Counter()
+        self._slowest: dict[tuple[_Node, ...], tuple[int, Event]] = {}
         for number, (duration, calls) in enumerate(_runs(events)):
             if number >= warmup:
                 self.runs += 1
@@ -143,6 +161,8 @@ class Attribution:
                 calls=self._calls[path] / self.runs,
                 seconds=time * _MICROSECOND / self.runs,
                 share=time / total,
+                input_shapes=_shapes(self._slowest[path][1], "input_type_shape"),
+                output_shapes=_shapes(self._slowest[path][1], "output_type_shape"),
             )
             for path, time in self._time.most_common()
         )
@@ -154,9 +174,16 @@ class Attribution:
                 continue
             path = (*outer, call.node)
             self._calls[path] += 1
+            if path not in self._slowest or call.duration > self._slowest[path][0]:
+                self._slowest[path] = call.duration, call.details
             # The engine rounds each time to a microsecond, so the parts can exceed the whole.
             self._time[path] += max(0, call.duration - sum(each.duration for each in call.inner))
             self._count(call.inner, path)
+
+
+def _shapes(details: Event, side: str) -> Shapes:
+    """The engine writes each tensor as {type: shape}."""
+    return tuple(tuple(shape) for tensor in details.get(side, ()) for shape in tensor.values())
 
 
 def by_operator(nodes: Iterable[NodeTime]) -> tuple[OperatorTime, ...]:
@@ -203,4 +230,4 @@ def _call(event: Event) -> _Call:
         details.get("provider", ""),
         details.get("node_index", details.get("graph_index", "")),
     )
-    return _Call(node, event["ts"], event["dur"])
+    return _Call(node, event["ts"], event["dur"], details)

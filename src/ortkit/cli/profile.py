@@ -45,6 +45,8 @@ def profile(
 
 
 def _sections(result: "Profile", top: int) -> Iterator[Section]:
+    from ortkit.analysis.trace import shapes_label
+
     whole, in_nodes = duration(result.run_seconds), duration(result.node_seconds)
     setup = [
         ("library", f"{result.runtime.version}, {result.runtime.path}"),
@@ -61,6 +63,8 @@ def _sections(result: "Profile", top: int) -> Iterator[Section]:
     yield "By operator", _rows(operators, result.operators)
     nodes = [(" > ".join((*each.inside, each.name)), each.op) for each in result.nodes[:top]]
     yield "By node", _rows(nodes, result.nodes)
+    shapes = zip(nodes, map(shapes_label, result.nodes), strict=False)
+    yield "Shapes", [(name, label) for (name, _), label in shapes if label]
 
 
 def _rows(

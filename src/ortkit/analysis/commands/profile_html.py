@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from ortkit._base.wording import duration, short_provider
 from ortkit.analysis.commands.profile import Profile
 from ortkit.analysis.page import cards, escaped, page
-from ortkit.analysis.trace import NodeTime, OperatorTime
+from ortkit.analysis.trace import NodeTime, OperatorTime, shapes_label
 
 _FIRST_NODES = 25
 _COLOURS = 4
@@ -60,7 +60,8 @@ def _row(entry: NodeTime | OperatorTime, profile: Profile) -> str:
     if isinstance(entry, NodeTime):
         inside = f" <small>in {escaped(' > '.join(entry.inside))}</small>" if entry.inside else ""
         name = escaped(entry.name).replace("/", "/<wbr>")
-        words, longest = [name + inside, escaped(entry.op)], profile.nodes[0].share
+        shapes = f"<br><small>{escaped(label)}</small>" if (label := shapes_label(entry)) else ""
+        words, longest = [name + inside + shapes, escaped(entry.op)], profile.nodes[0].share
     else:
         words, longest = [escaped(entry.op), f"{entry.nodes:,}"], profile.operators[0].share
     words.append(escaped(short_provider(entry.provider)))
