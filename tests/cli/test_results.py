@@ -72,6 +72,7 @@ def test_run_on_files(command, command_json, adder, tmp_path):
                 {"index": [1, 2], "value": 6.5, "label": None},
             ],
             "nan_count": 0,
+            "infinity_count": 0,
         }
     }
     printed = rows(command(*arguments).stdout)
@@ -114,7 +115,39 @@ def test_json_spells_out_nan_and_infinity(command_json, model_file, tmp_path):
     y = command_json("run", path, "-i", f"x={tmp_path}/x.npy")["outputs"]["y"]
     assert y["first"] == ["NaN", "-Infinity", "Infinity", 0]
     assert [each["value"] for each in y["top"]] == ["Infinity", 0, "-Infinity"]
-    assert y["nan_count"] == 1
+    assert (y["nan_count"], y["infinity_count"]) == (1, 2)
+
+
+def test_run_names_the_node_that_makes_nan(command, command_json, model_file, tmp_path):
+    path = model_file("(float[2] x) => (float[2] y) { [grow] a = Exp(x) [less] y = Sub(a, a) }")
+    arguments = ["run", path, "-i", "x=1,100"]
+    printed = rows(command(*arguments).stdout)
+    assert ["node", "less (Sub, node 1 of the graph)"] in printed
+    assert ["given", "x, from 1 to 100"] in printed
+    assert command_json(*arguments)["nan_origin"]["cause"]["node"] == "grow"
+    assert command_json(*arguments, "--no-locate")["nan_origin"] is None
+    assert "starts" not in command("run", path, "-i", "x=1,2").stdout
+    ortkit.Session(path, save_optimized=tmp_path / "model.ort", optimize="basic")
+    assert "in ORT format" in command("run", tmp_path / "model.ort", *arguments[2:]).stdout
+
+
+def test_run_shows_and_saves_an_inner_value(command, model_file, tmp_path):
+    path = model_file("(float[2] x) => (float[2] y) { minus = Neg(x) y = Relu(minus) }")
+    arguments = ["run", path, "-i", "x=1,-2", "--extra-output"]
+    assert "Output minus" in command(*arguments, "minus", "-o", tmp_path / "out.npz").stdout
+    with np.load(tmp_path / "out.npz") as saved:
+        assert saved["minus"].tolist() == [-1, 2]
+    message = "--extra-output: The model has no value 'minu'. Did you mean 'minus'?"
+    assert message in command(*arguments, "minu", status=1).stderr
+
+
+def test_inspect_ranks_the_weights(command, command_json, model_file):
+    path = model_file("""(float[2] x) => (float[2] y) <float[2] w = {1, 2}, int8[3] few = {1, 2, 3}>
+        { steps = Constant<value = int64[2, 1] {1, 2}>()  y = Mul(x, w) }""")
+    contents = command_json("inspect", path)["contents"]
+    assert list(contents["weight_types"].items()) == [("int64", 16), ("float32", 8), ("int8", 3)]
+    assert [each["name"] for each in contents["largest_weights"]] == ["steps", "w", "few"]
+    assert ["steps", "int64[2, 1]", "16 bytes", "59.3%"] in rows(command("inspect", path).stdout)
 
 
 def test_the_manual_shows_real_output(command, monkeypatch):

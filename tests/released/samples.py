@@ -292,6 +292,7 @@ def _analysis(folder):
     yield "analysis.Inspection", analysis.inspect_model(model)
     yield "analysis.Summary", analysis.summarize(X[:1], labels="abcd")
     yield "analysis.Trial", analysis.try_model(model, feed)
+    yield "analysis.NanOrigin", analysis.find_nan(model, {"x": X * np.nan})
     yield "analysis.Benchmark", analysis.benchmark_model(model, feed, runs=3, warmup=1)
     yield "analysis.Profile", analysis.profile_model(model, feed, runs=2, warmup=1)
     yield "analysis.Agreement", analysis.compare_outputs({"y": X}, {"y": X.clip(0)})

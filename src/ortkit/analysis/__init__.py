@@ -17,6 +17,7 @@ from ortkit.analysis.commands.inspect import (
     Declaration,
     Inspection,
     ModelInterface,
+    StoredTensor,
     describe_model,
     inspect_model,
 )
@@ -38,6 +39,7 @@ from ortkit.analysis.inputs import Feed, FeedSpec, complete_inputs
 from ortkit.analysis.inputs.images import ImageSpec
 from ortkit.analysis.layers import Layer
 from ortkit.analysis.model_spec import ModelSpec
+from ortkit.analysis.nan_origin import NanOrigin, find_nan
 from ortkit.analysis.summary import Ranked, Summary, summarize
 from ortkit.analysis.timing import Bin, Latency
 from ortkit.analysis.trace import NodeTime, OperatorTime
@@ -64,6 +66,7 @@ __all__ = [
     "Measurement",
     "ModelInterface",
     "ModelSpec",
+    "NanOrigin",
     "NodeTime",
     "OperatorTime",
     "Optimization",
@@ -72,6 +75,7 @@ __all__ = [
     "SampleComparison",
     "Search",
     "Side",
+    "StoredTensor",
     "Summary",
     "Trial",
     "benchmark_model",
@@ -83,6 +87,7 @@ __all__ = [
     "describe_installation",
     "describe_model",
     "find_divergence",
+    "find_nan",
     "inspect_model",
     "install_runtime",
     "load_array",

@@ -31,6 +31,7 @@ class Summary:
     top: tuple[Ranked, ...]
     """The largest values, NaN aside. Of equal ones, the earlier comes first."""
     nan_count: int
+    infinity_count: int = 0
 
 
 def summarize(value: Any, *, first: int = 5, top: int = 5, labels: Sequence[str] = ()) -> Summary:
@@ -81,6 +82,7 @@ def _of_sequence(items: list[Summary], first: int, top: int) -> Summary:
         first=tuple(f"{item.dtype}{list(item.shape)}" for item in items[:first]),
         top=tuple(sorted(ranked, key=lambda each: each.value, reverse=True)[:top]),
         nan_count=sum(item.nan_count for item in items),
+        infinity_count=sum(item.infinity_count for item in items),
     )
 
 
@@ -102,7 +104,10 @@ def _of_sparse(entries: ortkit.SparseTensor, first: int, top: int) -> Summary:
 
 def _of_array(array: NDArray[Any], first: int, top: int) -> Summary:
     flat = with_builtin_dtype(array.reshape(-1))
-    nan_count = int(np.count_nonzero(np.isnan(flat))) if flat.dtype.kind == "f" else 0
+    nan_count, infinity_count = (
+        int(np.count_nonzero(test(flat))) if flat.dtype.kind == "f" else 0
+        for test in (np.isnan, np.isinf)
+    )
     positions = _largest(flat, top, nan_count) if flat.dtype.kind in "fiu" else []
     return Summary(
         dtype=element_name(array.dtype),
@@ -113,6 +118,7 @@ def _of_array(array: NDArray[Any], first: int, top: int) -> Summary:
             for position in positions
         ),
         nan_count=nan_count,
+        infinity_count=infinity_count,
     )
 
 

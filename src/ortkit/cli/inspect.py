@@ -49,6 +49,15 @@ def _contents(contents: "Contents") -> Iterator[Section]:
         ("weights", f"{contents.weight_count:,} values in {contents.weight_bytes:,} bytes"),
     ]
     yield "Graph", graph + [("external data", name) for name in contents.external_files]
+    total = contents.weight_bytes or 1
+    width = len(f"{contents.weight_bytes:,}")
+
+    def size(count: int) -> str:
+        return f"{count:{width},} bytes {count / total:6.1%}"
+
+    yield "Weight types", [(name, size(count)) for name, count in contents.weight_types.items()]
+    largest = contents.largest_weights
+    yield "Largest weights", [(t.name, f"{t.dtype}{list(t.shape)}", size(t.bytes)) for t in largest]
     yield "Operators", [(name, f"{count:,}") for name, count in contents.operators.items()]
 
 

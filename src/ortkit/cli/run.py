@@ -12,7 +12,7 @@ from ortkit.cli import options
 from ortkit.cli.terminal import Section, ending_on_interrupt, print_result
 
 if TYPE_CHECKING:
-    from ortkit.analysis import Summary, Trial
+    from ortkit.analysis import NanOrigin, Summary, Trial
 
 Top = Annotated[
     int, typer.Option(min=0, metavar="N", help="How many of each output's largest values to show.")
@@ -24,8 +24,14 @@ Output = Annotated[
     Path | None,
     typer.Option("--output", "-o", metavar="FILE", help="Save as .npz, .safetensors or .json."),
 ]
+ExtraOutputs = Annotated[
+    options.Repeated,
+    options.option("NAME", "A value inside the model to show too. Repeatable.", "--extra-output"),
+]
+Locate = Annotated[bool, typer.Option(help="Find where an output's NaN or infinity starts.")]
 
 _LONGEST_TEXT = 60
+_KINDS = {"nan": "NaN", "+inf": "infinity", "-inf": "-infinity"}
 
 
 def run(
@@ -34,6 +40,8 @@ def run(
     top: Top = 5,
     labels: Labels = None,
     output: Output = None,
+    extra_outputs: ExtraOutputs = None,
+    locate: Locate = True,
     json: options.Json = False,
 ) -> None:
     """Run a model once, making up the inputs not given."""
@@ -46,7 +54,9 @@ def run(
     names = load_labels(labels) if labels else []
     model.path()  # a download has a partial file to clean up
     with ending_on_interrupt():
-        trial = try_model(model, inputs, top=top, labels=names)
+        trial = try_model(
+            model, inputs, top=top, labels=names, extra_outputs=extra_outputs or (), locate=locate
+        )
     ranked = [each for summary in trial.outputs.values() for each in summary.top]
     if names and top and all(each.label is None for each in ranked):
         warnings.warn(f"No output has a dimension of {len(names)}, as the labels do.", stacklevel=1)
@@ -69,8 +79,40 @@ def _sections(trial: "Trial") -> Iterator[Section]:
         yield "Free dimensions", [("size", found)]
     for name, summary in trial.outputs.items():
         yield f"Output {name}", _output_rows(summary)
+    if trial.nan_origin:
+        yield from _origin_sections(trial.nan_origin)
+    if trial.no_nan_origin:
+        yield "Where NaN or infinity starts", [("not found", trial.no_nan_origin)]
     phases = trial.seconds.items()
     yield "Time", [(name.replace("_", " "), f"{seconds * 1e3:.2f} ms") for name, seconds in phases]
+
+
+def _origin_sections(origin: "NanOrigin") -> Iterator[Section]:
+    rows = list(_origin_rows(origin))
+    if origin.optimized:
+        rows.append(("graph", "the optimised one only; a lower --optimize avoids it"))
+    yield f"Where {_KINDS[origin.kind]} starts", rows
+    if origin.cause:
+        yield (
+            f"Where the {_KINDS[origin.cause.kind]} that it was given starts",
+            _origin_rows(origin.cause),
+        )
+
+
+def _origin_rows(origin: "NanOrigin") -> Iterator[tuple[str, str]]:
+    place = f"{origin.op}, node {origin.position} of {' > '.join(origin.inside) or 'the graph'}"
+    node = f"{origin.node} ({place})" if origin.node else place
+    held = f"{origin.value}, {origin.type}, in {origin.count:,} of the values"
+    if origin.source != "node":
+        yield origin.source, held
+        if origin.op:
+            yield "read by", node
+        return
+    yield "node", node
+    yield "result", held
+    for name, (low, high) in origin.operands.items():
+        span = f"from {low:.6g} to {high:.6g}" if low != high else f"which is {low:.6g}"
+        yield "given", f"{name}, {span}"
 
 
 def _output_rows(summary: "Summary") -> Iterator[tuple[str, str]]:
@@ -78,6 +120,8 @@ def _output_rows(summary: "Summary") -> Iterator[tuple[str, str]]:
     yield "first", _first(summary)
     if summary.nan_count:
         yield "NaN", f"{summary.nan_count:,} of the values"
+    if summary.infinity_count:
+        yield "infinite", f"{summary.infinity_count:,} of the values"
     for place, ranked in enumerate(summary.top, 1):
         label = "" if ranked.label is None else f": {ranked.label}"
         yield f"top {place}", f"{_element(ranked.value)} at {list(ranked.index)}{label}"

@@ -1,24 +1,35 @@
 """All that can be told of a model without running it."""
 
 import dataclasses
+import heapq
 import math
 import os
 from collections import Counter
+from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import starmap
 from typing import Any
 
 import ortkit
 from ortkit._base.files import mapped
+from ortkit._base.frozen import FrozenMap
 from ortkit.analysis.model_spec import Model, ModelSpec, checked_model, file_of, opened
 from ortkit.analysis.summary import element_name
 from ortkit.formats import outline
-from ortkit.formats.onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto
+from ortkit.formats.onnx import (
+    AttributeProto,
+    GraphProto,
+    ModelProto,
+    NodeProto,
+    TensorProto,
+    ValueInfoProto,
+)
 from ortkit.formats.protobuf import Data, Message
 from ortkit.types.elements import UNKNOWN, onnx_numbered
 
 _NOT_THE_MODELS_FAULT = (ortkit.OptionError, ortkit.LibraryError, ortkit.ProviderError)
+_LARGEST_SHOWN = 5
 
 
 @dataclass(frozen=True)
@@ -42,6 +53,14 @@ class ModelInterface:
 
 
 @dataclass(frozen=True)
+class StoredTensor:
+    name: str
+    dtype: str
+    shape: tuple[int, ...]
+    bytes: int
+
+
+@dataclass(frozen=True)
 class Contents:
     ir_version: int
     opsets: dict[str, int]
@@ -51,6 +70,9 @@ class Contents:
     """Elements in initializers and in tensor attributes, such as those of Constant nodes."""
     weight_bytes: int
     external_files: tuple[str, ...]
+    weight_types: Mapping[str, int] = field(default=FrozenMap(), compare=False)
+    """The bytes of each element type, most first."""
+    largest_weights: tuple[StoredTensor, ...] = field(default=(), compare=False)
 
 
 @dataclass(frozen=True)
@@ -103,7 +125,7 @@ def describe_model(session: Model) -> ModelInterface:
     with opened(session) as live:
         metadata, groups = live.metadata, (live.inputs, live.outputs, live.initializers)
     inputs, outputs, weights = (tuple(starmap(_declared, each.items())) for each in groups)
-    fields = {field.name: getattr(metadata, field.name) for field in dataclasses.fields(metadata)}
+    fields = {each.name: getattr(metadata, each.name) for each in dataclasses.fields(metadata)}
     fields["custom"] = dict(sorted(metadata.custom.items()))
     return ModelInterface(inputs, outputs, weights, fields)
 
@@ -115,30 +137,53 @@ def _declared(name: str, declared: ortkit.ValueType) -> Declaration:
 
 
 def _contents_of(data: Data) -> Contents:
-    nodes = outline.every(NodeProto, data)
+    nodes = list(outline.every(NodeProto, data))
     kinds = ((node.text(NodeProto.domain), node.text(NodeProto.op_type)) for node in nodes)
     operators = Counter(
         op if domain in ("", "ai.onnx") else f"{domain}.{op}" for domain, op in kinds
     )
     weights, (ir_version, opsets) = list(outline.every(TensorProto, data)), outline.versions(data)
     places = (outline.external_data(tensor) or {} for tensor in weights)
+    owners = _owners(nodes)
+    stored = [_stored(tensor, owners.get(tensor.start)) for tensor in weights]
+    types: Counter[str] = Counter()
+    for each in stored:
+        types[each.dtype] += each.bytes
     return Contents(
         ir_version=ir_version or 0,
         opsets=opsets,
         operators=dict(sorted(operators.items(), key=lambda item: (-item[1], item[0]))),
-        weight_count=sum(math.prod(tensor.integers(TensorProto.dims)) for tensor in weights),
-        weight_bytes=sum(map(_size, weights)),
+        weight_count=sum(math.prod(each.shape) for each in stored),
+        weight_bytes=types.total(),
         external_files=tuple(sorted({each["location"] for each in places if "location" in each})),
+        weight_types=dict(types.most_common()),
+        largest_weights=tuple(
+            heapq.nsmallest(_LARGEST_SHOWN, stored, lambda t: (-t.bytes, t.name))
+        ),
     )
 
 
-def _size(tensor: Message) -> int:
-    """From the shape, since the data may be in a file that is absent."""
+def _owners(nodes: list[Message]) -> dict[int, str]:
+    """By where it starts: the value that the tensor of each Constant becomes."""
+    return {
+        tensor.start: node.text(NodeProto.output)
+        for node in nodes
+        if node.text(NodeProto.op_type) == "Constant"
+        for attribute in node.children(NodeProto.attribute)
+        if (tensor := attribute.child(AttributeProto.t))
+    }
+
+
+def _stored(tensor: Message, name: str | None) -> StoredTensor:
+    """Its size comes from the shape, since the data may be in a file that is absent."""
     element = onnx_numbered(tensor.integer(TensorProto.data_type) or 0)
+    shape = tuple(tensor.integers(TensorProto.dims))
     if element.bits:
-        return element.bytes_for(math.prod(tensor.integers(TensorProto.dims)))
-    parts = tensor.children(TensorProto.string_data, TensorProto.raw_data)
-    return sum(part.end - part.start for part in parts)
+        size = element.bytes_for(math.prod(shape))
+    else:
+        parts = tensor.children(TensorProto.string_data, TensorProto.raw_data)
+        size = sum(part.end - part.start for part in parts)
+    return StoredTensor(name or tensor.text(TensorProto.name), element.name, shape, size)
 
 
 def _interface_in(data: Data, graph: Message) -> ModelInterface:

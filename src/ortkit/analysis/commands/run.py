@@ -7,9 +7,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import ortkit
+from ortkit._base import checks
 from ortkit.analysis.commands.runtimes import LibraryInfo
 from ortkit.analysis.inputs import Inputs, feed_for
-from ortkit.analysis.model_spec import Model, ModelSpec, checked_model
+from ortkit.analysis.model_spec import Model, ModelSpec, checked_model, other_options, spec_of
+from ortkit.analysis.nan_origin import NanOrigin, explain
 from ortkit.analysis.summary import Summary, summarize
 
 
@@ -29,28 +31,51 @@ class Trial:
     """The time of each phase, in order. A session that was passed in has none for loading."""
     values: dict[str, Any] = field(repr=False)
     """The outputs themselves."""
+    nan_origin: NanOrigin | None = None
+    """Where the NaN or the infinity in the outputs starts."""
+    no_nan_origin: str | None = None
+    """Why a search for that failed."""
 
 
 def try_model(
-    model: Model, inputs: Inputs = None, *, top: int = 5, labels: Sequence[str] = ()
+    model: Model,
+    inputs: Inputs = None,
+    *,
+    top: int = 5,
+    labels: Sequence[str] = (),
+    extra_outputs: Sequence[str] = (),
+    locate: bool = True,
 ) -> Trial:
-    """Run a model once. Inputs that a `FeedSpec` does not give are made up."""
+    """Run a model once. Inputs that a `FeedSpec` does not give are made up.
+
+    `extra_outputs` are as for `Session`. If an output is not finite, `locate` does as `find_nan`.
+    """
+    extra, locate = (
+        checks.tuple_of(checks.text)("extra_outputs", extra_outputs),
+        checks.flag("locate", locate),
+    )
     summarize(None, top=top, labels=labels)  # which checks them, before the work
     seconds: dict[str, float] = {}
     outputs: dict[str, Any] = {}
     with ExitStack() as stack:
-        session = checked_model(model)
+        session = spec_of(model, "Adding outputs") if extra else checked_model(model)
         if isinstance(session, ModelSpec):
             with _timed(seconds, "load_runtime"):
                 runtime = ortkit.load_runtime(session.runtime)
             with _timed(seconds, "create_session"):
-                session = stack.enter_context(session.open(runtime=runtime))
+                extra = (*other_options(session).get("extra_outputs", ()), *extra)
+                session = stack.enter_context(session.open(runtime=runtime, extra_outputs=extra))
         device = _device(session)
 
         def attempt(feed: dict[str, Any]) -> None:
             outputs.update(_run(session, feed, device, seconds))
 
         feed = feed_for(session, inputs, attempt)
+        origin, failure = None, None
+        try:
+            origin = explain(session, feed.values, outputs) if locate else None
+        except (ortkit.Error, MemoryError) as error:  # the run stands without it
+            failure = str(error) or "There is not enough memory."
         return Trial(
             runtime=LibraryInfo.of(session.runtime),
             providers=session.providers,
@@ -61,6 +86,8 @@ def try_model(
             outputs={n: summarize(value, top=top, labels=labels) for n, value in outputs.items()},
             seconds=seconds,
             values=outputs,
+            nan_origin=origin,
+            no_nan_origin=failure,
         )
 
 
