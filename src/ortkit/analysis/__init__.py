@@ -37,6 +37,8 @@ from ortkit.analysis.fidelity import Fidelity
 from ortkit.analysis.files import load_array, load_labels, load_values, save_values
 from ortkit.analysis.inputs import Feed, FeedSpec, complete_inputs
 from ortkit.analysis.inputs.images import ImageSpec
+from ortkit.analysis.inputs.sounds import SoundSpec
+from ortkit.analysis.inputs.texts import TextSpec
 from ortkit.analysis.layers import Layer
 from ortkit.analysis.model_spec import ModelSpec
 from ortkit.analysis.nan_origin import NanOrigin, find_nan
@@ -75,8 +77,10 @@ __all__ = [
     "SampleComparison",
     "Search",
     "Side",
+    "SoundSpec",
     "StoredTensor",
     "Summary",
+    "TextSpec",
     "Trial",
     "benchmark_model",
     "compare_models",

@@ -11,7 +11,7 @@ import typer
 from typer.core import TyperCommand
 
 from ortkit._base.wording import duration, short_provider
-from ortkit.cli import compare_samples, options
+from ortkit.cli import compare_samples, options, raw
 from ortkit.cli.terminal import FAILED, Section, ending_on_interrupt, print_result
 
 if TYPE_CHECKING:
@@ -59,8 +59,7 @@ Locate = Annotated[
     bool, typer.Option(help="Look for the first node that diverges, or rank layers.")
 ]
 Samples = Annotated[
-    options.Repeated,
-    options.option("FILE...", "Judge B over these tables, npz files, folders or globs."),
+    options.Repeated, options.option("FILE...", "Judge B over whatever score reads, or npz files.")
 ]
 MaxError = Annotated[float | None, options.option("X", "The worst sample's relative error.")]
 MinCosine = Annotated[float | None, options.option("X", "The worst sample's cosine.")]
@@ -74,6 +73,7 @@ def compare(
     model: options.Model,
     inputs: options.Inputs,
     read: options.Reading,
+    decoding: raw.Decoding,
     other: Other = None,
     providers: Providers = None,
     runtime: Runtimes = None,
@@ -99,7 +99,7 @@ def compare(
 
     The exit status is 1 if the results differ or, with --samples, if they break a limit.
     """
-    from ortkit.analysis import FeedSpec, compare_models, compare_with_saved
+    from ortkit.analysis import compare_models, compare_with_saved
 
     choices: dict[str, Sequence[Any]] = {
         "model": [model.model, *([other] if other else [])],
@@ -118,21 +118,19 @@ def compare(
     }
     if samples:
         _refuse("It does not go with --samples.", expect=expect, rtol=rtol, atol=atol)
-        if inputs != FeedSpec():
-            raise typer.BadParameter("The samples are the only inputs.", param_hint="--samples")
+        raw.refuse_other_inputs(inputs)
         if len(sides) == 1:
             raise typer.BadParameter(
                 "It takes two models, or two ways to run one.", param_hint="--samples"
             )
         judged = compare_samples.judge(
-            sides, samples, columns, read, html, **limits, seconds=seconds, layers=locate
+            sides, samples, columns, read, decoding, html, **limits, seconds=seconds, layers=locate
         )
         shown = [_compared(judged), *compare_samples.sections(judged, top, _speed(judged))]
         print_result(judged, shown, json)
         raise typer.Exit(0 if judged.agree else FAILED)
     _refuse("It needs --samples.", **limits, html=html, column=columns)
-    if read:
-        raise typer.BadParameter("The flags for reading tables need --samples.")
+    raw.refuse_without_samples(read, decoding)
     if expect and len(sides) == 2:
         raise typer.BadParameter(
             "It takes one model, and one way to run it.", param_hint="--expect"

@@ -17,6 +17,7 @@ def judge(
     sources: list[str],
     columns: options.Repeated,
     read: Any,
+    decoding: dict[str, Any],
     html: Path | None,
     **keywords: Any,
 ) -> "SampleComparison":
@@ -31,7 +32,7 @@ def judge(
     with progress_bar() as draw:
 
         def counted() -> Iterator[dict[str, Any]]:
-            for count, feed in enumerate(options.samples(a, sources, columns, read), 1):
+            for count, feed in enumerate(options.samples(a, sources, columns, read, decoding), 1):
                 if draw:
                     draw(f"sample {count:,}", None)
                 yield feed

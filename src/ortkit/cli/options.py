@@ -24,7 +24,7 @@ import typer
 import ortkit
 
 if TYPE_CHECKING:
-    from ortkit.analysis import FeedSpec, ModelSpec
+    from ortkit.analysis import FeedSpec, ImageSpec, ModelSpec
     from ortkit.scoring import ReadOptions
 
 
@@ -68,6 +68,22 @@ def _complete_provider(incomplete: str) -> list[str]:
 Repeated = list[str] | None
 Runtime = Annotated[str | None, option("PATH|VERSION", "The ONNX Runtime library to use.")]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+Tokenizer = Annotated[str | None, option("FILE", "A tokenizer.json, by path or hf:// address.")]
+MaxTokens = Annotated[int | None, option("N", "Cut longer texts to this many tokens.", min=1)]
+Prompt = Annotated[str, option("TEXT", "Goes before each text.")]
+Preprocessor = Annotated[
+    str | None, option("FILE", "A preprocessor_config.json, by path or hf:// address.")
+]
+Resize = Annotated[str | None, option("N|HxW", "Resize an image: its shorter side, or both.")]
+Crop = Annotated[str | None, option("N|HxW", "Then keep this much of its middle.")]
+Resample = Annotated[str | None, option("FILTER", "For resizing, such as bilinear or bicubic.")]
+Scale = Annotated[
+    str | None, option("X", "Multiplies an image's pixels; 1/255 for floats unless given.")
+]
+Mean = Annotated[str, option("X[,X,X]", "Then subtracted from each channel.")]
+Std = Annotated[str, option("X[,X,X]", "Then divides each channel.")]
+Bgr = Annotated[bool, typer.Option("--bgr", help="Put an image's blue channel first.")]
+Rate = Annotated[int | None, option("HZ", "The model's rate of sound. Others are refused.", min=1)]
 
 
 def _model_spec(
@@ -144,14 +160,16 @@ def _feed_spec(
     ] = None,
     fill: Annotated[Fill, typer.Option(help="The values of made-up inputs.")] = Fill.auto,
     seed: Annotated[int, option("N", "The seed of random values.", min=0)] = 0,
-    scale: Annotated[
-        str | None, option("X", "Multiplies an image's pixels; 1/255 for floats unless given.")
-    ] = None,
-    mean: Annotated[str, option("X[,X,X]", "Then subtracted from each channel.")] = "0",
-    std: Annotated[str, option("X[,X,X]", "Then divides each channel.")] = "1",
-    bgr: Annotated[bool, typer.Option("--bgr", help="Put an image's blue channel first.")] = False,
+    preprocessor: Preprocessor = None,
+    resize: Resize = None,
+    crop: Crop = None,
+    resample: Resample = None,
+    scale: Scale = None,
+    mean: Mean = "0",
+    std: Std = "1",
+    bgr: Bgr = False,
 ) -> "FeedSpec":
-    from ortkit.analysis import FeedSpec, ImageSpec
+    from ortkit.analysis import FeedSpec
     from ortkit.analysis.files import ARCHIVES
 
     items = values or []
@@ -162,27 +180,49 @@ def _feed_spec(
     ]
     named = [item for item in items if item not in archives]
     sizes = assignments(shapes, "--shape", "NAME=N,N,...")
-    divisors = tuple(_real(each, "--std") for each in std.split(","))
-    if 0 in divisors:
-        raise typer.BadParameter("It cannot be 0.", param_hint="--std")
     return FeedSpec(
         values=assignments(named, "--input", "NAME=FILE_OR_LITERAL"),
         archives=(*([test_data] if test_data else []), *archives),
         shapes={name: _shape(name, text) for name, text in sizes.items()},
         fill=fill.value,
         seed=seed,
-        image=ImageSpec(
-            scale=None if scale is None else _real(scale, "--scale"),
-            mean=tuple(_real(each, "--mean") for each in mean.split(",")),
-            std=divisors,
-            bgr=bgr,
-        ),
+        image=image_spec(scale, mean, std, bgr, resize, crop, resample, preprocessor),
+    )
+
+
+def image_spec(
+    scale: str | None,
+    mean: str,
+    std: str,
+    bgr: bool,
+    resize: str | None,
+    crop: str | None,
+    resample: str | None,
+    preprocessor: str | None = None,
+) -> "ImageSpec":
+    from ortkit.analysis import ImageSpec
+
+    def sides(text: str | None, flag: str) -> Any:
+        return text and [_size("a side", each, flag, least=1) for each in re.split("[,x]", text)]
+
+    divisors = tuple(_real(each, "--std") for each in std.split(","))
+    if 0 in divisors:
+        raise typer.BadParameter("It cannot be 0.", param_hint="--std")
+    return ImageSpec(
+        scale=None if scale is None else _real(scale, "--scale"),
+        mean=tuple(_real(each, "--mean") for each in mean.split(",")),
+        std=divisors,
+        bgr=bgr,
+        resize=sides(resize, "--resize"),
+        crop=sides(crop, "--crop"),
+        resample=resample,
+        preprocessor=preprocessor,
     )
 
 
 def _read_options(
     format: Annotated[
-        str | None, option("csv|tsv|jsonl|parquet", "The input's format.", "--format")
+        str | None, option("csv|tsv|jsonl|parquet|lines", "The input's format.", "--format")
     ] = None,
     encoding: Annotated[str | None, option("NAME", "The input's text encoding.")] = None,
     delimiter: Annotated[str | None, option("CHAR", "What separates the input's cells.")] = None,
@@ -215,15 +255,20 @@ Columns = Annotated[
 
 
 def samples(
-    model: "ModelSpec | ortkit.Session", sources: list[str], columns: Repeated, read: Any
+    model: "ModelSpec | ortkit.Session",
+    sources: list[str],
+    columns: Repeated,
+    read: Any,
+    decoding: dict[str, Any],
 ) -> Iterator[dict[str, Any]]:
     """The feeds in these files, folders or globs. Call it again for another pass.
 
-    The command takes ``read: options.Reading`` and ``columns: options.Columns = None``.
+    The command takes ``columns: options.Columns``, ``read: options.Reading`` and
+    ``decoding: raw.Decoding``.
     """
     from ortkit.scoring import read_samples
 
-    return read_samples(model, sources, columns=columns_of(columns), read=read)
+    return read_samples(model, sources, columns=columns_of(columns), read=read, **decoding)
 
 
 def columns_of(items: Repeated) -> dict[str, list[str]]:

@@ -10,7 +10,7 @@ import typer
 
 from ortkit._base.destinations import check_destinations
 from ortkit._base.wording import duration
-from ortkit.cli import options
+from ortkit.cli import options, raw
 from ortkit.cli.compare import MaxError, MinAgreement, MinCosine
 from ortkit.cli.terminal import Section, print_result, progress_bar
 
@@ -28,7 +28,7 @@ class Target(StrEnum):
 
 Sources = Annotated[
     list[str],
-    typer.Argument(metavar="SAMPLES...", help="Real inputs: tables, npz files, folders or globs."),
+    typer.Argument(metavar="SAMPLES...", help="Real inputs: whatever score reads, or npz files."),
 ]
 Output = Annotated[Path, options.option("FILE", "The .onnx file to write.", "--output", "-o")]
 Select = Annotated[options.Repeated, options.option("A,B,C", "Judge only these outputs.")]
@@ -40,6 +40,7 @@ def quantize(
     sources: Sources,
     output: Output,
     read: options.Reading,
+    decoding: raw.Decoding,
     to: Annotated[Target, typer.Option(help="The type of the weights.")] = Target.int8,
     max_error: MaxError = None,
     min_cosine: MinCosine = None,
@@ -61,7 +62,7 @@ def quantize(
         result = rewrite.quantize(
             model,
             output,
-            options.samples(model, sources, columns, read),
+            options.samples(model, sources, columns, read, decoding),
             to=to.value,
             max_error=max_error,
             min_cosine=min_cosine,

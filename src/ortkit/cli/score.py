@@ -3,12 +3,12 @@
 import sys
 from contextlib import redirect_stdout
 from enum import StrEnum
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any, cast
 
 import typer
 
 from ortkit._base.wording import duration
-from ortkit.cli import options
+from ortkit.cli import options, raw
 from ortkit.cli.options import Repeated, option
 from ortkit.cli.terminal import print_json, print_sections, progress_bar
 
@@ -24,8 +24,12 @@ class Engine(StrEnum):
 def score(
     model: options.Model,
     read: options.Reading,
+    decoding: raw.Decoding,
     inputs: Annotated[
-        list[str], typer.Argument(metavar="INPUT...", help="Files, folders or globs of rows.")
+        list[str],
+        typer.Argument(
+            metavar="INPUT...", help="Tables, texts, pictures or sound: files, folders or globs."
+        ),
     ],
     output: Annotated[
         str, option("FILE|FOLDER/", "The file, or folder of parts, to write.", "--output", "-o")
@@ -34,6 +38,21 @@ def score(
     keep: Annotated[Repeated, option("A,B,C", "Columns to carry over. Repeatable.")] = None,
     select: Annotated[Repeated, option("A,B,C", "Only these outputs. Repeatable.")] = None,
     prefix: Annotated[str, option("TEXT", "Goes before the names of the outputs.")] = "",
+    pool: Annotated[
+        str | None, option("mean|first|last", "Make one vector of those of a row's tokens.")
+    ] = None,
+    normalize: Annotated[
+        bool | None, typer.Option(help="Scale each vector to length 1, as --pool does by default.")
+    ] = None,
+    labels: Annotated[
+        str | None, option("FILE", "Names of classes: one to a line, JSON, or a config.json.")
+    ] = None,
+    top: Annotated[
+        int | None, option("N", "Give the best classes, and their scores.", min=1)
+    ] = None,
+    scores: Annotated[
+        str, option("auto|softmax|sigmoid|raw", "What turns an output into the scores of --top.")
+    ] = "auto",
     batch_size: Annotated[int | None, option("N", "Rows in one run.", min=1)] = None,
     bad_rows: Annotated[
         str | None, option("FILE", "Set aside here the rows that cannot be scored.")
@@ -48,7 +67,7 @@ def score(
     address: Annotated[str | None, option("HOST:PORT", "A Ray cluster.", "--address")] = None,
     json: options.Json = False,
 ) -> None:
-    """Run a model on every row of CSV, TSV, JSON Lines or Parquet files."""
+    """Run a model on every row of some tables, or on every text, picture or sound."""
     from ortkit.scoring import score_files
 
     sources = options.columns_of(columns)
@@ -62,6 +81,12 @@ def score(
             keep=options.names(keep),
             outputs=options.names(select),
             prefix=prefix,
+            **decoding,
+            pool=cast(Any, pool),
+            normalize=normalize,
+            labels=labels,
+            top=top,
+            scores=cast(Any, scores),
             batch_size=batch_size,
             bad_rows=bad_rows,
             read=read,
@@ -82,9 +107,11 @@ def _rows(summary: "ScoreSummary", bad_rows: str | None) -> list[tuple[str, str]
     files = "1 file" if summary.input_files == 1 else f"{summary.input_files:,} files"
     return [
         ("input", f"{files}, {summary.input_bytes:,} bytes"),
+        *(("decoded", each) for each in summary.decoded),
         ("output", summary.output),
         ("rows", f"{summary.rows:,}{earlier}"),
         *([("set aside", f"{summary.bad_rows:,}, in {bad_rows}")] if bad_rows else []),
+        *([("truncated", f"{summary.truncated_rows:,}")] if summary.truncated_rows else []),
         *([("blank", f"{summary.blank_rows:,}, skipped")] if summary.blank_rows else []),
         ("time", duration(summary.seconds)),
     ]

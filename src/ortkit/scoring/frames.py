@@ -1,15 +1,22 @@
 """Scoring a table in memory."""
 
 from collections.abc import Iterable, MutableSequence, Sequence
-from typing import Any, TypeVar, cast
+from dataclasses import replace
+from typing import Any, Literal, TypeVar, cast
 
 import pyarrow as pa
 
 from ortkit._base import checks
-from ortkit.analysis.model_spec import Model, opened
+from ortkit._base.files import PathLike
+from ortkit.analysis.inputs.images import ImageSpec
+from ortkit.analysis.inputs.sounds import SoundSpec
+from ortkit.analysis.inputs.texts import TextSpec
+from ortkit.analysis.model_spec import Model, checked_model, opened
 from ortkit.errors import InputError
 from ortkit.rows.names import Names
-from ortkit.scoring.inputs import Columns, wanted_kinds
+from ortkit.scoring.heads import Head
+from ortkit.scoring.inputs import Columns
+from ortkit.scoring.raw import Raw, warn_of_truncation
 from ortkit.scoring.reading.chunk import BadRow
 from ortkit.scoring.reading.tables import table_chunks
 from ortkit.scoring.scorer import Scorer, Task, open_for_scoring, refuse_clashes, stacked
@@ -27,6 +34,14 @@ def score_table(
     keep: str | Sequence[str] = (),
     outputs: str | Sequence[str] = (),
     prefix: str = "",
+    text: TextSpec | str | Sequence[str] | None = None,
+    image: ImageSpec | str | None = None,
+    sound: SoundSpec | str | None = None,
+    pool: Literal["mean", "first", "cls", "last"] | None = None,
+    normalize: bool | None = None,
+    labels: PathLike | Sequence[str] | None = None,
+    top: int | None = None,
+    scores: Literal["auto", "softmax", "sigmoid", "raw"] = "auto",
     batch_size: int | None = None,
     bad_rows: list[BadRow] | None = None,
 ) -> Table:
@@ -38,18 +53,23 @@ def score_table(
     frame = _frame_of(table)
     checks.optional(checks.instance_of(MutableSequence))("bad_rows", bad_rows)  # type: ignore[type-abstract]
     task = Task.of(columns, keep, outputs, prefix, batch_size, bad_rows is not None)
+    head = Head.of(pool, normalize, labels, top, scores)
+    raw = Raw.of(checked_model(model), text, image, sound, labels)
     with opened(model, open_for_scoring) as session:
+        matched, decoders = raw.steps(session, task.columns)
+        task = replace(task, columns=matched, decoders=decoders, head=head)
         task = task.matched(session, frame.resolve)
-        wanted, kept = wanted_kinds(session, task.columns), list(task.keep)
+        wanted, kept = task.wanted(session), list(task.keep)
         score = Scorer(session, task)
         # Kept columns never pass through Arrow, so they keep their types. Positions stand in.
         source = frame.to_arrow(wanted)
         source = source.append_column(_POSITION, pa.array(range(source.num_rows), pa.int64()))
         chunks = table_chunks(source, wanted, [_POSITION], set_aside=task.set_aside)
-        scored = [score(chunk) for chunk in chunks]
+        scored = [score(chunk) for chunk in task.cut(chunks)]
         tables = [each.table for each in scored if each.table.num_rows]
         result = stacked(tables or [score.empty(source.select([_POSITION]))])
     refuse_clashes([*kept, *result.column_names])
+    warn_of_truncation(decoders, sum(each.truncated for each in scored))
     if bad_rows is not None:
         bad_rows += (row for each in scored for row in each.bad)
     positions = result[_POSITION].to_numpy()

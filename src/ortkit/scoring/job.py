@@ -1,10 +1,11 @@
 """Scoring files."""
 
+import math
 import os
 import time
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
@@ -15,15 +16,22 @@ from ortkit._base import checks, worker
 from ortkit._base.destinations import check_destinations
 from ortkit._base.files import PathLike
 from ortkit._base.wording import option, option_name
+from ortkit.analysis.inputs.images import ImageSpec
+from ortkit.analysis.inputs.sounds import SoundSpec
+from ortkit.analysis.inputs.texts import TextSpec
 from ortkit.analysis.model_spec import Model, ModelSpec, checked_model, file_of, model_files, opened
 from ortkit.errors import OptionError
-from ortkit.scoring.inputs import Columns, expected_names, wanted_kinds
+from ortkit.scoring.heads import Head
+from ortkit.scoring.inputs import Columns
 from ortkit.scoring.parts import Parts, fingerprint
+from ortkit.scoring.raw import Raw, warn_of_truncation
 from ortkit.scoring.reading.chunk import Chunk
-from ortkit.scoring.reading.dataset import Dataset, open_dataset
+from ortkit.scoring.reading.dataset import Dataset
 from ortkit.scoring.reading.request import ReadOptions
 from ortkit.scoring.scorer import Scored, Scorer, Task, open_for_scoring
 from ortkit.scoring.writers import SingleFile, Tally, Target, bad_rows_target, output_target
+
+_MOST_CHUNKS_IN_A_PART = 32  # of texts or files, a million of which would take hours
 
 
 @dataclass(frozen=True)
@@ -40,6 +48,10 @@ class ScoreSummary:
     input_files: int
     input_bytes: int
     seconds: float
+    truncated_rows: int = 0
+    """How many of `rows` are of a text that was cut."""
+    decoded: tuple[str, ...] = ()
+    """In words, how text, pictures or sound became the inputs."""
 
 
 def score_files(
@@ -51,6 +63,14 @@ def score_files(
     keep: str | Sequence[str] = (),
     outputs: str | Sequence[str] = (),
     prefix: str = "",
+    text: TextSpec | str | Sequence[str] | None = None,
+    image: ImageSpec | str | None = None,
+    sound: SoundSpec | str | None = None,
+    pool: Literal["mean", "first", "cls", "last"] | None = None,
+    normalize: bool | None = None,
+    labels: PathLike | Sequence[str] | None = None,
+    top: int | None = None,
+    scores: Literal["auto", "softmax", "sigmoid", "raw"] = "auto",
     batch_size: int | None = None,
     bad_rows: PathLike | None = None,
     read: ReadOptions | None = None,
@@ -66,11 +86,16 @@ def score_files(
     `outputs` chooses among the model's, and `prefix` goes before their names. Rows that cannot be
     scored stop the job, or go to the file `bad_rows`. `progress` is told the rows done so far, and
     the fraction of the input. A `Session` is left open, and cannot write a folder of parts.
+
+    `text`, `image` and `sound` say how such data becomes the inputs; a column's name will do for
+    a spec. `pool` makes one vector of those of a row's tokens, of length 1 unless `normalize` is
+    False. `top` gives the best classes instead, by the names in `labels`, with their `scores`.
     """
     started = time.perf_counter()
     _check_engine(engine, address)
     checks.optional(checks.function)("progress", progress or None)
     task = Task.of(columns, keep, outputs, prefix, batch_size, bad_rows is not None)
+    task = replace(task, head=Head.of(pool, normalize, labels, top, scores))
     read = checks.instance_of(ReadOptions)("read", read or ReadOptions())
     sources = checks.tuple_of(checks.path_text)("inputs", inputs)
     destination = _Destination(
@@ -79,17 +104,21 @@ def score_files(
         float("inf") if part_rows is None else checks.number(0)("part_rows", part_rows),
     )
     model = checked_model(model)
+    raw = Raw.of(model, text, image, sound, labels)
     with ExitStack() as stack:
         session = stack.enter_context(opened(model, open_for_scoring))
-        dataset = open_dataset(sources, read, [*expected_names(session, task.columns), *task.keep])
-        destination.check([*sources, *dataset.files, *_files_of(model)])
+        dataset, matched, decoders, naming = raw.open(
+            session, sources, read, task.columns, task.keep
+        )
+        destination.check([*sources, *dataset.files, *_files_of(model), *raw.files()])
+        task = replace(task, columns=matched, decoders=decoders, keep=task.keep or naming)
         task = task.matched(session, dataset.resolve)
         scorer = Scorer(session, task)
         empty = scorer.empty(pa.table([pa.nulls(0, pa.string())] * len(task.keep), list(task.keep)))
-        wanted = wanted_kinds(session, task.columns)
+        wanted = task.wanted(session)
         sink = destination.open(stack, model, session.runtime.version, dataset, task)
         resumed = sink.tally.rows
-        chunks = dataset.chunks(wanted, task.keep, set_aside=task.set_aside)
+        chunks = task.cut(dataset.chunks(wanted, task.keep, set_aside=task.set_aside))
         feed = _Feed(chunks, sink.tally, dataset.total_bytes)
         if engine == "ray" and not sink.whole:
             from ortkit.scoring.ray import score_on_ray
@@ -102,6 +131,7 @@ def score_files(
         with closing(results):
             last = _write_behind(feed.matching(results), sink, progress)
         sink.finish(last.table if last else empty)
+    warn_of_truncation(decoders, sink.tally.truncated)
     return ScoreSummary(
         output=os.fspath(output),
         rows=sink.tally.rows,
@@ -111,6 +141,8 @@ def score_files(
         input_files=len(dataset.files),
         input_bytes=dataset.total_bytes,
         seconds=time.perf_counter() - started,
+        truncated_rows=sink.tally.truncated,
+        decoded=tuple(str(decoder.step) for decoder in decoders),
     )
 
 
@@ -151,7 +183,8 @@ class _Destination:
                 "Session. Pass the model's path or a ModelSpec, or write a single file."
             )
         job = fingerprint(model, runtime, dataset, task, self.output.format)
-        return Parts(stack, self.output, self.bad, len(task.keep), job, self.part_rows)
+        rows = min(self.part_rows, (task.chunk_rows or math.inf) * _MOST_CHUNKS_IN_A_PART)
+        return Parts(stack, self.output, self.bad, len(task.keep), job, rows)
 
 
 class _Feed:

@@ -18,7 +18,7 @@ from typing import Any
 import pyarrow as pa
 
 import ortkit
-from ortkit._base.files import PathLike, sha256_of
+from ortkit._base.files import PathLike, sha256, sha256_of
 from ortkit._base.text import parse_json
 from ortkit._base.wording import listing, quoted
 from ortkit.analysis.model_spec import ModelSpec, model_files
@@ -181,7 +181,7 @@ def fingerprint(
 ) -> dict[str, Any]:
     """What identifies a job. Contents count, not dates. Threads and the engine may change."""
     return {
-        "input": _digest(dataset.files),
+        "input": _digest_of_input(dataset),
         "model": _digest(model_files(model)),
         "model options": repr(replace(model, model="", threads=None, tuning=None, cache=None))
         + ", no fast trees" * (model.fast_trees is False),
@@ -192,7 +192,18 @@ def fingerprint(
         "outputs": repr((task.outputs, task.prefix, format)),
         "read options": repr(dataset.options),
         "bad rows": repr(task.set_aside),
+        # None is what a folder from before these two says of them.
+        "decoding": [decoder.identity for decoder in task.decoders] or None,
+        "pooling or labels": task.head and sha256(ascii(task.head).encode()),
     }
+
+
+def _digest_of_input(dataset: Dataset) -> str:
+    """Where a file is a row, its name is among the results, and one that is lost a bad row."""
+    if not dataset.lists_files:
+        return _digest(dataset.files)
+    readable = (f for f in dataset.files if os.path.isfile(f) and os.access(f, os.R_OK))
+    return sha256(ascii((dataset.files, _digest(readable))).encode())
 
 
 def _digest(files: Iterable[PathLike]) -> str:

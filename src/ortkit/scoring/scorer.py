@@ -1,9 +1,9 @@
 """Running the model on one chunk: every row ends in the result, or among the bad rows."""
 
-import json
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
@@ -16,28 +16,19 @@ from ortkit.analysis.model_spec import ModelSpec
 from ortkit.errors import OptionError
 from ortkit.rows.layout import STOPS, BatchLayout
 from ortkit.rows.names import unknown
-from ortkit.scoring.inputs import (
-    Cells,
-    Matched,
-    Misfit,
-    Rows,
-    gather,
-    match_columns,
-    naming_columns,
-    row_type,
-)
+from ortkit.scoring.decoders import Decoder, TextDecoder
+from ortkit.scoring.feeds import Batch, Feed, Feeder, bad_row, wanted_columns
+from ortkit.scoring.heads import Head
+from ortkit.scoring.inputs import Matched, Misfit, Rows, match_columns
 from ortkit.scoring.reading.chunk import BadRow, Chunk
+from ortkit.scoring.reading.request import Kind
 from ortkit.types import elements
 
-Feed = dict[str, NDArray[Any]]
 Column = tuple[str, pa.Array]
 
-# A batch holds this many input values. A row of tokens or pixels costs a network far more memory
-# than a row of features costs a tree, so lists get few rows.
-_BATCH_VALUES = 2**16
-_VALUES_PER_INPUT = 256  # a run costs some time for each input, however few its rows
-_MOST_ROWS = 8192
-_MOST_LIST_ROWS = 64
+# A chunk is the step of progress, of resuming and of Ray's work, and its results are held whole.
+# Texts need many in one, for enough of them to have the same length.
+_TEXTS_IN_A_CHUNK, _FILES_IN_A_CHUNK = 2048, 256
 
 WIDTH = b"width"
 """In the metadata of a list's item, when there is no row to show the length."""
@@ -48,6 +39,14 @@ class Scored:
     table: pa.Table
     """The kept columns, then the model's."""
     bad: tuple[BadRow, ...]
+    truncated: int = 0
+    """How many rows of `table` are of a text that was cut."""
+
+
+class _Done(NamedTuple):
+    rows: Rows
+    table: pa.Table
+    truncated: int
 
 
 @dataclass(frozen=True)
@@ -62,6 +61,9 @@ class Task:
     batch_size: int | None
     set_aside: bool
     """Whether a row that does not fit, or fails, is reported in `Scored.bad` or raises."""
+    decoders: tuple[Decoder, ...] = ()
+    """Each feeds some of the inputs, from their columns' texts or paths."""
+    head: Head | None = None
 
     @classmethod
     def of(
@@ -81,7 +83,28 @@ class Task:
     def matched(self, session: ortkit.Session, resolve: Callable[[str], str]) -> Self:
         """With columns for every input, and each name as the data spells it."""
         columns = match_columns(session, self.columns, resolve)
-        return replace(self, columns=columns, keep=tuple(map(resolve, self.keep)))
+        head = self.head and self.head.matched(session, self.outputs)
+        outputs = self.outputs or ((head.output,) if head else ())
+        keep = tuple(map(resolve, self.keep))
+        return replace(self, columns=columns, keep=keep, outputs=outputs, head=head)
+
+    def wanted(self, session: ortkit.Session) -> dict[str, Kind]:
+        """How to read each column."""
+        return wanted_columns(session, self.columns, self.decoders)
+
+    def cut(self, chunks: Iterable[Chunk]) -> Iterator[Chunk]:
+        """Smaller chunks, if a row stands for a text or a file."""
+        before = 0
+        for chunk in chunks:
+            yield from chunk.pieces(self.chunk_rows, before) if self.chunk_rows else [chunk]
+            before = chunk.bytes_read
+
+    @property
+    def chunk_rows(self) -> int | None:
+        if not self.decoders:
+            return None
+        texts = all(isinstance(each, TextDecoder) for each in self.decoders)
+        return _TEXTS_IN_A_CHUNK if texts and self.head else _FILES_IN_A_CHUNK
 
 
 def open_for_scoring(model: ModelSpec, **overrides: Any) -> ortkit.Session:
@@ -99,75 +122,41 @@ class Scorer:
     def __init__(self, session: ortkit.Session, task: Task) -> None:
         self._session, self._columns = session, task.columns
         self._set_aside, self._prefix = task.set_aside, task.prefix
-        self._types = {name: row_type(session, name) for name in task.columns}
-        self._layout = BatchLayout(self._types, session.outputs)
-        self._results = _Results(session, task.outputs, self._layout)
+        self._feeder = Feeder(session, task.columns, task.decoders)
+        self._layout = self._feeder.layout
+        self._results = _Results(session, task.outputs, self._layout, task.head)
         fixed, asked = self._layout.fixed, task.batch_size
         if fixed and asked and asked != fixed:
             raise OptionError(f"The model fixes its batch size at {fixed}, not {asked}.")
         self._batch_size = fixed or asked
 
     def __call__(self, chunk: Chunk) -> Scored:
-        done: list[tuple[Rows, pa.Table]] = []
+        done: list[_Done] = []
         failed: dict[int, Misfit] = {}
-        for outcome in self._outcomes(chunk.values):
-            if not isinstance(outcome, Misfit):
-                done.append(outcome)
-            elif not self._set_aside:
-                raise _bad_row(chunk, int(outcome.rows[0]), outcome).error(chunk.unit)
-            else:
-                for row in outcome.rows.tolist():
-                    failed.setdefault(row, outcome)
-        bad = [*chunk.bad, *(_bad_row(chunk, row, why) for row, why in failed.items())]
+        with closing(self._feeder.batches(chunk, self._batch_size)) as batches:
+            for outcome in (each for batch in batches for each in self._attempt(batch)):
+                if not isinstance(outcome, Misfit):
+                    done.append(outcome)
+                elif not self._set_aside:
+                    raise bad_row(chunk, int(outcome.rows[0]), outcome).error(chunk.unit)
+                else:
+                    for row in outcome.rows.tolist():
+                        failed.setdefault(row, outcome)
+        bad = [*chunk.bad, *(bad_row(chunk, row, why) for row, why in failed.items())]
         bad.sort(key=lambda row: row.line)
-        return Scored(self._joined(chunk.kept, done), tuple(bad))
+        truncated = sum(each.truncated for each in done)
+        return Scored(self._joined(chunk.kept, done), tuple(bad), truncated)
 
     def empty(self, kept: pa.Table) -> pa.Table:
         """The result of no rows."""
         return self._joined(kept, [])
 
-    def _outcomes(self, values: pa.Table) -> Iterator[tuple[Rows, pa.Table] | Misfit]:
-        if not values.num_rows:
-            return
-        cells = {
-            name: [Cells(column, values[column], self._types[name].dtype) for column in columns]
-            for name, columns in self._columns.items()
-        }
-        every = [each for group in cells.values() for each in group]
-        fit = np.ones(values.num_rows, bool)
-        for misfit in sorted((m for c in every for m in c.misfits), key=lambda m: m.rows[0]):
-            fit[misfit.rows] = False
-            yield misfit
-        sizes = [size for each in every for size in each.sizes]
-        for rows in _of_one_shape(np.flatnonzero(fit), sizes):
-            feed = self._feed(cells, rows)
-            if isinstance(feed, Misfit):
-                yield feed
-                continue
-            width = sum(tensor[:1].size for tensor in feed.values()) or 1
-            most = _MOST_LIST_ROWS if sizes else _MOST_ROWS
-            budget = max(_BATCH_VALUES, _VALUES_PER_INPUT * len(feed))
-            step = self._batch_size or max(1, min(most, budget // width))
-            for start in range(0, len(rows), step):
-                yield from self._attempt(*_part(feed, rows, slice(start, start + step)))
-
-    def _feed(self, cells: Mapping[str, list[Cells]], rows: Rows) -> Feed | Misfit:
-        feed = {}
-        for name, group in cells.items():
-            tensor = gather(group, rows, self._types[name], self._layout.row_types[name])
-            if not isinstance(tensor, str):
-                feed[name] = tensor
-            elif any(each.sizes for each in group):
-                return Misfit(rows, ",".join(self._columns[name]), tensor)
-            else:  # no row is to blame, as all have this shape
-                raise OptionError(
-                    f"The columns for the input {name!r} do not fit: {tensor}. "
-                    + naming_columns(name)
-                )
-        return feed
-
-    def _attempt(self, feed: Feed, rows: Rows) -> Iterator[tuple[Rows, pa.Table] | Misfit]:
+    def _attempt(self, batch: Batch | Misfit) -> Iterator[_Done | Misfit]:
         """A batch that fails is halved until the rows at fault stand alone."""
+        if isinstance(batch, Misfit):
+            yield batch
+            return
+        feed, rows, truncated = batch
         try:
             results = self._run(self._layout.feed(feed))
         except STOPS:
@@ -176,14 +165,15 @@ class Scorer:
             reason = f"the model failed: {str(error).rstrip('.')}"
         else:
             outputs = self._layout.split(results, feed, len(rows), self._run)
-            yield rows, self._table(self._results.columns(outputs))
+            table = self._table(self._results.columns(outputs, feed))
+            yield _Done(rows, table, 0 if truncated is None else int(truncated.sum()))
             return
         if len(rows) == 1:
             columns = dict.fromkeys(c for group in self._columns.values() for c in group)
             yield Misfit(rows, next(iter(columns)) if len(columns) == 1 else None, reason)
             return
         for half in (slice(len(rows) // 2), slice(len(rows) // 2, None)):
-            yield from self._attempt(*_part(feed, rows, half))
+            yield from self._attempt(batch.part(half))
 
     def _run(self, feed: Feed) -> dict[str, Any]:
         return self._session.run(feed, self._results.names)
@@ -192,12 +182,12 @@ class Scorer:
         named = list(columns)
         return pa.table([array for _, array in named], [self._prefix + name for name, _ in named])
 
-    def _joined(self, kept: pa.Table, done: list[tuple[Rows, pa.Table]]) -> pa.Table:
+    def _joined(self, kept: pa.Table, done: list[_Done]) -> pa.Table:
         if not done:
             results, kept = self._table(self._results.empty()), kept.slice(0, 0)
         else:
-            rows = np.concatenate([rows for rows, _ in done])
-            results = stacked([table for _, table in done])
+            rows = np.concatenate([each.rows for each in done])
+            results = stacked([each.table for each in done])
             if (np.diff(rows) < 0).any():
                 results = results.take(np.argsort(rows))
             if kept.num_columns and len(rows) < kept.num_rows:
@@ -217,35 +207,17 @@ def stacked(tables: Sequence[pa.Table]) -> pa.Table:
         ) from None
 
 
-def _of_one_shape(rows: Rows, sizes: list[Rows]) -> list[Rows]:
-    """Lists of different lengths run apart: padding them would change the results."""
-    if not sizes or not len(rows):
-        return [rows] if len(rows) else []
-    shapes = np.stack(sizes)[:, rows]
-    order = np.lexsort(shapes)
-    edges = np.flatnonzero(np.diff(shapes[:, order]).any(axis=0)) + 1
-    return sorted(np.split(rows[order], edges), key=lambda group: group[0])
-
-
-def _part(feed: Feed, rows: Rows, part: slice) -> tuple[Feed, Rows]:
-    return {name: tensor[part] for name, tensor in feed.items()}, rows[part]
-
-
-def _bad_row(chunk: Chunk, row: int, misfit: Misfit) -> BadRow:
-    cells: dict[str, Any] = {}
-    for table in (chunk.values, chunk.kept):
-        cells |= {name: table[name][row].as_py() for name in table.column_names}
-    text = json.dumps(cells, ensure_ascii=False, default=str)
-    return BadRow(chunk.file, int(chunk.lines[row]), misfit.column, misfit.reason, text)
-
-
 class _Results:
     """A model's outputs as Arrow columns."""
 
     def __init__(
-        self, session: ortkit.Session, outputs: Sequence[str], layout: BatchLayout
+        self,
+        session: ortkit.Session,
+        outputs: Sequence[str],
+        layout: BatchLayout,
+        head: Head | None,
     ) -> None:
-        self._types, self._layout = session.outputs, layout
+        self._types, self._layout, self._head = session.outputs, layout, head
         self._labels = dict(session.labels)
         self.names = tuple(outputs or session.outputs)
         for name in self.names:
@@ -259,18 +231,23 @@ class _Results:
                     f"Choose others with {option('outputs')}."
                 )
 
-    def columns(self, outputs: dict[str, Any]) -> Iterator[Column]:
+    def columns(self, outputs: dict[str, Any], feed: Feed) -> Iterator[Column]:
         for name in self.names:
             value = outputs[name]
             if isinstance(value, list):
                 value = self._scores(name, value)
-            yield from self._split(name, value)
+            if self._head and name == self._head.output:
+                yield from _arrays(self._head(value, feed))
+            else:
+                yield from self._split(name, value)
 
     def empty(self) -> Iterator[Column]:
         """The columns of no rows, as far as the model declares them."""
         for name in self.names:
             declared = self._types[name]
-            if name in self._labels:
+            if self._head and name == self._head.output:
+                yield from _arrays(self._head.empty(self._layout.output_dims(name)))
+            elif name in self._labels:
                 yield from self._split(name, np.empty((0, len(self._labels[name])), np.float32))
             elif isinstance(declared, ortkit.TensorType):
                 sizes = [
@@ -290,6 +267,10 @@ class _Results:
         # The declared shape decides, so that a free size of 1 does not change the column's type.
         single = value.shape[1:] == (1,) == self._layout.output_dims(name)
         yield name, _array(value[:, 0] if single else value)
+
+
+def _arrays(columns: dict[str, NDArray[Any]]) -> Iterator[Column]:
+    return ((name, _array(value)) for name, value in columns.items())
 
 
 def _array(value: NDArray[Any]) -> pa.Array:

@@ -72,11 +72,13 @@ class Tally:
     chunks: int = 0
     rows: int = 0
     bad_rows: int = 0
+    truncated: int = 0
 
     def add(self, scored: Scored) -> None:
         self.chunks += 1
         self.rows += scored.table.num_rows
         self.bad_rows += len(scored.bad)
+        self.truncated += scored.truncated
 
 
 class SingleFile:

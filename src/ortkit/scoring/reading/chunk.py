@@ -1,6 +1,7 @@
 """A run of rows as the readers hand it on."""
 
-from collections.abc import Mapping, Sequence
+from collections import deque
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -63,6 +64,31 @@ class Chunk:
             bad=[row for row in self.bad if row.line >= first],
             lines=self.lines[start:],
         )
+
+    def pieces(self, most: int, bytes_before: int) -> Iterator["Chunk"]:
+        """Of at most so many good rows each. A bad row goes with the good one after it."""
+        count, bad = len(self.lines), deque(self.bad)
+        for start in range(0, count or 1, most):
+            stop = min(start + most, count)
+            own = []
+            while bad and (stop == count or bad[0].line < self.lines[stop - 1]):
+                own.append(bad.popleft())
+            share = stop / count if count else 1
+            yield replace(
+                self,
+                # Copies, as a slice would be pickled with all of its table.
+                values=_copied(self.values, start, stop),
+                kept=_copied(self.kept, start, stop),
+                bad=own,
+                lines=self.lines[start:stop],
+                bytes_read=bytes_before + int((self.bytes_read - bytes_before) * share),
+                blank=0 if start else self.blank,
+            )
+
+
+def _copied(table: pa.Table, start: int, stop: int) -> pa.Table:
+    rows = np.arange(start, stop)
+    return table_of({name: table[name].take(rows) for name in table.column_names}, len(rows))
 
 
 def shown(cell: object) -> str:

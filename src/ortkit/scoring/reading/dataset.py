@@ -1,8 +1,6 @@
 """From paths, folders and globs to one stream of chunks."""
 
-import glob
 import os
-import re
 from collections import deque
 from collections.abc import Callable, Collection, Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -11,17 +9,19 @@ from pathlib import Path
 import pyarrow as pa
 
 from ortkit._base.files import PathLike
-from ortkit._base.wording import listing, option, quoted
+from ortkit._base.wording import listing, option
 from ortkit._base.worker import Task, Worker
 from ortkit.errors import InputError
 from ortkit.scoring.reading.chunk import Chunk, table_of
 from ortkit.scoring.reading.csv import DelimitedFile, find_layout
 from ortkit.scoring.reading.jsonl import JsonLinesFile
+from ortkit.scoring.reading.lines import LinesFile
+from ortkit.scoring.reading.listing import Listing, matches, natural, size_of
 from ortkit.scoring.reading.records import utf8_pieces
 from ortkit.scoring.reading.request import Kind, ReadOptions, Request
 from ortkit.scoring.reading.tables import ParquetFile
 
-_Source = DelimitedFile | JsonLinesFile | ParquetFile
+_Source = DelimitedFile | JsonLinesFile | LinesFile | Listing | ParquetFile
 _THREADS = min(4, os.cpu_count() or 1)
 _FORMATS = {
     ".csv": "csv",
@@ -36,7 +36,7 @@ _FORMATS = {
 
 @dataclass(frozen=True)
 class Dataset:
-    files: tuple[Path, ...]
+    files: tuple[PathLike, ...]
     options: ReadOptions
     _sources: tuple[_Source, ...]
     _sizes: tuple[int, ...]
@@ -44,6 +44,11 @@ class Dataset:
     @property
     def total_bytes(self) -> int:
         return sum(self._sizes)
+
+    @property
+    def lists_files(self) -> bool:
+        """Whether each file is a row."""
+        return isinstance(self._sources[0], Listing)
 
     def resolve(self, name: str) -> str:
         """A column's name as the first file spells it."""
@@ -113,6 +118,8 @@ def _open(path: Path, options: ReadOptions, expected: Collection[str]) -> _Sourc
     format_ = _format_of(path, options)
     if format_ == "parquet":
         return ParquetFile.open(path)
+    if format_ == "lines":
+        return LinesFile(path)
     if format_ == "jsonl":
         return JsonLinesFile.open(path, options)
     return DelimitedFile(path, find_layout(path, options, expected, tabs=format_ == "tsv"))
@@ -130,12 +137,18 @@ def open_dataset(
     )
 
 
-def _named_format(path: Path) -> str | None:
-    return _FORMATS.get(Path(path.name.lower().removesuffix(".gz")).suffix)
+def listed(files: Sequence[str], options: ReadOptions) -> Dataset:
+    """With a row for each file."""
+    rows = Listing(tuple(files))
+    return Dataset(rows.files, options, (rows,), (sum(map(size_of, files)),))
+
+
+def named_format(path: PathLike) -> str | None:
+    return _FORMATS.get(os.path.splitext(os.fspath(path).lower().removesuffix(".gz"))[1])
 
 
 def _format_of(path: Path, options: ReadOptions) -> str:
-    if known := options.format or _named_format(path):
+    if known := options.format or named_format(path):
         return known
     with path.open("rb") as file:
         magic = file.read(4)
@@ -147,12 +160,6 @@ def _format_of(path: Path, options: ReadOptions) -> str:
     return "jsonl" if start.lstrip()[:1] in (b"{", b"[") else "csv"
 
 
-def _natural(path: Path) -> tuple[list[str | int], str]:
-    """Puts part-2 before part-10."""
-    pieces = re.split(r"([0-9]+)", str(path))
-    return [int(piece) if at % 2 else piece for at, piece in enumerate(pieces)], str(path)
-
-
 def _in_folder(folder: Path, options: ReadOptions, suffixes: Collection[str]) -> list[Path]:
     """Names that start with . or _ are the bookkeeping of other tools, such as _SUCCESS."""
     files = [
@@ -161,15 +168,15 @@ def _in_folder(folder: Path, options: ReadOptions, suffixes: Collection[str]) ->
         if not any(part.startswith((".", "_")) for part in path.relative_to(folder).parts)
         and not path.is_dir()
     ]
-    found = [path for path in files if _named_format(path) or path.suffix.lower() in suffixes]
+    found = [path for path in files if named_format(path) or path.suffix.lower() in suffixes]
     found = found or (files if options.format else [])
     if not found:
         others = f", nor one that ends in {listing(suffixes)}" if suffixes else ""
         raise InputError(
-            f"The folder {folder} has no CSV, TSV, JSON Lines or Parquet file{others}. "
-            f"For files with other endings, pass {option('format')}."
+            f"The folder {folder} has no CSV, TSV, JSON Lines or Parquet file{others}, and no "
+            f"picture or sound. For files with other endings, pass {option('format')}."
         )
-    return sorted(found, key=_natural)
+    return sorted(found, key=natural)
 
 
 def find_files(
@@ -177,17 +184,13 @@ def find_files(
 ) -> list[Path]:
     """A folder gives its tables, and its files with these suffixes. No file is given twice."""
     files: dict[Path, Path] = {}
-    for given in [os.fspath(each) for each in inputs]:
-        matches = [given] if os.path.exists(given) else glob.glob(given, recursive=True)
-        if not matches:
-            raise InputError(f"No file matches {quoted(given)}.")
-        for match in sorted(map(Path, matches), key=_natural):
-            for path in _in_folder(match, options, suffixes) if match.is_dir() else [match]:
-                if not path.is_file():
-                    raise InputError(f"{path} is not a regular file. Save the data in one first.")
-                if not os.access(path, os.R_OK):
-                    raise InputError(f"{path} cannot be read: permission denied.")
-                files.setdefault(path.resolve(), path)
+    for match in map(Path, matches(inputs)):
+        for path in _in_folder(match, options, suffixes) if match.is_dir() else [match]:
+            if not path.is_file():
+                raise InputError(f"{path} is not a regular file. Save the data in one first.")
+            if not os.access(path, os.R_OK):
+                raise InputError(f"{path} cannot be read: permission denied.")
+            files.setdefault(path.resolve(), path)
     if not files:
         raise InputError("No input file was given.")
     return list(files.values())

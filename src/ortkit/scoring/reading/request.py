@@ -10,7 +10,7 @@ from ortkit._base import checks
 Kind = Literal["float", "integer", "bool", "string"]
 
 _CHECKS: dict[str, checks.Check[Any]] = {
-    "format": checks.one_of(("csv", "tsv", "jsonl", "parquet")),
+    "format": checks.one_of(("csv", "tsv", "jsonl", "parquet", "lines")),
     "encoding": checks.text,
     "delimiter": checks.text,
     "decimal": checks.one_of((".", ",")),

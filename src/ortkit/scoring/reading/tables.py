@@ -13,7 +13,7 @@ import pyarrow as pa
 from ortkit.errors import InputError
 from ortkit.rows.names import Names
 from ortkit.scoring.reading.cells import Notation, convert_at, depth_in_text, plain
-from ortkit.scoring.reading.chunk import BadRow, Chunk, assemble
+from ortkit.scoring.reading.chunk import BadRow, Chunk, Lines, assemble
 from ortkit.scoring.reading.request import Kind, Request
 
 _MAX_ROWS = 1 << 16
@@ -28,6 +28,11 @@ def _rows_per_chunk(rows: int, size: int, scale: int) -> int:
 
 def _read(file: str, table: pa.Table, start: int, request: Request, position: int) -> Chunk:
     lines = np.arange(start + 1, start + 1 + len(table), dtype=np.int64)
+    return replace(chunk_of(file, table, lines, request), bytes_read=position, unit="row")
+
+
+def chunk_of(file: str, table: pa.Table, lines: Lines, request: Request) -> Chunk:
+    """`lines` numbers the table's rows."""
     names = Names(table.schema.names)
     columns = {name: table.column(names.position(name, file)) for name in request.columns}
     notation = Notation(request.options.decimal, missing=request.options.missing)
@@ -40,10 +45,10 @@ def _read(file: str, table: pa.Table, start: int, request: Request, position: in
         for row, reason in faults.items():
             cell = column[row].as_py()
             bad.append(
-                BadRow(file, start + 1 + row, name, reason, "" if cell is None else str(cell))
+                BadRow(file, int(lines[row]), name, reason, "" if cell is None else str(cell))
             )
     kept = {name: _filterable(columns[name]) for name in request.keep}
-    return replace(assemble(file, lines, values, kept, bad), bytes_read=position, unit="row")
+    return assemble(file, lines, values, kept, bad)
 
 
 def _filterable(column: pa.Array) -> pa.Array:

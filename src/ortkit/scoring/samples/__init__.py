@@ -5,19 +5,26 @@ Each kind of file has a module, with a function that takes the files and a `Want
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
 from ortkit._base import checks
 from ortkit._base.files import PathLike
+from ortkit.analysis.inputs.images import ImageSpec
 from ortkit.analysis.inputs.samples import Sample
+from ortkit.analysis.inputs.sounds import SoundSpec
+from ortkit.analysis.inputs.texts import TextSpec
 from ortkit.analysis.model_spec import Model
+from ortkit.errors import InputError
+from ortkit.scoring import raw
 from ortkit.scoring.inputs import Columns
 from ortkit.scoring.reading.arrays import SUFFIXES
 from ortkit.scoring.reading.dataset import find_files
+from ortkit.scoring.reading.listing import visible_files
 from ortkit.scoring.reading.request import ReadOptions
 from ortkit.scoring.samples.arrays import from_arrays
-from ortkit.scoring.samples.tables import from_tables
+from ortkit.scoring.samples.tables import from_rows, from_tables
 from ortkit.scoring.samples.wanted import Wanted
 
 _Reader = Callable[[Sequence[Path], Wanted], Iterator[Sample]]
@@ -31,21 +38,33 @@ def read_samples(
     *,
     columns: Columns | None = None,
     read: ReadOptions | None = None,
+    text: TextSpec | str | Sequence[str] | None = None,
+    image: ImageSpec | str | None = None,
+    sound: SoundSpec | str | None = None,
 ) -> Iterator[dict[str, Any]]:
     """One feed for each sample in these files, folders or globs, read as it is asked for.
 
-    A table's row is a sample, as in `score_files`. A npz, safetensors or npy file is one feed,
-    unless it holds a batch of rows, or its arrays have one more leading axis than the inputs.
+    A table's row, a text, a picture or a sound is a sample, as in `score_files`. A npz, safetensors
+    or npy file is one feed, unless it holds a batch of rows, or has one more axis than the inputs.
     `columns` gives an input other columns, or another array, than the one of its name.
     """
     read = checks.instance_of(ReadOptions)("read", read or ReadOptions())
-    files = sample_files(sources, read)
-    wanted = Wanted.of(model, columns, read)
+    paths = checks.tuple_of(checks.path_text)("sources", sources)
+    wanted = Wanted.of(model, columns, read, text, image, sound)
+    if listed := wanted.raw.listed(wanted.declared, paths, read, wanted.columns):
+        return from_rows(listed, wanted)
+    files = find_files(paths, read, _READERS)
     kinds = itertools.groupby(files, lambda path: _READERS.get(path.suffix.lower(), from_tables))
     return (sample for reader, paths in kinds for sample in reader(list(paths), wanted))
 
 
-def sample_files(sources: PathLike | Sequence[PathLike], read: ReadOptions | None) -> list[Path]:
-    """Those that `read_samples` would read, which no result may overwrite."""
+def sample_files(
+    sources: PathLike | Sequence[PathLike], read: ReadOptions | None
+) -> list[PathLike]:
+    """Those that `read_samples` may read, which no result may overwrite."""
     paths = checks.tuple_of(checks.path_text)("sources", sources)
-    return find_files(paths, read or ReadOptions(), _READERS)
+    suffixes = tuple(suffix for each in raw.SUFFIXES.values() for suffix in each)
+    files: list[PathLike] = [f for f in visible_files(paths) if f.lower().endswith(suffixes)]
+    with suppress(InputError) if files else nullcontext():
+        files += find_files(paths, read or ReadOptions(), _READERS)
+    return files

@@ -1,61 +1,43 @@
-"""Samples from tables: one to a row."""
+"""Samples from tables, texts, pictures and sound: one to a row."""
 
-import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
 
-import numpy as np
-
 from ortkit.analysis.inputs.samples import Sample
-from ortkit.errors import InputError
-from ortkit.rows.layout import BatchLayout
-from ortkit.scoring import inputs
-from ortkit.scoring.reading.chunk import BadRow, Chunk
-from ortkit.scoring.reading.dataset import open_dataset
+from ortkit.scoring.feeds import Feeder, bad_row, wanted_columns
+from ortkit.scoring.inputs import Misfit, match_columns
+from ortkit.scoring.raw import Prepared, warn_of_truncation
+from ortkit.scoring.reading import listing
+from ortkit.scoring.reading.chunk import Chunk
 from ortkit.scoring.samples.wanted import Wanted
-from ortkit.types import TensorType
 
 
 def from_tables(files: Sequence[Path], wanted: Wanted) -> Iterator[Sample]:
-    model = wanted.declared
-    dataset = open_dataset(files, wanted.read, inputs.expected_names(model, wanted.columns))
-    columns = inputs.match_columns(model, wanted.columns, dataset.resolve)
-    types = {name: inputs.row_type(model, name) for name in columns}
-    layout = BatchLayout(types, model.outputs)
-    chunks = dataset.chunks(inputs.wanted_kinds(model, columns), (), set_aside=False)
-    with closing(chunks):
+    yield from from_rows(
+        wanted.raw.tables(wanted.declared, files, wanted.read, wanted.columns), wanted
+    )
+
+
+def from_rows(data: Prepared, wanted: Wanted) -> Iterator[Sample]:
+    model, truncated = wanted.declared, 0
+    columns = match_columns(model, data.columns, data.dataset.resolve)
+    feeder = Feeder(model, columns, data.decoders)
+    kinds = wanted_columns(model, columns, data.decoders)
+    with closing(data.dataset.chunks(kinds, (), set_aside=False)) as chunks:
         for chunk in chunks:
-            if chunk.rows:
-                yield from _rows(chunk, columns, types, layout)
+            for batch in feeder.batches(chunk, 1, in_order=True):
+                row = int(batch.rows[0])
+                if isinstance(batch, Misfit):
+                    raise bad_row(chunk, row, batch).error(chunk.unit)
+                truncated += batch.truncated is not None and bool(batch.truncated[0])
+                # A copy, or a sample that is kept would keep its whole chunk.
+                feed = feeder.layout.feed({name: each.copy() for name, each in batch.feed.items()})
+                yield Sample(feed, _origin(chunk, row))
+    warn_of_truncation(data.decoders, truncated)
 
 
-def _rows(
-    chunk: Chunk, columns: inputs.Matched, types: Mapping[str, TensorType], layout: BatchLayout
-) -> Iterator[Sample]:
-    def error(row: int, column: str | None, reason: str) -> InputError:
-        return BadRow(chunk.file, int(chunk.lines[row]), column, reason, "").error(chunk.unit)
-
-    cells = {
-        name: [inputs.Cells(column, chunk.values[column], types[name].dtype) for column in group]
-        for name, group in columns.items()
-    }
-    every = [each for group in cells.values() for each in group]
-    if misfits := [misfit for each in every for misfit in each.misfits]:
-        rows, column, reason = min(misfits, key=lambda misfit: misfit.rows[0])
-        raise error(rows[0], column, reason)
-    sizes = np.array([size for each in every for size in each.sizes]).reshape(-1, chunk.rows)
-    edges = np.flatnonzero(np.diff(sizes).any(axis=0)) + 1
-    for start, stop in itertools.pairwise([0, *edges, chunk.rows]):  # rows of one shape
-        rows, tensors = np.arange(start, stop), {}
-        for name, group in cells.items():
-            tensor = inputs.gather(group, rows, types[name], layout.row_types[name])
-            if isinstance(tensor, str):
-                failure = error(start, ",".join(columns[name]), tensor)
-                failure.add_note(inputs.naming_columns(name))
-                raise failure
-            tensors[name] = tensor
-        for row, line in enumerate(chunk.lines[start:stop]):
-            # A copy, or a sample that is kept would keep its whole chunk.
-            feed = layout.feed({name: each[row : row + 1].copy() for name, each in tensors.items()})
-            yield Sample(feed, f"{chunk.file}, {chunk.unit} {line}")
+def _origin(chunk: Chunk, row: int) -> str:
+    if chunk.unit == listing.UNIT:
+        return str(chunk.values[listing.PATH][row].as_py())
+    return f"{chunk.file}, {chunk.unit} {chunk.lines[row]}"

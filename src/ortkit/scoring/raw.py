@@ -1,0 +1,252 @@
+"""Text, pictures and sound: which of them a job has, and the steps that they need."""
+
+import os
+import warnings
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+import ortkit
+from ortkit._base import checks
+from ortkit._base.wording import listing, option, option_name, quoted
+from ortkit.analysis.inputs import images, sounds
+from ortkit.analysis.inputs.companions import address_of
+from ortkit.analysis.inputs.images import ImageSpec, Pictures
+from ortkit.analysis.inputs.sounds import Sounds, SoundSpec
+from ortkit.analysis.inputs.texts import TextSpec, Tokenizer
+from ortkit.analysis.model_spec import ModelSpec
+from ortkit.errors import InputError, OptionError
+from ortkit.scoring.decoders import Decoder, FileDecoder, TextDecoder
+from ortkit.scoring.inputs import Matched, expected_names
+from ortkit.scoring.reading import arrays
+from ortkit.scoring.reading.dataset import Dataset, find_files, listed, named_format, open_dataset
+from ortkit.scoring.reading.lines import TEXT
+from ortkit.scoring.reading.listing import PATH, visible_files
+from ortkit.scoring.reading.request import ReadOptions
+
+SUFFIXES = {"image": images.SUFFIXES, "sound": sounds.SUFFIXES}
+_LAYOUTS = {"image": images.layout_of, "sound": sounds.layout_of}
+_NOUNS = {"image": "pictures", "sound": "sound"}
+_OF_LINES = ("", ".txt", ".text")
+
+
+class Prepared(NamedTuple):
+    """The data, and how its columns reach the model."""
+
+    dataset: Dataset
+    columns: Matched
+    decoders: tuple[Decoder, ...]
+    names_rows: tuple[str, ...] = ()
+    """The column to keep, if the data has none of the user's own."""
+
+
+@dataclass(frozen=True)
+class Raw:
+    text: TextSpec | None
+    image: ImageSpec | None
+    sound: SoundSpec | None
+    neighbours: tuple[str | None, ...]
+    """The files beside which others may lie: the model first."""
+
+    @classmethod
+    def of(
+        cls, model: ModelSpec | ortkit.Session, text: Any, image: Any, sound: Any, labels: Any = ()
+    ) -> Self:
+        """From a caller's arguments, which are checked. A column's name stands for a spec."""
+        if isinstance(text, str | list | tuple):
+            text = TextSpec(columns=text)  # type: ignore[arg-type]
+        image = ImageSpec(column=image) if isinstance(image, str) else image
+        sound = SoundSpec(column=sound) if isinstance(sound, str) else sound
+        file = os.fsdecode(labels) if isinstance(labels, str | os.PathLike) else None
+        return cls(
+            checks.optional(checks.instance_of(TextSpec))("text", text),
+            checks.optional(checks.instance_of(ImageSpec))("image", image),
+            checks.optional(checks.instance_of(SoundSpec))("sound", sound),
+            (address_of(model), file),
+        )
+
+    def files(self) -> list[str]:
+        """Those that the options name, which no result may overwrite."""
+        configs = [each.preprocessor for each in (self.image, self.sound) if each]
+        tokenizer = self.text.tokenizer if self.text else None
+        return list(filter(None, [tokenizer, *configs, *self.neighbours]))
+
+    def open(
+        self,
+        session: ortkit.Session,
+        sources: Sequence[str],
+        read: ReadOptions,
+        given: Matched,
+        keep: Sequence[str] = (),
+    ) -> Prepared:
+        """Files that are each a row, files of lines, or tables."""
+        if found := self.listed(session, sources, read, given):
+            return found
+        return self.tables(session, sources, read, given, keep)
+
+    def listed(
+        self, session: ortkit.Session, sources: Sequence[str], read: ReadOptions, given: Matched
+    ) -> Prepared | None:
+        """None unless the sources are pictures or sound themselves."""
+        specs = {"image": self.image, "sound": self.sound}
+        if self.text or read.format or any(each and each.column for each in specs.values()):
+            return None
+        files = visible_files(sources)
+        by_kind = {k: [f for f in files if f.lower().endswith(SUFFIXES[k])] for k in SUFFIXES}
+        suited = [kind for kind in SUFFIXES if _inputs_for(kind, session)]
+        kind = max(SUFFIXES, key=lambda k: (bool(by_kind[k]) and k in suited, len(by_kind[k])))
+        chosen = by_kind[kind]
+        tables = sum(named_format(f) is not None or f.endswith(arrays.SUFFIXES) for f in files)
+        # A folder of tables may hold a chart, and one of pictures a table about them.
+        if not chosen or (tables and (tables >= len(chosen) or given or kind not in suited)):
+            return None
+        if others := [file for file in files if not file.lower().endswith(SUFFIXES[kind])]:
+            names = listing(others, most=3)
+            warnings.warn(f"Passed over, as not named like {_NOUNS[kind]}: {names}.", stacklevel=2)
+        if kind == "image":
+            raw = replace(self, image=replace(self.image or ImageSpec(), column=PATH), sound=None)
+        else:
+            raw = replace(self, sound=replace(self.sound or SoundSpec(), column=PATH), image=None)
+        return Prepared(listed(chosen, read), *raw.steps(session, given, chosen), (PATH,))
+
+    def tables(
+        self,
+        session: ortkit.Session,
+        sources: Sequence[str | Path],
+        read: ReadOptions,
+        given: Matched,
+        keep: Sequence[str] = (),
+    ) -> Prepared:
+        """Texts with no column named are those of files of lines, or a table's column `text`."""
+        unnamed = self.text is not None and not self.text.columns and not given
+        if unnamed and not read.format and all(map(_has_lines, find_files(sources, read))):
+            read = replace(read, format="lines")
+        columns, decoders = self.steps(session, given)
+        dataset = open_dataset(sources, read, [*expected_names(session, columns), *keep])
+        if unnamed:
+            try:
+                dataset.resolve(TEXT)
+            except InputError as error:
+                error.add_note(f"Name the column of texts with {option('text')}.")
+                raise
+        return Prepared(dataset, columns, decoders, (TEXT,) * (read.format == "lines"))
+
+    def steps(
+        self, session: ortkit.Session, given: Matched, files: Sequence[str] = ()
+    ) -> tuple[Matched, tuple[Decoder, ...]]:
+        """The decoders, and `given` with the columns of the inputs that they feed."""
+        columns = dict(given)
+        decoders: list[Decoder] = []
+        if self.text:
+            decoders.append(
+                TextDecoder(Tokenizer.of(self.text, session.inputs, self.neighbours[0]))
+            )
+            inputs = decoders[0].inputs
+            named = self.text.columns or next((given[n] for n in inputs if n in given), (TEXT,))
+            columns |= dict.fromkeys(inputs, named)
+        for kind, spec in (("image", self.image), ("sound", self.sound)):
+            if spec is None:
+                continue
+            if spec.column is None:
+                raise OptionError(
+                    f"There are options for {_NOUNS[kind]}, but no such files. "
+                    f"For a table of their paths, name the column with {option(kind)}."
+                )
+            name, declared = _input_for(kind, session, columns)
+            with _blaming(name):
+                if isinstance(spec, ImageSpec):
+                    step: Pictures | Sounds = self._pictures(spec, declared)
+                else:
+                    step = self._sounds(spec, session, declared, files)
+                if "N" not in step.layout and (declared.shape or (1,))[0] != 1:
+                    raise ValueError(f"{declared} has no batch axis")
+            decoders.append(FileDecoder(step, (name,)))
+            columns[name] = (spec.column,)
+        return columns, tuple(decoders)
+
+    def _pictures(self, spec: ImageSpec, declared: ortkit.TensorType) -> Pictures:
+        spec = images.with_preprocessor(spec, self.neighbours)
+        step = Pictures.of(spec, declared)
+        if images.is_unset(spec) and step.real:
+            flags = ", ".join(map(option_name, ("preprocessor", "resize", "mean")))
+            warnings.warn(
+                f"No preprocessor_config.json lies beside the model or its labels, so {step} go in "
+                f"with values from 0 to 1. Most models want more: see {flags} and "
+                f"{option_name('std')}.",
+                stacklevel=2,
+            )
+        return step
+
+    def _sounds(
+        self,
+        spec: SoundSpec,
+        session: ortkit.Session,
+        declared: ortkit.TensorType,
+        files: Sequence[str],
+    ) -> Sounds:
+        step = Sounds.of(spec, declared, session.metadata.custom, self.neighbours)
+        if step.rate:
+            return step
+        for file in files:  # of two rates, one at least is wrong
+            with suppress(ValueError, OSError):
+                rate = sounds.rate_of(Path(file))
+                step = replace(step, rate=rate, authority=f"{quoted(file)} has")
+                break
+        warnings.warn(
+            f"Nothing says which rate the model takes, so it gets {step}. "
+            f"State it with {option('rate')}.",
+            stacklevel=2,
+        )
+        return step
+
+
+def _has_lines(path: Path) -> bool:
+    return Path(path.name.lower().removesuffix(".gz")).suffix in _OF_LINES
+
+
+def _inputs_for(
+    kind: str, session: ortkit.Session, taken: Collection[str] = ()
+) -> dict[str, ortkit.TensorType]:
+    """Those that are declared as only a picture, or only a waveform, would be."""
+    found = {}
+    for name, declared in session.inputs.items():
+        if isinstance(declared, ortkit.TensorType) and declared.shape and name not in taken:
+            with suppress(ValueError):
+                sizes = dict(zip(_LAYOUTS[kind](declared), declared.shape, strict=True))
+                if len(sizes) > 2 if kind == "image" else not isinstance(sizes["T"], int):
+                    found[name] = declared
+    return found
+
+
+def _input_for(
+    kind: str, session: ortkit.Session, taken: Collection[str]
+) -> tuple[str, ortkit.TensorType]:
+    free = {
+        name: each
+        for name, each in session.inputs.items()
+        if name not in taken and isinstance(each, ortkit.TensorType)
+    }
+    if len(found := _inputs_for(kind, session, taken) or free) != 1:
+        raise OptionError(
+            f"It is unclear which input takes the {_NOUNS[kind]}: {listing(found)}. "
+            f"Give each of the others its {option('columns')}."
+        )
+    return next(iter(found.items()))
+
+
+@contextmanager
+def _blaming(name: str) -> Iterator[None]:
+    try:
+        yield
+    except ortkit.Error:
+        raise
+    except ValueError as error:
+        raise OptionError(f"The input {name!r}: {error}.") from None
+
+
+def warn_of_truncation(decoders: Sequence[Decoder], count: int) -> None:
+    for decoder in decoders if count else ():
+        if isinstance(decoder, TextDecoder):
+            warnings.warn(decoder.step.truncation_notice(count), stacklevel=3)
