@@ -95,6 +95,17 @@ def test_a_model_that_was_traced_for_one_row_points_to_map():
     assert len(list(ortkit.Session(model).map(rows, batch_size=1))) == 3
 
 
+def test_rows_that_do_not_fit_at_once_point_to_map():
+    fixed, free = models.relu((2, 4)), models.relu(("batch", "length"))
+    assert "use session.map(rows)." in failure(fixed, {"x": (rows := np.ones((5, 4)))})
+    assert len(list(ortkit.Session(fixed).map(rows))) == 5
+    assert "session.map(rows, pad={'x': 0})" in failure(free, {"x": (rows := [[1, 2], [3]])})
+    assert [each["y"].tolist() for each in ortkit.Session(free).map(rows, pad={"x": 0})] == rows
+    (endless := []).append(endless)
+    for misfit in (np.ones((5, 3)), [[1, 2], [3]], np.ones(4), endless, np.ndarray):
+        assert "map" not in failure(fixed, {"x": misfit})
+
+
 def test_channels_that_come_last():
     x, kernel = tensor("x", shape=[None] * 4), {"k": np.ones((1, 3, 1, 1), "f")}
     model = models.build([node("Conv", "xk", "y")], [x], [tensor("y")], kernel)

@@ -22,6 +22,7 @@ NO_KERNEL = r"(?:Could not find an implementation|Failed to find kernel) for (?:
 NO_LOCALE = r"Failed to construct locale with name:([^:]*)"
 NO_RESHAPE = r"cannot be reshaped to the requested shape.*requested shape:\{(-?\d*)"
 NODE_FAILED = r"Non-zero status code .*? running (\S+) node\. Name:'(.*?)' Status Message: "
+NOTHING_COMPILED = "Unable to compile any nodes"
 NOT_IN_OPSET = r"No Op registered for|Unrecognized attribute|Op registered for \S+ is deprecated"
 OUT_OF_MEMORY = r"bad.alloc|Failed to allocate memory"
 SHAPES_REFUSED = r"(?<=\[ShapeInferenceError\] )"

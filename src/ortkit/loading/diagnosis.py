@@ -6,7 +6,13 @@ from itertools import takewhile
 
 from ortkit._base.wording import listing, option, printable
 from ortkit.capi import messages
-from ortkit.errors import Error, InvalidProtobufError, LoadCancelledError, ProviderError
+from ortkit.errors import (
+    Error,
+    InvalidProtobufError,
+    LoadCancelledError,
+    ProviderError,
+    UnsupportedError,
+)
 from ortkit.formats import outline
 from ortkit.formats.onnx import NodeProto
 from ortkit.formats.protobuf import Message
@@ -17,6 +23,7 @@ from ortkit.options.session_options import Optimize
 from ortkit.types import TensorType, elements
 
 _LEVELS: tuple[Optimize, ...] = ("none", "basic", "extended", "layout", "all")
+_EXPLAINED = (InvalidProtobufError, LoadCancelledError, ProviderError, UnsupportedError)
 _FAULTS_OF_A_NODE = (
     messages.NO_KERNEL,
     messages.TYPE_REFUSED,
@@ -27,7 +34,7 @@ _FAULTS_OF_A_NODE = (
 
 def diagnosed(error: Error, job: Job, create: Create) -> Error:
     """The engine's error with its cause and remedy, or as it is. It keeps its class."""
-    if isinstance(error, InvalidProtobufError | LoadCancelledError | ProviderError):
+    if isinstance(error, _EXPLAINED) or messages.says(error, messages.NOTHING_COMPILED):
         return error
     # Whatever goes wrong in the search must not take the place of the engine's error.
     with suppress(Exception):

@@ -1,12 +1,14 @@
 """The caller's memory as a session uses it: inputs, wherever they lie, and buffers for outputs."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from ortkit.errors import InputError
 from ortkit.handle import Handle
+from ortkit.session.dimensions import batching_hint
 from ortkit.session.loaded import Loaded
 from ortkit.types import Array, TensorType, ValueType, elements
 from ortkit.types.descriptions import format_shape
@@ -28,6 +30,8 @@ def to_feed(loaded: Loaded, name: str, declared: ValueType, value: Any) -> Array
             value = _within_reach(loaded, name, tensor)
         return convert.to_feed(loaded.env, value, declared, loaded.options.strict)
     except InputError as error:
+        with suppress(Exception):  # the value may be anything, even a list that holds itself
+            error.args = (f"{error}{batching_hint(name, declared, value)}",)
         raise policy.named(f"Input {name!r}", error) from error.__cause__
 
 

@@ -1,9 +1,10 @@
-"""Inputs that share the name of a dimension, and so should agree on its size."""
+"""The sizes of inputs: those that share a name, and so should agree, and those of the batch."""
 
 from collections.abc import Iterable, Mapping, Sized
 from typing import Any
 
-from ortkit.types import PLACEHOLDERS, OptionalType, ValueType
+from ortkit._base.wording import flags
+from ortkit.types import PLACEHOLDERS, OptionalType, TensorType, ValueType
 
 Uses = dict[str, list[tuple[str, int]]]
 """For the name of a dimension: each input that has it, and on which axis."""
@@ -27,6 +28,21 @@ def shape_of(value: Any) -> tuple[int, ...]:
     if isinstance(value, list | tuple):
         return len(value), *(shape_of(value[0]) if value else ())
     return (len(value),) if isinstance(value, Sized) and not isinstance(value, str | bytes) else ()
+
+
+def batching_hint(name: str, declared: ValueType, value: Any) -> str:
+    """A sentence to append, where `map` takes rows that do not fit an input all at once."""
+    if flags or not isinstance(declared, TensorType) or len(declared.shape or ()) < 2:
+        return ""
+    size, *row = declared.shape or ()
+    if isinstance(value, list | tuple) and len(shapes := set(map(shape_of, value))) > 1:
+        fit = all(map(TensorType(declared.dtype, row).accepts_shape, shapes))
+        return f" For rows of several lengths, use session.map(rows, pad={{{name!r}: 0}})." * fit
+    shape = shape_of(value)
+    if isinstance(size, int) and shape and shape[0] != size:
+        fit = declared.accepts_shape((size, *shape[1:]))
+        return " For any number of rows, use session.map(rows)." * fit
+    return ""
 
 
 def disagreement(shared: Uses, feed: Mapping[str, Any]) -> str | None:
