@@ -130,3 +130,61 @@ def test_a_closed_session_starts_no_stream():
     (session := Session(models.relu([1]))).close()
     with pytest.raises(ClosedError):
         session.stateful({"x": "y"})
+
+
+def test_the_state_is_replaced_by_a_copy_or_not_at_all(summing):
+    stream, total = summing.stateful({"total": "next"}), np.float32([5])
+    stream.state = {"total": total}
+    total[0] = 99
+    for refused in ({"total": [1, 2]}, {"total": [1], "i": 0}, [1]):
+        with pytest.raises(InputError):
+            stream.state = refused
+    assert stream.run({"i": 0})["y"] == -15
+    stream.reset()
+    assert stream.state["total"] == 0
+
+
+def test_shared_inputs_go_to_every_step(summing):
+    stream = summing.stateful({"total": "next"}, shared={"i": 1})
+    assert [stream.run()["y"] for _ in range(2)] == [-20, -40]
+    with pytest.raises(InputError, match="'i' is shared"):
+        stream.run({"i": 0})
+    with pytest.raises(InputError, match="'total' is state"):
+        summing.stateful({"total": "next"}, shared={"total": [1]})
+
+
+def echoing(ports):
+    """A session that copies each input to its output: {input: (output, shape, its shape)}."""
+    nodes = [node("Identity", [name], [output]) for name, (output, *_) in ports.items()]
+    inputs = [tensor(name, shape=shape) for name, (_, shape, _) in ports.items()]
+    outputs = [tensor(output, shape=shape) for output, _, shape in ports.values()]
+    return Session(models.build(nodes, inputs, outputs))
+
+
+@pytest.mark.parametrize(
+    ("name", "output", "shape", "after", "dims", "start"),
+    [
+        ("past_key_values.0.key", "present.0.key", ["b", 3, "p", 8], None, {}, (1, 3, 0, 8)),
+        ("past_0", "present_0", [2, "b", 3, "past", 8], None, {"b": 4}, (2, 4, 3, 0, 8)),
+        ("past_key_0", "present_key_0", ["b", "d", "p"], ["b", "d", "t"], {"d": 8}, (1, 8, 0)),
+        ("past_key_values.0.conv", "present.0.conv", ["b", 6, 3], None, {}, (1, 6, 3)),
+    ],
+)
+def test_a_cache_is_paired_by_name_and_starts_empty(name, output, shape, after, dims, start):
+    stream = echoing({name: (output, shape, after)}).stateful(dims=dims)
+    assert (stream.feedback, stream.state[name].shape) == ({name: output}, start)
+
+
+def test_what_names_do_not_settle_is_not_guessed(summing):
+    with pytest.raises(InputError, match="pass feedback="):
+        summing.stateful()
+    shape = ["b", 3, "past_length", "size"]
+    session = echoing(
+        {
+            f"past_key_values.0.{side}.key": (f"present.0.{side}.key", shape, shape)
+            for side in ("decoder", "encoder")
+        }
+    )
+    with pytest.raises(InputError, match="dims= the size of 'size'"):
+        session.stateful()
+    assert list(session.stateful(dims={"size": 8}).feedback) == ["past_key_values.0.decoder.key"]

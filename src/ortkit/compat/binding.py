@@ -10,6 +10,7 @@ from ortkit.compat.exceptions import as_runtime_error
 from ortkit.compat.feeds import plain_value
 from ortkit.compat.memory import device_named
 from ortkit.compat.values import OrtValue, OrtValueVector, numeric_dtype
+from ortkit.types import elements
 
 
 class _InferenceSession(Protocol):
@@ -21,7 +22,10 @@ class IOBinding:
 
     def __init__(self, session: _InferenceSession) -> None:
         self._session = session._session
-        self._binding = self._session.bind()
+        self._binding = self._session.bind(in_place=True)
+        # Many programs bind everything again before each run. What has not changed is skipped.
+        self._tensors: dict[str, ortkit.Tensor] = {}
+        self._wrapped: dict[str, tuple[object, ortkit.Tensor]] = {}
         # Outputs reach ortkit all at once, at the next run: while they are being rebound one by
         # one, a new buffer may lie where a stale one did, which it would refuse as an overlap.
         self._targets: dict[str, str | ortkit.Tensor] = {}
@@ -30,17 +34,23 @@ class IOBinding:
         self._filled_after: dict[str, ortkit.Tensor] = {}
 
     def bind_cpu_input(self, name: str, arr_on_cpu: Any) -> None:
+        if self._tensors.get(name, self) is arr_on_cpu:
+            return
         declared = self._session.inputs.get(name)
         if (
             isinstance(arr_on_cpu, np.ndarray | ortkit.Tensor)
             and isinstance(declared, ortkit.TensorType)
             and declared.dtype.kind != "O"
+            and declared.dtype != arr_on_cpu.dtype  # spares the names, which are slow
             and declared.dtype.name != arr_on_cpu.dtype.name
         ):
             # A converted copy would miss what is later written to the bound memory.
             raise RuntimeError(f"Input {name!r} is {declared.dtype}; got {arr_on_cpu.dtype}.")
         with as_runtime_error():
             self._binding.bind({name: plain_value(self._session, name, arr_on_cpu)})
+        self._tensors.pop(name, None)
+        if isinstance(arr_on_cpu, ortkit.Tensor) and _is_bound_uncopied(arr_on_cpu):
+            self._tensors[name] = arr_on_cpu
 
     def bind_input(
         self,
@@ -53,7 +63,7 @@ class IOBinding:
     ) -> None:
         """Nothing can check the address: keep its memory alive for as long as it is bound."""
         device = device_named(device_type, device_id)
-        self.bind_cpu_input(name, _tensor_at(buffer_ptr, shape, element_type, device))
+        self.bind_cpu_input(name, self._wrap(name, buffer_ptr, shape, element_type, device))
 
     def bind_ortvalue_input(self, name: str, ortvalue: OrtValue) -> None:
         self.bind_cpu_input(name, ortvalue._value)
@@ -74,7 +84,7 @@ class IOBinding:
         elif element_type is None or shape is None:
             raise ValueError("With buffer_ptr, element_type and shape are needed too.")
         else:
-            self._set_target(name, _tensor_at(buffer_ptr, shape, element_type, device))
+            self._set_target(name, self._wrap(name, buffer_ptr, shape, element_type, device))
 
     def bind_ortvalue_output(self, name: str, ortvalue: OrtValue) -> None:
         if ortvalue._copied:
@@ -104,13 +114,26 @@ class IOBinding:
 
     def clear_binding_inputs(self) -> None:
         self._binding.clear_inputs()
+        self._tensors = {}
 
     def clear_binding_outputs(self) -> None:
         self._binding.clear_outputs()
         self._targets, self._results = {}, {}
 
+    def _wrap(
+        self, name: str, address: int, shape: Sequence[int], element_type: Any, device: str
+    ) -> ortkit.Tensor:
+        key = address, tuple(shape), numeric_dtype(element_type), device
+        if (last := self._wrapped.get(name)) is None or last[0] != key:
+            last = self._wrapped[name] = key, _tensor_at(*key)
+        return last[1]
+
     def _set_target(self, name: str, target: str | ortkit.Tensor) -> None:
-        self._targets[name], self._targets_changed = target, True
+        last = self._targets.get(name)
+        if not (
+            last is target or (isinstance(last, str) and isinstance(target, str) and last == target)
+        ):
+            self._targets[name], self._targets_changed = target, True
         self._results[name] = None if isinstance(target, str) else target
 
     def _run(self, run_keywords: Mapping[str, Any]) -> None:
@@ -141,8 +164,14 @@ class IOBinding:
         }
 
 
-def _tensor_at(address: int, shape: Sequence[int], element_type: Any, device: str) -> ortkit.Tensor:
-    dtype = numeric_dtype(element_type)
+def _is_bound_uncopied(tensor: ortkit.Tensor) -> bool:
+    """A copy has to be made anew each time that the tensor is bound."""
+    return tensor.device == "cpu" and elements.matching(tensor.dtype).bits >= 8
+
+
+def _tensor_at(
+    address: int, shape: Sequence[int], dtype: np.dtype[Any], device: str
+) -> ortkit.Tensor:
     with as_runtime_error():
         if 0 in shape:  # PyTorch gives an empty tensor the address 0
             return ortkit.Tensor.zeros(shape, dtype, device=device)

@@ -20,7 +20,7 @@ _IS_TENSOR, _IS_SEQUENCE, _IS_MAP, _IS_FIXED = 1, 2, 3, 1
 def declared_types(data: Data) -> dict[str, ValueType] | None:
     """The types of the graph's inputs and outputs; None for a malformed file."""
     try:
-        if (graph := _graph(data)) is None:
+        if (graph := main_graph(data)) is None:
             return None
         ports = {*graph.texts(_GRAPH_INPUTS), *graph.texts(_GRAPH_OUTPUTS)}
         return {
@@ -36,7 +36,7 @@ def declared_types(data: Data) -> dict[str, ValueType] | None:
 def weight_types(data: Data) -> dict[str, TensorType]:
     """The types of the main graph's weights; none for a malformed file."""
     try:
-        graph = _graph(data)
+        graph = main_graph(data)
         return {
             each.text(_TENSOR_NAME): TensorType(
                 elements.onnx_numbered(each.integer(_TENSOR_DATA_TYPE)).name,
@@ -48,7 +48,8 @@ def weight_types(data: Data) -> dict[str, TensorType]:
         return {}
 
 
-def _graph(data: Data) -> Table | None:
+def main_graph(data: Data) -> Table | None:
+    """None if the file has none."""
     model = Table(data).child(_SESSION_MODEL)
     return None if model is None else model.child(_MODEL_GRAPH)
 

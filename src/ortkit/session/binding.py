@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple, NoReturn, Self, TypeVar
 
+from ortkit._base import checks
 from ortkit._base.pickles import public
 from ortkit._native import native
 from ortkit.capi.cdata import CData, address, encode, ffi
@@ -18,7 +19,9 @@ from ortkit.runtime.devices import Device
 from ortkit.session import buffers, queued
 from ortkit.session.cancellation import CancelToken, controlled
 from ortkit.session.dimensions import shape_of
+from ortkit.session.in_place import SharingPlan
 from ortkit.session.loaded import Loaded
+from ortkit.session.overlap import Extent, Overlaps, extent_of, refuse_overlap
 from ortkit.session.plan import (
     chosen_names,
     dimension_check,
@@ -41,19 +44,22 @@ class _Input(NamedTuple):
     value: Handle | None
     """None for an absent optional."""
     memory: Any
-    """What a buffer could overlap."""
     shape: tuple[int, ...]
+    extent: Extent | None
 
 
 class _Output(NamedTuple):
     device: DeviceMemory | None
     buffer: buffers.Buffer | None = None
     given: Tensor | None = None
+    extent: Extent | None = None
+    target: Handle | None = None
+    """The buffer as the engine takes it; None if the engine can never write into it."""
 
 
 def _refuse_inherited(inputs: dict[str, _Input], outputs: dict[str, _Output]) -> None:
-    sources = [each.memory._device for each in inputs.values() if isinstance(each.memory, Tensor)]
-    for device in filter(None, [*sources, *(each.device for each in outputs.values())]):
+    sources = {each.memory._device for each in inputs.values() if isinstance(each.memory, Tensor)}
+    for device in filter(None, sources | {each.device for each in outputs.values()}):
         device.refuse_if_inherited()
 
 
@@ -71,9 +77,12 @@ class Binding:
     An array or tensor that fits is not copied, so each run sees what it holds by then.
     """
 
-    def __init__(self, loaded: Loaded) -> None:
+    def __init__(self, loaded: Loaded, in_place: bool = False) -> None:
         loaded.refuse_if_closed()
-        self._loaded, self._env = loaded, loaded.env
+        self._loaded, self._env, self._types = loaded, loaded.env, feedable(loaded)
+        self._may_share = checks.flag("in_place", in_place)
+        self._overlaps: Overlaps | None = None
+        self._plans: dict[tuple[tuple[str, ...], ...], SharingPlan] = {}
         self._inputs: dict[str, _Input] = {}
         self._outputs: dict[str, _Output] = {}
         # An engine binding that no run is using, empty, with the session that it was made for.
@@ -91,6 +100,12 @@ class Binding:
         return tuple(self._outputs)
 
     @property
+    def in_place(self) -> tuple[str, ...]:
+        """The outputs that a run writes straight over an input. Any other buffer that lies over an
+        input is filled from a copy."""
+        return self._arranged(self._inputs, self._outputs).shared
+
+    @property
     def closed(self) -> bool:
         return self._closed or self._loaded.closed
 
@@ -104,13 +119,14 @@ class Binding:
         self._refuse_if_closed()
         if not all(isinstance(given, Mapping | None) for given in (inputs, outputs)):
             raise InputError("inputs and outputs must be dictionaries by name.")
-        inputs, outputs, types = inputs or {}, outputs or {}, feedable(self._loaded)
         bound_inputs, bound_outputs = dict(self._inputs), dict(self._outputs)
-        for name in chosen_names(list(inputs), types, "input"):
-            bound_inputs[name] = self._input(name, inputs[name])
-        for name in chosen_names(list(outputs), self._loaded.description.outputs, "output"):
-            others = [each.buffer for other, each in bound_outputs.items() if other != name]
-            bound_outputs[name] = self._output(name, outputs[name], others)
+        if inputs:
+            for name in chosen_names(list(inputs), self._types, "input"):
+                bound_inputs[name] = self._input(name, inputs[name])
+        if outputs:
+            for name in chosen_names(list(outputs), self._loaded.description.outputs, "output"):
+                bound_outputs[name] = self._output(name, outputs[name])
+            refuse_overlap({name: each.extent for name, each in bound_outputs.items()})
         self._inputs, self._outputs = bound_inputs, bound_outputs
         return self
 
@@ -146,7 +162,7 @@ class Binding:
     def close(self) -> None:
         """Let go of everything that is bound. Results stay valid."""
         self._closed = True
-        self._inputs, self._outputs, self._idle = {}, {}, []
+        self._inputs, self._outputs, self._plans, self._idle = {}, {}, {}, []
 
     def __enter__(self) -> Self:
         return self
@@ -168,11 +184,13 @@ class Binding:
     def _run(self, control: _Control, options: RunOptions | None) -> dict[str, Any]:
         loaded, inputs = self._loaded, self._inputs
         outputs = self._outputs or {
-            name: self._output(name, None, []) for name in loaded.description.outputs
+            name: self._output(name, None) for name in loaded.description.outputs
         }
-        _refuse_inherited(inputs, outputs)
+        if loaded.session.devices:
+            _refuse_inherited(inputs, outputs)
         self._refuse_if_closed()
-        refuse_missing(loaded, inputs)
+        if len(inputs) < len(self._types):
+            refuse_missing(loaded, inputs)
         if self._check and (fault := self._check(inputs)):
             raise InputError(fault)
         if loaded.session.replays and (graph := graph_id(loaded, options)) is not None:
@@ -182,13 +200,27 @@ class Binding:
                 return self._replay(recording, inputs, outputs, nullcontext(run_options))
         return self._run_engine(inputs, outputs, control)
 
+    def _arranged(self, inputs: dict[str, _Input], outputs: dict[str, _Output]) -> Overlaps:
+        reads = {name: each.extent for name, each in inputs.items()}
+        writes = {name: each.extent for name, each in outputs.items()}
+        found = self._overlaps
+        if found is None or not found.hold_for(reads, writes):
+            found = self._overlaps = Overlaps(self._loaded, reads, writes, self._may_share)
+        return found
+
     def _run_engine(
         self, inputs: dict[str, _Input], outputs: dict[str, _Output], control: _Control
     ) -> dict[str, Any]:
-        def run(session: Handle, io: CData) -> tuple[set[str], dict[str, Handle]]:
+        overlaps = self._arranged(inputs, outputs)
+        targets = {name: each.target for name, each in outputs.items()}
+        targets |= dict.fromkeys(overlaps.copied)
+        if overlaps.shared and not self._loaded.session.devices:
+            return self._run_plan(inputs, outputs, targets, control)
+
+        def run(session: Handle, io: CData) -> dict[str, Handle]:
             stop = self._env.api.address("RunOptionsSetTerminate")
             with control as run_options, native.Flight(address(session.pointer), stop, run_options):
-                written = self._bind_all(io, inputs, outputs)
+                self._bind_all(io, inputs, outputs, targets)
                 pointer = ffi.cast("OrtRunOptions*", run_options)
                 status = self._env.api.RunWithBinding(session.pointer, pointer, io)
                 queued.wait(self._loaded, session)
@@ -196,13 +228,39 @@ class Binding:
                     raise explain_failed_run(
                         self._loaded, self._env.api.error(status), inputs, list(outputs)
                     )
-            return written, self._take_outputs(session, io)
+            return self._take_outputs(session, io)
 
-        written, values = self._with_engine_binding(run)
+        values = self._with_engine_binding(run)
         return {
-            name: self._result(name, output, values[name], name in written)
+            name: self._result(name, output, values[name], targets[name] is not None)
             for name, output in outputs.items()
         }
+
+    def _run_plan(
+        self,
+        inputs: dict[str, _Input],
+        outputs: dict[str, _Output],
+        targets: dict[str, Handle | None],
+        control: _Control,
+    ) -> dict[str, Any]:
+        """On the hot path. Filling the engine's binding would take a third of a decoder's step."""
+        loaded, names = self._loaded, (tuple(inputs), tuple(outputs))
+        if (plan := self._plans.get(names)) is None:
+            plan = SharingPlan(loaded, names[0], len(inputs), names[1])
+            self._plans = {names: plan}
+        values = tuple([each.value for each in inputs.values()])
+        with control as run_options:
+            made = plan._call(values, tuple(targets.values()), run_options)
+        results = {}
+        for (name, output), result in zip(outputs.items(), made, strict=True):
+            if result is output.target is not None:
+                results[name] = self._filled(output)
+            elif isinstance(declared := loaded.description.outputs[name], TensorType):
+                tensor = Tensor(result, declared.dtype, runtime=runtime_of(self._env))
+                results[name] = self._deliver(name, output, tensor, borrowed=False)
+            else:
+                results[name] = result
+        return results
 
     def _replay(
         self,
@@ -213,17 +271,17 @@ class Binding:
     ) -> dict[str, Any]:
         def run(fed: Mapping[str, Tensor], into: Mapping[str, Tensor | None]) -> dict[str, Tensor]:
             bound = {name: self._input(name, tensor) for name, tensor in fed.items()}
-            places = {name: self._output(name, buffer, []) for name, buffer in into.items()}
+            places = {name: self._output(name, buffer) for name, buffer in into.items()}
             return self._run_engine(bound, places, control)
 
-        loaded, memories = self._loaded, [each.memory for each in inputs.values()]
-        refuse_unrecordable(loaded, inputs, outputs)
+        refuse_unrecordable(self._loaded, inputs, outputs)
+        copied = self._arranged(inputs, outputs).copied
         tensors = {name: _as_tensor(self._env, each) for name, each in inputs.items()}
         direct = {
-            name: buffer
-            if isinstance(buffer, Tensor) and buffers.engine_writes(loaded, name, buffer, memories)
+            name: each.buffer
+            if isinstance(each.buffer, Tensor) and each.target and name not in copied
             else None
-            for name, (_, buffer, _) in outputs.items()
+            for name, each in outputs.items()
         }
         results = recording.run(run, tensors, direct)
         return {
@@ -239,22 +297,26 @@ class Binding:
     def _input(self, name: str, value: Any) -> _Input:
         resident = on_device(self._env, value)
         value = value if resident is None else resident
-        fed = buffers.to_feed(self._loaded, name, feedable(self._loaded)[name], value)
+        fed = buffers.to_feed(self._loaded, name, self._types[name], value)
         if isinstance(fed, Handle):
             memory = fed if resident is None else resident._share()
-            return _Input(fed.share(), memory, shape_of(value))
+            return _Input(fed.share(), memory, shape_of(value), extent_of(memory))
         with policy.naming(f"Input {name!r}"):
             tensor = None if fed is None else dense.tensor_from_array(self._env, fed)
-            return _Input(tensor, fed, shape_of(fed))
+            return _Input(tensor, fed, shape_of(fed), extent_of(fed))
 
-    def _output(self, name: str, where: Any, others: list[Any]) -> _Output:
+    def _output(self, name: str, where: Any) -> _Output:
         loaded = self._loaded
         if not isinstance(where, str | Device | None):
-            buffer = buffers.checked_buffer(loaded, name, where, others)
-            given = where if isinstance(where, Tensor) else None
+            buffer = buffers.checked_buffer(loaded, name, where, ())
+            given, extent = where if isinstance(where, Tensor) else None, extent_of(buffer)
+            direct = buffers.engine_writes(loaded, name, buffer, ())
             if isinstance(buffer, Tensor):
-                return _Output(buffer._device, buffer._share(), given)
-            return _Output(None, buffer.view(), given)  # a view stops the array being resized
+                own = buffer._share()
+                return _Output(own._device, own, given, extent, own._handle if direct else None)
+            view = buffer.view()  # stops the array being resized
+            target = dense.tensor_from_array(self._env, view) if direct else None
+            return _Output(None, view, given, extent, target)
         declared = loaded.description.outputs[name]
         movable = isinstance(declared, TensorType) and elements.matching(declared.dtype).bits > 0
         if where is None:
@@ -296,11 +358,14 @@ class Binding:
             on_own_gpu(self._env, self._loaded.session.devices, lambda: synchronize(io))
 
     def _bind_all(
-        self, io: CData, inputs: dict[str, _Input], outputs: dict[str, _Output]
-    ) -> set[str]:
-        """Returns the outputs that the engine will write into their buffers. `inputs` and
-        `outputs` keep the memory, and nothing else can close their handles."""
-        env, checked, written = self._env, self._env.api.checked, set()
+        self,
+        io: CData,
+        inputs: dict[str, _Input],
+        outputs: dict[str, _Output],
+        targets: dict[str, Handle | None],
+    ) -> None:
+        """`inputs` and `outputs` keep the memory, and nothing else can close their handles."""
+        env, checked = self._env, self._env.api.checked
         for name, (value, *_) in inputs.items():
             if value is not None:
                 with value as pointer:
@@ -308,22 +373,14 @@ class Binding:
         # For the uploads above, and for other libraries that write to a bound tensor.
         if not self._loaded.session.on_callers_stream:
             self._wait(checked.SynchronizeBoundInputs, io)
-        memories = [each.memory for each in inputs.values()]
-        for name, (device, buffer, _) in outputs.items():
-            if buffer is not None and buffers.engine_writes(self._loaded, name, buffer, memories):
-                target = (
-                    buffer._handle
-                    if isinstance(buffer, Tensor)
-                    else dense.tensor_from_array(env, buffer)
-                )
+        for name, (device, *_) in outputs.items():
+            if (target := targets[name]) is not None:
                 with target as pointer:
                     checked.BindOutput(io, encode(name), pointer)
-                written.add(name)
             else:
                 on_host = name in self._loaded.session.host_outputs
                 where = device.info if device and not on_host else env.cpu_memory
                 checked.BindOutputToDevice(io, encode(name), where)
-        return written
 
     def _take_outputs(self, session: Handle, io: CData) -> dict[str, Handle]:
         env, checked = self._env, self._env.api.checked
@@ -358,7 +415,7 @@ class Binding:
             )
         else:
             result = Tensor._adopt(self._env, value, output.device)
-        borrowed = name in feedable(loaded) or not (output.device or loaded.session.lends_outputs)
+        borrowed = name in self._types or not (output.device or loaded.session.lends_outputs)
         return self._deliver(name, output, result, borrowed=borrowed)
 
     def _deliver(
@@ -368,12 +425,15 @@ class Binding:
         if output.buffer is not None:
             if result is not None:
                 buffers.copy_into(name, output.buffer, result)
-            if output.given is not None and not output.given.closed:
-                return output.given
-            buffer, runtime = output.buffer, runtime_of(self._env)
-            return (
-                buffer._share() if isinstance(buffer, Tensor) else Tensor(buffer, runtime=runtime)
-            )
+            return self._filled(output)
         assert result is not None
         where = output.device.name if output.device else HOST
         return result.to(where, copy=borrowed)
+
+    def _filled(self, output: _Output) -> Tensor:
+        buffer, given = output.buffer, output.given
+        if given is not None and not given.closed:
+            return given
+        if isinstance(buffer, Tensor):
+            return buffer._share()
+        return Tensor(buffer, runtime=runtime_of(self._env))

@@ -291,23 +291,47 @@ class Session:
         return Batcher(self._loaded, self._plan_on, settings)
 
     def bind(
-        self, inputs: Mapping[str, Any] | None = None, outputs: Mapping[str, Any] | None = None
+        self,
+        inputs: Mapping[str, Any] | None = None,
+        outputs: Mapping[str, Any] | None = None,
+        *,
+        in_place: bool = False,
     ) -> ortkit.Binding:
-        """Fix inputs and outputs for repeated runs. An output goes to a device or a buffer."""
+        """Fix inputs and outputs for repeated runs. An output goes to a device or a buffer.
+
+        With `in_place`, a buffer that is both an input and an output is updated with no copy
+        where the graph allows it. A run that fails may then have changed it.
+        """
         from ortkit.session.binding import Binding
 
-        return Binding(self._loaded).bind(inputs, outputs)
+        return Binding(self._loaded, in_place).bind(inputs, outputs)
 
     def stateful(
-        self, feedback: Mapping[str, str], initial: Mapping[str, Any] | None = None
+        self,
+        feedback: Mapping[str, str] | None = None,
+        initial: Mapping[str, Any] | None = None,
+        *,
+        shared: Mapping[str, Any] | None = None,
+        dims: Mapping[str, int] | None = None,
+        in_place: bool = False,
+        capacity: int | None = None,
     ) -> ortkit.Stateful:
-        """A stream of steps. `feedback` maps each state input to the output that feeds it next.
+        """A stream of steps. `feedback` maps each state input to the output that feeds it next;
+        by default, each `past_key_values.*` to its `present.*`. `shared` inputs go to every step.
 
-        A state that `initial` leaves out starts as zeros, if its shape is fixed.
+        A state that `initial` leaves out starts as zeros, with the sizes in `dims`, and a cache
+        starts empty. With `in_place` each state keeps its shape, and is updated with no copy where
+        the graph allows it; `capacity` is how many tokens a cache then has room for.
         """
+        if checks.flag("in_place", in_place):
+            from ortkit.session.stateful_in_place import InPlace
+
+            return InPlace(self._loaded, feedback, initial, shared, dims, capacity)
+        if capacity is not None:
+            raise OptionError("capacity= needs in_place=True. Any other cache grows as it must.")
         from ortkit.session.stateful import Stateful
 
-        return Stateful(self._loaded, feedback, initial)
+        return Stateful(self._loaded, feedback, initial, shared, dims)
 
     def allocator(self, info: ortkit.MemoryInfo | None = None) -> ortkit.Allocator:
         """The allocator that this session uses for a kind of memory; by default, the host's."""

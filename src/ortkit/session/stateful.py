@@ -1,22 +1,33 @@
 """`Stateful`: a session whose outputs feed its inputs on the next step."""
 
-import copy
 from collections.abc import Mapping, Sequence
 from typing import Any, NoReturn, Self
 
 import numpy as np
 
+from ortkit._base import checks
 from ortkit._base.pickles import public
-from ortkit.errors import InputError
+from ortkit.errors import InputError, UnsupportedError
 from ortkit.options.run_options import RunOptions
-from ortkit.runtime import runtime_of
 from ortkit.session import buffers
 from ortkit.session.binding import Binding
 from ortkit.session.cancellation import CancelToken, controlled
 from ortkit.session.loaded import Loaded
 from ortkit.session.plan import MOST_PLANS, Plan, chosen_names, chosen_outputs, feedable
-from ortkit.types import OptionalType, SequenceType, TensorType, ValueType
+from ortkit.session.state import (
+    checked_feedback,
+    empty,
+    is_cache,
+    length_axis,
+    on_host,
+    own_copies,
+    paired_by_name,
+    refuse_unknown_dims,
+)
+from ortkit.types import ValueType
 from ortkit.values.tensor import Tensor
+
+State = dict[str, Any]
 
 
 @public
@@ -27,37 +38,70 @@ class Stateful:
     """
 
     def __init__(
-        self, loaded: Loaded, feedback: Mapping[str, str], initial: Mapping[str, Any] | None
+        self,
+        loaded: Loaded,
+        feedback: Mapping[str, str] | None,
+        initial: Mapping[str, Any] | None,
+        shared: Mapping[str, Any] | None = None,
+        dims: Mapping[str, int] | None = None,
     ) -> None:
-        if not isinstance(feedback, Mapping) or not isinstance(initial, Mapping | None):
+        if not all(isinstance(each, Mapping | None) for each in (feedback, initial, shared)):
             raise InputError(
-                "Expected {input: the output that feeds it}, and {input: first value}."
+                "Expected {input: the output that feeds it}, and {input: value} for initial= and "
+                "shared=."
             )
         loaded.refuse_if_closed()
-        self._loaded, self._feedback = loaded, dict(feedback)
-        types, results = feedable(loaded), loaded.description.outputs
-        chosen_names(list(feedback), types, "input")
-        self._sources = chosen_names(list(dict.fromkeys(feedback.values())), results, "output")
-        chosen_names(list(initial or {}), feedback, "state input")
-        for name, source in feedback.items():
-            if getattr(types[name], "dtype", None) != getattr(results[source], "dtype", None):
-                given = f"{source!r} ({results[source]})"
-                raise InputError(f"The output {given} cannot feed {name!r} ({types[name]}).")
-        self._initial = {name: self._first(name, types[name], initial or {}) for name in feedback}
-        self._state = self._initial
-        self._shown = tuple(name for name in results if name not in self._sources)
+        feedback = paired_by_name(loaded) if feedback is None else feedback
+        self._loaded, self._feedback = loaded, checked_feedback(loaded, feedback)
+        self._sources = tuple(dict.fromkeys(self._feedback.values()))
+        self._shown = tuple(
+            each for each in loaded.description.outputs if each not in self._sources
+        )
         self._plans: dict[tuple[str, ...], Plan] = {}
         self._integers: dict[str, tuple[int, Any]] = {}
         self._on_device = bool(loaded.session.devices)
+        self._awaited = False
+        types, initial, shared = feedable(loaded), initial or {}, shared or {}
+        chosen_names(list(initial), feedback, "state input")
+        for name in chosen_names(list(shared), types, "input"):
+            if name in feedback:
+                raise InputError(f"{name!r} is state, so it cannot be shared. Use initial=.")
+        sizes = checks.mapping_of(checks.integer(0))("dims", dims)
+        refuse_unknown_dims([types[name] for name in feedback], sizes)
+        self._shared, given = own_copies(loaded, shared), own_copies(loaded, initial)
+        self._begin(
+            {
+                name: given[name] if name in given else self._empty(name, types[name], sizes)
+                for name in feedback
+            }
+        )
+
+    @property
+    def feedback(self) -> dict[str, str]:
+        """Each input that is state, and the output that feeds it."""
+        return dict(self._feedback)
+
+    @property
+    def in_place(self) -> tuple[str, ...]:
+        """The outputs that a step writes straight over their state."""
+        return ()
 
     @property
     def state(self) -> dict[str, Any]:
-        """A copy, on the host, of what the next step will be fed."""
-        return {name: _on_host(value) for name, value in self._state.items()}
+        """A copy, on the host, of what the next step will be fed. Assign a dictionary to replace
+        the values that it names; if one is refused, none changes."""
+        return self._read()
+
+    @state.setter
+    def state(self, values: Mapping[str, Any]) -> None:
+        if not isinstance(values, Mapping):
+            raise InputError(f"The state is a dictionary by input, got {type(values).__name__}.")
+        chosen_names(list(values), self._feedback, "state input")
+        self._replace(own_copies(self._loaded, values))
 
     def reset(self) -> None:
         """Go back to the initial state."""
-        self._state = self._initial
+        self._replace(self._initial)
 
     def run(
         self,
@@ -69,41 +113,41 @@ class Stateful:
         options: RunOptions | None = None,
     ) -> dict[str, Any]:
         """One step. The outputs that are state are returned only if `outputs` names them."""
-        loaded, state = self._loaded, self._state
-        shown = self._shown if outputs is None else chosen_outputs(loaded, outputs)
-        plan = self._plans.get(shown) or self._new_plan(shown)
-        given = inputs if type(inputs) is dict else {} if inputs is None else plan._by_name(inputs)
-        feed = state.copy()
-        for name, value in given.items():
-            if name in state:
-                raise InputError(f"{name!r} is state: it comes from the last step, or initial=.")
-            if type(value) is int:
-                last = self._integers.get(name)
-                feed[name] = last[1] if last and last[0] == value else self._integer(name, value)
-            else:
-                feed[name] = value
-        if self._on_device:
-            results = self._step_on_device(feed, shown, timeout, cancel, options)
-        elif timeout is None and cancel is None and options is None:
-            results = plan._run(feed)
-        else:
-            with controlled(loaded, options, timeout, cancel) as run_options:
-                results = plan._run(feed, run_options)
-        state = {}
-        for name, source in self._feedback.items():
-            state[name] = results[source]
-        for source in self._sources:
-            if source in shown:
-                results[source] = _on_host(results[source])
-            else:
-                del results[source]
-        self._state = state
-        return results
+        state = self._state
+        shown, feed = self._request(state, inputs, outputs)
+        results = self._step(self._loaded, state, feed, shown, timeout, cancel, options)
+        return self._advance(state, results, shown)
+
+    async def run_async(
+        self,
+        inputs: Mapping[str, Any] | None = None,
+        outputs: Sequence[str] | None = None,
+        *,
+        timeout: float | None = None,
+        cancel: CancelToken | None = None,
+        options: RunOptions | None = None,
+    ) -> dict[str, Any]:
+        """As `run`, on one of ortkit's threads. Cancelling the task stops the step, as a failure
+        would. Await each step before the next begins."""
+        from ortkit.session.aio import run_off_the_loop
+
+        state = self._state
+        shown, feed = self._request(state, inputs, outputs)
+
+        def step(loaded: Loaded, token: CancelToken) -> dict[str, Any]:
+            return self._step(loaded, state, feed, shown, None, token, options)
+
+        try:
+            self._awaited = True
+            results = await run_off_the_loop(self._loaded, step, timeout, cancel)
+        finally:
+            self._awaited = False
+        return self._advance(state, results, shown)
 
     def __copy__(self) -> Self:
-        """A branch that goes on from the same state. No step changes a state in place."""
+        """A branch that goes on from the same state."""
         branch = object.__new__(type(self))
-        vars(branch).update(vars(self), _plans={}, _integers={})
+        vars(branch).update(vars(self), _plans={}, _integers={}, _awaited=False)
         return branch
 
     def __deepcopy__(self, memo: object) -> Self:
@@ -118,6 +162,80 @@ class Stateful:
     def __repr__(self) -> str:
         return f"<ortkit.Stateful {self._feedback}>"
 
+    def _empty(self, name: str, declared: ValueType, dims: Mapping[str, int]) -> Any:
+        """A cache starts with one sequence, of no length."""
+        if not is_cache(name):
+            return empty(name, declared, dims, {})
+        axis = length_axis(declared, self._loaded.description.outputs[self._feedback[name]])
+        return empty(name, declared, dims, {0: 1} if axis is None else {0: 1, axis: 0})
+
+    def _begin(self, initial: State) -> None:
+        self._initial = self._state = initial
+
+    def _read(self) -> State:
+        return {name: on_host(value) for name, value in self._state.items()}
+
+    def _replace(self, values: State) -> None:
+        self._state = self._state | values
+
+    def _request(
+        self, state: State, inputs: Any, outputs: Any
+    ) -> tuple[tuple[str, ...], dict[str, Any]]:
+        """The outputs to return, and the feed apart from the state."""
+        if self._awaited:
+            raise UnsupportedError("A step of this stream is under way. Await it before the next.")
+        shown = self._shown if outputs is None else chosen_outputs(self._loaded, outputs)
+        if type(inputs) is not dict:
+            inputs = {} if inputs is None else self._plan(self._loaded, shown)._by_name(inputs)
+        feed = self._shared.copy()
+        for name, value in inputs.items():
+            if name in state:
+                raise InputError(f"{name!r} is state: it comes from the last step, or initial=.")
+            if name in feed:
+                raise InputError(f"{name!r} is shared by all steps, so a step cannot give it.")
+            if type(value) is int:
+                last = self._integers.get(name)
+                feed[name] = last[1] if last and last[0] == value else self._integer(name, value)
+            else:
+                feed[name] = value
+        return shown, feed
+
+    def _step(
+        self,
+        loaded: Loaded,
+        state: State,
+        feed: dict[str, Any],
+        shown: tuple[str, ...],
+        timeout: float | None,
+        cancel: CancelToken | None,
+        options: RunOptions | None,
+    ) -> dict[str, Any]:
+        feed |= state
+        if self._on_device:
+            binding = Binding(loaded).bind(feed, self._places(shown))
+            return self._fetched(binding.run(timeout=timeout, cancel=cancel, options=options))
+        plan = self._plan(loaded, shown)
+        if timeout is None and cancel is None and options is None:
+            return plan._run(feed)
+        with controlled(loaded, options, timeout, cancel) as run_options:
+            return plan._run(feed, run_options)
+
+    def _advance(
+        self, state: State, results: dict[str, Any], shown: tuple[str, ...]
+    ) -> dict[str, Any]:
+        """Take the next state out of a step's results."""
+        following = {}
+        for name, source in self._feedback.items():
+            following[name] = results[source]
+        for source in self._sources:
+            if source in shown:
+                results[source] = on_host(results[source])
+            else:
+                del results[source]
+        if self._state is state:  # or it was replaced while the step was awaited
+            self._state = following
+        return results
+
     def _integer(self, name: str, value: int) -> Any:
         """A setting such as a sample rate comes at every step, and is converted only once."""
         declared = feedable(self._loaded).get(name)
@@ -125,52 +243,23 @@ class Stateful:
         self._integers[name] = value, fed if isinstance(fed, np.ndarray) else value
         return self._integers[name][1]
 
-    def _new_plan(self, shown: tuple[str, ...]) -> Plan:
-        plan = Plan.by_name(self._loaded, list(dict.fromkeys([*shown, *self._sources])))
-        if len(self._plans) >= MOST_PLANS:
-            self._plans.clear()
-        self._plans[shown] = plan
+    def _plan(self, loaded: Loaded, shown: tuple[str, ...]) -> Plan:
+        """`loaded` may be the stand-in for a session that was closed during `run_async`."""
+        plans = self._plans if loaded is self._loaded else {}
+        if (plan := plans.get(shown)) is None:
+            if len(plans) >= MOST_PLANS:
+                plans.clear()
+            plan = plans[shown] = Plan.by_name(loaded, list(self._places(shown)))
         return plan
 
-    def _step_on_device(
-        self,
-        feed: dict[str, Any],
-        shown: tuple[str, ...],
-        timeout: float | None,
-        cancel: CancelToken | None,
-        options: RunOptions | None,
-    ) -> dict[str, Any]:
-        places = dict.fromkeys(shown, "cpu") | dict.fromkeys(self._sources)
-        binding = Binding(self._loaded).bind(feed, places)
+    def _places(self, shown: tuple[str, ...]) -> dict[str, Any]:
+        """Every output of a step, and where it goes: the state stays on the session's device."""
+        return dict.fromkeys(shown, "cpu") | dict.fromkeys(self._sources)
+
+    def _fetched(self, results: dict[str, Any]) -> dict[str, Any]:
         return {
-            name: value.numpy() if places[name] and isinstance(value, Tensor) else value
-            for name, value in binding.run(timeout=timeout, cancel=cancel, options=options).items()
+            name: value.numpy()
+            if isinstance(value, Tensor) and name not in self._sources
+            else value
+            for name, value in results.items()
         }
-
-    def _first(self, name: str, declared: ValueType, initial: Mapping[str, Any]) -> Any:
-        """A copy, so that `reset` finds it unchanged."""
-        if name not in initial:
-            return _empty(name, declared)
-        value = initial[name]
-        fed = buffers.to_feed(self._loaded, name, declared, value)
-        if isinstance(fed, np.ndarray):
-            return fed.copy()
-        if isinstance(declared, TensorType) and not isinstance(value, Tensor):
-            value = Tensor(value, declared.dtype, runtime=runtime_of(self._loaded.env))
-        if self._loaded.session.replays:  # a tensor on the device would be recorded as it is
-            return _on_host(value)
-        return copy.deepcopy(value)
-
-
-def _empty(name: str, declared: ValueType) -> Any:
-    if isinstance(declared, OptionalType | SequenceType):
-        return None if isinstance(declared, OptionalType) else []
-    if isinstance(declared, TensorType) and declared.shape is not None:
-        sizes = [size for size in declared.shape if isinstance(size, int)]
-        if len(sizes) == len(declared.shape):
-            return np.full(sizes, "" if declared.dtype.kind == "O" else 0, declared.dtype)
-    raise InputError(f"The state {name!r} is {declared}, so initial= must give its first value.")
-
-
-def _on_host(value: Any) -> Any:
-    return value.to("cpu", copy=True).numpy() if isinstance(value, Tensor) else copy.deepcopy(value)

@@ -1,0 +1,117 @@
+"""When the engine may write an output over an input.
+
+It never checks: handed one buffer for both, most graphs overwrite what a later node has yet to
+read. So a buffer is shared only for an operator that is made for it, and that alone reads it.
+"""
+
+import collections
+import weakref
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+from ortkit.errors import Error
+from ortkit.formats import wiring
+from ortkit.handle import Handle
+from ortkit.session.loaded import Loaded
+from ortkit.session.plan import Plan, feedable
+from ortkit.types import Array
+
+ATTENTION, CONCAT = "GroupQueryAttention", "Concat"
+LENGTH_AXIS = 2
+"""Of GroupQueryAttention's cache: [batch, heads, length, size]."""
+
+# For each operator that skips its copy when given one buffer: {input: output}, by position.
+_UPDATES = {
+    ("com.microsoft", ATTENTION): {3: 1, 4: 2},
+    ("", "TensorScatter"): {0: 0},
+    ("", "ScatterND"): {0: 0},
+    ("", "ScatterElements"): {0: 0},
+}
+_READ_NO_VALUES = {"Shape", "Size"}
+# These run a node at a time. One that compiles a part of the graph may reorder its reads.
+_PROVIDERS = {f"{name}ExecutionProvider" for name in ("CPU", "CUDA", "WebGpu")}
+_PROVIDERS_OF_ATTENTION = _PROVIDERS | {"DmlExecutionProvider"}
+
+
+class Writer(NamedTuple):
+    """A node that makes outputs of the model straight from its inputs."""
+
+    op: str
+    pairs: Mapping[str, str]
+    """{input: output}. All share a buffer, or none may: with only its values shared,
+    GroupQueryAttention clears them."""
+    other_readers: frozenset[str]
+    """The operators of the other nodes that read those inputs."""
+    appends: bool
+    """Whether its cache may have room to spare, which it ignores, and a step can be repeated."""
+
+
+_writers: dict[weakref.ref[Loaded], dict[str, Writer]] = {}
+
+
+def writers(loaded: Loaded) -> Mapping[str, Writer]:
+    """By output. There are none if the graph cannot be read, as when its file has changed."""
+    if (found := _writers.get(weakref.ref(loaded))) is None:
+        # Not a WeakKeyDictionary: its callback is Python code, in which a Ctrl-C would be lost.
+        found = _writers[weakref.ref(loaded, _writers.pop)] = dict(_find_writers(loaded))
+    return found
+
+
+def _find_writers(loaded: Loaded) -> Iterator[tuple[str, Writer]]:
+    source, inputs, outputs = loaded.source, feedable(loaded), loaded.description.outputs
+    try:
+        with source.view() as data:
+            nodes = wiring.nodes(data)
+        source.check_unchanged()
+    except (Error, OSError, ValueError):
+        return
+    readers = collections.defaultdict(list, {name: ["an output"] for name in outputs})
+    for node in nodes:
+        for name in node.inputs + node.captured:
+            readers[name].append(node.op)
+    for node in nodes:
+        reads, writes = dict(enumerate(node.inputs)), dict(enumerate(node.outputs))
+        operator = "" if node.domain == "ai.onnx" else node.domain, node.op
+        if operator == ("", CONCAT) and len(reads) > 1:
+            places = {index: 0 for index, name in reads.items() if name in inputs}
+        else:
+            places = _UPDATES.get(operator, {})
+        pairs = {reads.get(read, ""): writes.get(write, "") for read, write in places.items()}
+        if all(name in inputs and output in outputs for name, output in pairs.items()):
+            others = collections.Counter(op for name in pairs for op in readers[name])
+            others[node.op] -= len(pairs)
+            appends = node.op == ATTENTION and "sliding_window_cache" not in node.switches
+            writer = Writer(node.op, pairs, frozenset(+others), appends)
+            yield from ((output, writer) for output in pairs.values())
+
+
+def safe_to_share(loaded: Loaded, wanted: Mapping[str, str]) -> dict[str, str]:
+    """The part of {input: output} for which the engine may be handed one buffer."""
+    known = writers(loaded) if wanted and not loaded.options.device_policy else {}
+    return {
+        name: output
+        for name, output in wanted.items()
+        if (writer := known.get(output))
+        and writer.pairs.get(name) == output
+        and writer.pairs.items() <= wanted.items()
+        and _is_safe(loaded, writer)
+    }
+
+
+def _is_safe(loaded: Loaded, writer: Writer) -> bool:
+    providers = _PROVIDERS_OF_ATTENTION if writer.op == ATTENTION else _PROVIDERS
+    return (
+        writer.op != CONCAT
+        and writer.other_readers <= _READ_NO_VALUES
+        and providers.issuperset(loaded.session.providers)
+        and loaded.session.host_outputs.isdisjoint(writer.pairs.values())
+        # A provider that records a run may make it more than once.
+        and (writer.appends or not loaded.session.replays)
+    )
+
+
+class SharingPlan(Plan):
+    """Takes a Handle as it is. A small array would be fed as a copy, and so not be shared."""
+
+    def _convert(self, index: int, value: Any) -> Array | Handle | None:
+        return value if type(value) is Handle else super()._convert(index, value)
