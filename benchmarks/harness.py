@@ -75,7 +75,7 @@ def in_fresh_process(function: Callable[..., T], *arguments: Any) -> T:
 def peak_memory() -> int:
     """The most bytes that this process has had resident."""
     # On Linux ru_maxrss starts at the parent's size, which would hide a child's growth.
-    if kilobytes := _field("/proc/self/status", "VmHWM"):
+    if kilobytes := field_of("/proc/self/status", "VmHWM"):
         return int(kilobytes.split()[0]) * 1024
     import resource
 
@@ -84,7 +84,7 @@ def peak_memory() -> int:
 
 
 def machine() -> dict[str, str]:
-    processor = _field("/proc/cpuinfo", "model name") or platform.processor()
+    processor = field_of("/proc/cpuinfo", "model name") or platform.processor()
     return {
         "processor": f"{processor}, {os.cpu_count()} logical cores",
         "system": f"{platform.system()} {platform.machine()}",
@@ -93,7 +93,7 @@ def machine() -> dict[str, str]:
     }
 
 
-def _field(file: str, name: str) -> str | None:
+def field_of(file: str, name: str) -> str | None:
     text = Path(file).read_text("utf-8") if Path(file).exists() else ""
     found = re.search(rf"^{name}\s*:\s*(.+)$", text, re.MULTILINE)
     return found[1] if found else None

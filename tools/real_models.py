@@ -18,6 +18,7 @@ _GPT2 = "openai-community/gpt2"
 _MINILM = "Xenova/all-MiniLM-L6-v2"
 _RAPIDOCR = "rapidocr==3.10.0"
 _SILERO = "silero-vad==6.3"
+_SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 _T5 = "google-t5/t5-small"
 
 
@@ -78,6 +79,13 @@ def t5_tokenizer() -> Path:
     return from_hub(_T5, "tokenizer.json")
 
 
+def smollm2_folder() -> Path:
+    """SmolLM2-135M-Instruct (Hugging Face, Apache-2.0): weights, configuration and tokenizer."""
+    for file in ("config.json", "tokenizer.json"):
+        from_hub(_SMOLLM2, file)
+    return from_hub(_SMOLLM2, "model.safetensors").parent
+
+
 def silero_vad() -> Path:
     """The Silero voice activity detector (Silero Team, MIT)."""
     return from_wheel(_SILERO, "silero_vad/data/silero_vad.onnx")
@@ -120,6 +128,7 @@ ALL: list[Callable[[], Path]] = [
     roberta_vocab,
     t5_sentencepiece,
     t5_tokenizer,
+    smollm2_folder,
     silero_vad,
     magika,
     rapidocr_detector,

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
 from typing import Any, NamedTuple, NoReturn, Self, TypeVar
 
 from ortkit._base import checks
@@ -19,10 +20,10 @@ from ortkit.runtime.devices import Device
 from ortkit.session import buffers, queued
 from ortkit.session.cancellation import CancelToken, controlled
 from ortkit.session.dimensions import shape_of
-from ortkit.session.in_place import SharingPlan
 from ortkit.session.loaded import Loaded
 from ortkit.session.overlap import Extent, Overlaps, extent_of, refuse_overlap
 from ortkit.session.plan import (
+    Plan,
     chosen_names,
     dimension_check,
     explain_failed_run,
@@ -40,7 +41,8 @@ _Control = AbstractContextManager[int]
 """Yields the address of the run's `OrtRunOptions`."""
 
 
-class _Input(NamedTuple):
+@dataclass(slots=True)
+class _Input:
     value: Handle | None
     """None for an absent optional."""
     memory: Any
@@ -55,6 +57,11 @@ class _Output(NamedTuple):
     extent: Extent | None = None
     target: Handle | None = None
     """The buffer as the engine takes it; None if the engine can never write into it."""
+
+
+class _BoundPlan(Plan):
+    def _convert(self, index: int, value: _Input) -> Handle | None:
+        return value.value
 
 
 def _refuse_inherited(inputs: dict[str, _Input], outputs: dict[str, _Output]) -> None:
@@ -82,7 +89,7 @@ class Binding:
         self._loaded, self._env, self._types = loaded, loaded.env, feedable(loaded)
         self._may_share = checks.flag("in_place", in_place)
         self._overlaps: Overlaps | None = None
-        self._plans: dict[tuple[tuple[str, ...], ...], SharingPlan] = {}
+        self._plans: dict[tuple[tuple[str, ...], ...], _BoundPlan] = {}
         self._inputs: dict[str, _Input] = {}
         self._outputs: dict[str, _Output] = {}
         # An engine binding that no run is using, empty, with the session that it was made for.
@@ -246,11 +253,10 @@ class Binding:
         """On the hot path. Filling the engine's binding would take a third of a decoder's step."""
         loaded, names = self._loaded, (tuple(inputs), tuple(outputs))
         if (plan := self._plans.get(names)) is None:
-            plan = SharingPlan(loaded, names[0], len(inputs), names[1])
+            plan = _BoundPlan(loaded, names[0], len(inputs), names[1])
             self._plans = {names: plan}
-        values = tuple([each.value for each in inputs.values()])
         with control as run_options:
-            made = plan._call(values, tuple(targets.values()), run_options)
+            made = plan._call(tuple(inputs.values()), tuple(targets.values()), run_options)
         results = {}
         for (name, output), result in zip(outputs.items(), made, strict=True):
             if result is output.target is not None:
@@ -366,9 +372,9 @@ class Binding:
     ) -> None:
         """`inputs` and `outputs` keep the memory, and nothing else can close their handles."""
         env, checked = self._env, self._env.api.checked
-        for name, (value, *_) in inputs.items():
-            if value is not None:
-                with value as pointer:
+        for name, each in inputs.items():
+            if each.value is not None:
+                with each.value as pointer:
                     checked.BindInput(io, encode(name), pointer)
         # For the uploads above, and for other libraries that write to a bound tensor.
         if not self._loaded.session.on_callers_stream:

@@ -7,14 +7,12 @@ read. So a buffer is shared only for an operator that is made for it, and that a
 import collections
 import weakref
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ortkit.errors import Error
 from ortkit.formats import wiring
-from ortkit.handle import Handle
 from ortkit.session.loaded import Loaded
-from ortkit.session.plan import Plan, feedable
-from ortkit.types import Array
+from ortkit.session.plan import feedable
 
 ATTENTION, CONCAT = "GroupQueryAttention", "Concat"
 LENGTH_AXIS = 2
@@ -108,10 +106,3 @@ def _is_safe(loaded: Loaded, writer: Writer) -> bool:
         # A provider that records a run may make it more than once.
         and (writer.appends or not loaded.session.replays)
     )
-
-
-class SharingPlan(Plan):
-    """Takes a Handle as it is. A small array would be fed as a copy, and so not be shared."""
-
-    def _convert(self, index: int, value: Any) -> Array | Handle | None:
-        return value if type(value) is Handle else super()._convert(index, value)

@@ -11,16 +11,17 @@ from ortkit import lifecycle
 from ortkit._base import checks
 from ortkit.capi import messages
 from ortkit.errors import FailError, InputError, OptionError
+from ortkit.handle import Handle
 from ortkit.options.run_options import RunOptions
 from ortkit.runtime import runtime_of
 from ortkit.session.binding import Binding
 from ortkit.session.cancellation import CancelToken, controlled
-from ortkit.session.in_place import CONCAT, LENGTH_AXIS, SharingPlan, Writer, safe_to_share, writers
+from ortkit.session.in_place import CONCAT, LENGTH_AXIS, Writer, safe_to_share, writers
 from ortkit.session.loaded import Loaded
-from ortkit.session.plan import MOST_PLANS, chosen_names, feedable, refuse_missing
+from ortkit.session.plan import MOST_PLANS, Plan, chosen_names, feedable, refuse_missing
 from ortkit.session.state import allocated, empty, is_cache, length_axis, on_host
 from ortkit.session.stateful import State, Stateful
-from ortkit.types import TensorType, ValueType, elements
+from ortkit.types import Array, TensorType, ValueType, elements
 from ortkit.types.descriptions import format_shape
 from ortkit.values.tensor import Tensor
 
@@ -43,6 +44,15 @@ class _Guard:
         self.lock = threading.RLock()
 
 
+class _SharingPlan(Plan):
+    """Its first inputs are also its first outputs. As an array, a small one would be copied."""
+
+    shared = 0
+
+    def _convert(self, index: int, value: Any) -> Array | Handle | None:
+        return value._handle if index < self.shared else super()._convert(index, value)
+
+
 class InPlace(Stateful):
     """A state that the engine may update is a Tensor that lasts from step to step. Any other is
     replaced by each step's output, as in an ordinary stream."""
@@ -58,7 +68,7 @@ class InPlace(Stateful):
     ) -> None:
         self._capacity = checks.optional(checks.integer(1, 2**31 - 1))("capacity", capacity)
         self._guard = _Guard()
-        self._calls: dict[tuple[tuple[str, ...], ...], SharingPlan] = {}
+        self._calls: dict[tuple[tuple[str, ...], ...], _SharingPlan] = {}
         self._sized = False
         """Whether `capacity` has set the size of anything."""
         super().__init__(loaded, feedback, initial, shared, dims)
@@ -217,8 +227,12 @@ class InPlace(Stateful):
         self, loaded: Loaded, state: State, feed: State, shown: tuple[str, ...], control: Any
     ) -> dict[str, Any]:
         plan = self._call_for(loaded, tuple(feed), shown)
-        handles = [state[name]._handle for name in self._updated]
-        arguments = (*handles, *[state[name] for name in self._replaced], *feed.values())
+        arguments = (
+            *map(state.get, self._updated),
+            *map(state.get, self._replaced),
+            *feed.values(),
+        )
+        handles = [each._handle for each in arguments[: plan.shared]]
         targets = (*handles, *[None] * (len(plan._output_ports) - len(handles)))
         with control as run_options:
             self._guard.torn = state if self._tears else None
@@ -230,8 +244,7 @@ class InPlace(Stateful):
 
     def _call_for(
         self, loaded: Loaded, given: tuple[str, ...], shown: tuple[str, ...]
-    ) -> SharingPlan:
-        """The buffers come first, among both its inputs and its outputs."""
+    ) -> _SharingPlan:
         calls = self._calls if loaded is self._loaded else {}
         if (plan := calls.get((given, shown))) is None:
             inputs = (*self._updated, *self._replaced, *given)
@@ -239,7 +252,8 @@ class InPlace(Stateful):
             if len(calls) >= MOST_PLANS:
                 calls.clear()
             outputs = list(dict.fromkeys([*self._updated.values(), *shown, *self._sources]))
-            plan = calls[given, shown] = SharingPlan(loaded, inputs, len(inputs), outputs)
+            plan = _SharingPlan(loaded, inputs, len(inputs), outputs)
+            plan.shared, calls[given, shown] = len(self._updated), plan
         return plan
 
     def _run_on_device(
