@@ -115,6 +115,16 @@ def test_float16_that_overflows_and_float64_that_does_not():
     assert find(parsed(text.format("double")), [1e200]).cause.node == "square"
 
 
+def test_a_float16_overflow_is_blamed_only_if_the_run_had_it():
+    text = """(float16[1] x) => (float16[1] y) {
+        [exp] a = Exp(x)  t = Transpose(a)  b = Log(t)  c = Neg(b)  [root] f = Sqrt(c)
+        g = Sub(b, b)  y = Add(g, %s) }"""
+    with ortkit.Session(parsed(text % "x")) as finite:
+        overflows = np.isnan(finite.run({"x": np.float16([12])})["y"][0])
+    found = find(parsed(text % "f"), np.float16([12]))
+    assert (found.cause or found).node == ("exp" if overflows else "root")
+
+
 def test_inside_the_branch_that_was_taken():
     text = """(float[1] x) => (float[1] y) <float[1] zero = {0}> {
         positive = Greater(x, zero)

@@ -89,7 +89,11 @@ def explain(
         has_functions = Message.of(data).has(ModelProto.functions)
     # ONNX infers no type for a custom op inside a function, so the engine inlines those first.
     as_written = search.within_saved if has_functions else search.within
-    if found := as_written(session, options.replace(optimize="none")):
+    plain = options.replace(optimize="none")
+    if found := as_written(session, plain):
+        # A CPU keeps float32 between float16 nodes, so the run may not have had this overflow.
+        if _overflows_float16(found) and (real := search.within_saved(session, plain)):
+            return found if _overflows_float16(real) else real
         return found
     if options.optimize != "none" and (found := search.within_saved(session, options)):
         return replace(found, optimized=True)
@@ -140,6 +144,11 @@ class _Search:
             ortkit.Session(session._loaded.source, saving, runtime=runtime).close()
             with ortkit.Session(path, plain, runtime=runtime) as saved:
                 return self.within(saved, plain)
+
+
+def _overflows_float16(origin: NanOrigin) -> bool:
+    first = origin.cause or origin
+    return first.source == "node" and first.kind != "nan" and first.type.startswith("float16")
 
 
 def _origin(value: Value, kind: Kind, reader: Maker | None = None) -> NanOrigin:
