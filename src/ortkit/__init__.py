@@ -56,6 +56,7 @@ _EXPORTS = {
 # Not for programs: pickles name these, as parts of the objects above.
 _STORED = {
     "_base.frozen": "FrozenMap",
+    "errors": "_UnknownNameError",
     "graph.before": "JoinedSource",
     "graph.parts": "Weight",
     "loading.source": "BytesSource FileSource",

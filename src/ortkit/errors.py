@@ -164,6 +164,8 @@ for _class in _CLASSES:
 class _UnknownNameError(InputError, OptionError):
     """An option names what the model or the data lacks, so either may be at fault."""
 
+    __module__ = "ortkit"
+
 
 def class_for_status(code: int) -> type[Error]:
     """A library newer than ortkit may return codes that have no class yet."""

@@ -97,6 +97,15 @@ def test_map_equals_single_runs(kind, declared, batch, lengths, size, window, pa
 
 
 @pytest.mark.parametrize("kind", BY_ROW)
+@pytest.mark.parametrize("declared", ["names", "ranks", "nothing"])
+def test_run_one_equals_a_single_run(kind, declared):
+    for batch in ("batch", 1, 2):
+        session, rows = session_of(kind, declared, batch), rows_of([1, 3, 1, 2])
+        for row in rows:
+            assert_same(np.asarray(session.run_one(row)["y"]), np.asarray(alone(kind, row)))
+
+
+@pytest.mark.parametrize("kind", BY_ROW)
 @settings(max_examples=20)
 @given(DECLARED, BATCH, LENGTHS, st.integers(1, 4))
 def test_scoring_equals_single_runs(kind, declared, batch, lengths, size):

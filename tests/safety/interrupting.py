@@ -166,6 +166,17 @@ def maps(folder):
 
 
 @use
+def single_rows(folder):
+    session = ortkit.Session(RELU)
+
+    def step():
+        expect(session.run_one({"X": X[0].tolist(), "id": 7})["y"], X[0])
+        expect(session.run_one([str(each) for each in X[0]], timeout=1e6)["y"], X[0])
+
+    return step
+
+
+@use
 def endless_maps(folder):
     session = ortkit.Session(LOOP)
     return Endless(lambda: list(session.map([0.0] * 3, shared={"steps": ENDLESS})))

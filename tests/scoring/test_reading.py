@@ -208,8 +208,8 @@ def test_tables_in_memory():
     )
     wanted = {"n": "integer", "u": "integer", "s": "string", "v": "float"}
     result = Result(table_chunks(table, wanted, ["k"], set_aside=True))
-    assert result.values == {"n": [1], "u": [1], "s": ["a"], "v": [[1, 2]]}
-    assert (result.kept, result.bad) == ({"k": ["w"]}, [(2, "n"), (3, "n"), (4, "u")])
+    assert result.values == {"n": [1, 4], "u": [1, 2**63], "s": ["a", ""], "v": [[1, 2]] * 2}
+    assert (result.kept, result.bad) == ({"k": ["w", "z"]}, [(2, "n"), (3, "n")])
     with pytest.raises(InputError, match="row 2, column 'n'"):
         list(table_chunks(table, wanted, [], set_aside=False))
 

@@ -401,7 +401,7 @@ def test_an_unknown_name_is_a_fault_of_input_and_of_option(options, message):
         score_files(model(NEGATE), saved("x\n1\n"), "out.csv", **options)
     with pytest.raises(ortkit.OptionError, match=message) as caught:
         score_table("model.onnx", pa.table({"x": [1.0]}), **options)
-    assert type(caught.value).__module__ == "ortkit.scoring"
+    assert type(caught.value).__module__ == "ortkit"
     assert type(pickle.loads(pickle.dumps(caught.value))) is type(caught.value)
 
 

@@ -14,6 +14,7 @@ ROUTES = {
     "function": lambda session, feed: session.function(list(feed))(*feed.values()),
     "binding": lambda session, feed: session.bind(feed).run(),
     "stateful": lambda session, feed: session.stateful({}).run(feed),
+    "one": lambda session, feed: session.run_one({n: a[0] for n, a in feed.items()}),
     "map": lambda session, feed: list(session.map([{n: a[0] for n, a in feed.items()}])),
 }
 every_route = pytest.mark.parametrize("route", ROUTES.values(), ids=ROUTES)

@@ -1,7 +1,9 @@
 """Scoring a table in memory."""
 
-from collections.abc import Iterable, MutableSequence, Sequence
+from collections.abc import Iterable, Mapping, MutableSequence, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from decimal import Decimal
 from typing import Any, Literal, TypeVar, cast
 
 import pyarrow as pa
@@ -14,11 +16,14 @@ from ortkit.analysis.inputs.texts import TextSpec
 from ortkit.analysis.model_spec import Model, checked_model, opened
 from ortkit.errors import InputError
 from ortkit.rows.names import Names
+from ortkit.rows.tables import library_of
 from ortkit.scoring.heads import Head
-from ortkit.scoring.inputs import Columns
+from ortkit.scoring.inputs import Columns, whole_table
 from ortkit.scoring.raw import Raw, warn_of_truncation
+from ortkit.scoring.reading.cells import from_objects
 from ortkit.scoring.reading.chunk import BadRow
-from ortkit.scoring.reading.tables import table_chunks
+from ortkit.scoring.reading.request import Kind
+from ortkit.scoring.reading.tables import IN_MEMORY, table_chunks
 from ortkit.scoring.scorer import Scorer, Task, open_for_scoring, refuse_clashes, stacked
 
 Table = TypeVar("Table")
@@ -57,14 +62,16 @@ def score_table(
     raw = Raw.of(checked_model(model), text, image, sound, labels)
     with opened(model, open_for_scoring) as session:
         matched, decoders = raw.steps(session, task.columns)
+        if not matched and not decoders and not task.keep:
+            matched = whole_table(session, frame.names)
         task = replace(task, columns=matched, decoders=decoders, head=head)
         task = task.matched(session, frame.resolve)
         wanted, kept = task.wanted(session), list(task.keep)
         score = Scorer(session, task)
         # Kept columns never pass through Arrow, so they keep their types. Positions stand in.
-        source = frame.to_arrow(wanted)
+        source, unread = frame.to_arrow(wanted)
         source = source.append_column(_POSITION, pa.array(range(source.num_rows), pa.int64()))
-        chunks = table_chunks(source, wanted, [_POSITION], set_aside=task.set_aside)
+        chunks = table_chunks(source, wanted, [_POSITION], set_aside=task.set_aside, bad=unread)
         scored = [score(chunk) for chunk in task.cut(chunks)]
         tables = [each.table for each in scored if each.table.num_rows]
         result = stacked(tables or [score.empty(source.select([_POSITION]))])
@@ -83,8 +90,9 @@ class _Arrow:
     def resolve(self, name: str) -> str:
         return self.names.resolve(name, "The table")
 
-    def to_arrow(self, columns: Iterable[str]) -> pa.Table:
-        return pa.table(self.table.select(list(columns)))
+    def to_arrow(self, columns: Mapping[str, Kind]) -> tuple[pa.Table, list[BadRow]]:
+        """Also the rows with a cell that could not be brought over."""
+        return pa.table(self.table.select(list(columns))), []
 
     def joined(self, kept: list[str], positions: Any, results: pa.Table) -> Any:
         columns = [*(self.table[name].take(positions) for name in kept), *results.columns]
@@ -94,8 +102,8 @@ class _Arrow:
 
 
 class _Polars(_Arrow):
-    def to_arrow(self, columns: Iterable[str]) -> pa.Table:
-        return pa.table({name: self.table[name].to_arrow() for name in columns})
+    def to_arrow(self, columns: Mapping[str, Kind]) -> tuple[pa.Table, list[BadRow]]:
+        return pa.table({name: self.table[name].to_arrow() for name in columns}), []
 
     def joined(self, kept: list[str], positions: Any, results: pa.Table) -> Any:
         make = type(self.table)
@@ -103,15 +111,23 @@ class _Polars(_Arrow):
 
 
 class _Pandas(_Arrow):
-    def to_arrow(self, columns: Iterable[str]) -> pa.Table:
-        arrays = {}
-        for name in columns:
+    def to_arrow(self, columns: Mapping[str, Kind]) -> tuple[pa.Table, list[BadRow]]:
+        arrays: dict[str, pa.Array] = {}
+        bad: list[BadRow] = []
+        for name, kind in columns.items():
             series = self.table.iloc[:, self.names.position(name)]
-            try:
-                arrays[name] = pa.array(series)
-            except (pa.ArrowException, OverflowError):  # mixed types: judge each cell as text
-                arrays[name] = pa.array(series.map(str, na_action="ignore"), pa.string())
-        return pa.table(arrays)
+            if _is_of_one_type(series):
+                with suppress(pa.ArrowException, OverflowError, UnicodeError):
+                    arrays[name] = pa.array(series)
+                    continue
+            arrays[name], faults = from_objects(cells := series.to_list(), kind)
+            bad += (
+                BadRow(
+                    IN_MEMORY, row + 1, name, reason, "" if cells[row] is None else str(cells[row])
+                )
+                for row, reason in faults.items()
+            )
+        return pa.table(arrays), bad
 
     def joined(self, kept: list[str], positions: Any, results: pa.Table) -> Any:
         import pandas
@@ -121,11 +137,16 @@ class _Pandas(_Arrow):
         return joined.set_axis(left.index)
 
 
+def _is_of_one_type(series: Any) -> bool:
+    """Otherwise Arrow would choose a type, or a scale, for all, and a cell depend on the others."""
+    types = set(map(type, series.dropna().to_numpy())) if series.dtype == object else set()
+    return len(types) < 2 and Decimal not in types
+
+
 def _frame_of(table: Any) -> _Arrow:
-    if isinstance(table, pa.Table | pa.RecordBatch):
+    library = library_of(table)
+    if library is None:
+        raise InputError(f"Expected a pandas, Polars or Arrow table, got {type(table).__name__}.")
+    if library == "pyarrow":
         return _Arrow(table, table.schema.names)
-    for kind in type(table).__mro__:
-        frame = {"pandas": _Pandas, "polars": _Polars}.get(kind.__module__.partition(".")[0])
-        if frame and kind.__name__ == "DataFrame":
-            return frame(table, table.columns)
-    raise InputError(f"Expected a pandas, Polars or Arrow table, got {type(table).__name__}.")
+    return (_Pandas if library == "pandas" else _Polars)(table, table.columns)

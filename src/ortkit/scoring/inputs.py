@@ -10,9 +10,11 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 import ortkit
-from ortkit._base.wording import option
-from ortkit.errors import InputError, OptionError
-from ortkit.rows.names import unknown
+from ortkit._base.wording import listing, option
+from ortkit.errors import InputError, OptionError, _UnknownNameError
+from ortkit.rows import shapes
+from ortkit.rows.layout import BatchLayout
+from ortkit.rows.names import Names, unknown
 from ortkit.scoring.reading.cells import is_list
 from ortkit.scoring.reading.request import Kind
 from ortkit.types import elements
@@ -34,15 +36,32 @@ def match_columns(
     if not session.inputs:
         raise InputError("The model has no input for the rows to go to.")
     matched = {}
-    for name in session.inputs:
-        row_type(session, name)
+    for name, declared in session.inputs.items():
+        optional = isinstance(declared, ortkit.OptionalType) and name not in given
+        if not optional:
+            row_type(session, name)
         try:
             matched[name] = tuple(map(resolve, given.get(name, (name,))))
         except InputError as error:
+            if optional and isinstance(error, _UnknownNameError):
+                continue
             if name not in given:
                 error.add_note(naming_columns(name))
             raise
+    if not matched:
+        raise InputError(f"No column is named after an input: {listing(session.inputs)}.")
     return matched
+
+
+def whole_table(session: ortkit.Session, names: Names) -> Matched:
+    """All the columns, for a model's one input that has a place for each and none of its name."""
+    inputs = session.inputs.items()
+    required = [name for name, each in inputs if not isinstance(each, ortkit.OptionalType)]
+    if len(required) != 1 or any(names.find(name) is not None for name in session.inputs):
+        return {}
+    (name,) = required
+    row = BatchLayout({name: row_type(session, name)}, {}).row_types[name]
+    return {name: tuple(names)} if shapes.takes_whole_table(row, len(names)) else {}
 
 
 def naming_columns(name: str) -> str:
@@ -70,11 +89,12 @@ def wanted_kinds(session: ortkit.Session, columns: Matched) -> dict[str, Kind]:
 
 def row_type(session: ortkit.Session, name: str) -> ortkit.TensorType:
     declared = session.inputs[name]
-    if not isinstance(declared, ortkit.TensorType) or declared.shape == ():
+    tensor = declared.element if isinstance(declared, ortkit.OptionalType) else declared
+    if not isinstance(tensor, ortkit.TensorType) or tensor.shape == ():
         raise InputError(
             f"The input {name!r} is {declared}. Rows can only feed a tensor with a batch axis."
         )
-    return declared
+    return tensor
 
 
 class Misfit(NamedTuple):
@@ -155,16 +175,7 @@ def gather(
         tensor = parts[0]
     else:
         tensor = np.concatenate([part.reshape(len(rows), -1) for part in parts], axis=1)
-    if row.shape is None:
-        return tensor
-    wanted, found = row.shape, tensor.shape[1:]
-    if row.accepts_shape(found):
-        return tensor
-    # Flat values fill any shape that they settle. A nested list has stated its own.
-    count = math.prod(found)
-    fixed = math.prod(size for size in wanted if isinstance(size, int))
-    free = sum(not isinstance(size, int) for size in wanted)
-    if len(found) <= 1 and fixed and (count == fixed or (free == 1 and count % fixed == 0)):
-        shape = [size if isinstance(size, int) else count // fixed for size in wanted]
+    found = tensor.shape[1:]
+    if (shape := shapes.filled(found, row)) is not None:
         return tensor.reshape(len(rows), *shape)
     return f"values of shape {list(found) or [1]} do not make one row of {declared}"

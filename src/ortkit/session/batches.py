@@ -15,7 +15,7 @@ from ortkit.rows.tables import Table
 from ortkit.rows.trimming import Sizes, Trimmer
 from ortkit.session import buffers
 from ortkit.session.loaded import Loaded
-from ortkit.session.plan import MOST_PLANS, chosen_names, feedable, required_inputs
+from ortkit.session.names import MOST_PLANS, chosen_names, feedable, required_inputs
 from ortkit.session.records import Arrays, RecordReader
 from ortkit.types import Array, OptionalType, TensorType, ValueType
 from ortkit.values import policy

@@ -13,8 +13,6 @@ from ortkit.rows import cells
 from ortkit.types import Array, Element, elements
 from ortkit.values import array_like, policy
 
-_WIDE = {"float": np.float64, "bool": np.bool_}
-
 
 def to_array(value: Any, element: Element, *, strict: bool = False) -> Array:
     """One row's value for an input, in whatever shape it has."""
@@ -23,11 +21,8 @@ def to_array(value: Any, element: Element, *, strict: bool = False) -> Array:
     with suppress(InputError):
         return at_once(value, element)
     plain = cells.read(value, element.kind)
-    try:
-        array = np.array(plain, _WIDE.get(element.kind, object))
-    except ValueError:
-        array = None
-    if array is None or (array.dtype.kind == "O" and list in map(type, array.flat)):
+    array = np.array(plain, object)
+    if list in map(type, array.reshape(-1)):
         raise InputError("its inner lists differ in length.")
     return policy.to_array(array, element)
 
@@ -36,7 +31,7 @@ def at_once(value: Any, element: Element) -> Array:
     """The short way, for a row or a whole column. It raises if any cell needs to be read alone."""
     if element is elements.STRING:
         array = policy.to_array(value, element)
-        if not all(issubclass(kind, str | bytes) for kind in set(map(type, array.flat))):
+        if not all(issubclass(kind, str | bytes) for kind in set(map(type, array.reshape(-1)))):
             raise InputError("not every item is text.")
         return array
     array = array_like.as_array(value, element)

@@ -1,11 +1,12 @@
 """Cells, of text or of any Arrow type, as the kind of value that the model takes.
 
-A clean column costs one cast. Only if that fails are cells tidied, and then told apart.
+These are the rules of `rows/cells.py`, for whole columns. A clean column costs one cast.
+Only if that fails are cells tidied, and then told apart.
 """
 
-import json
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -15,7 +16,9 @@ import pyarrow.compute as pc
 
 from ortkit._base.wording import option
 from ortkit.errors import InputError
-from ortkit.scoring.reading.chunk import BadRow, Faults, Lines, shown
+from ortkit.rows import notation as written
+from ortkit.rows.cells import EXACT_IN_A_FLOAT, parsed, read, shown
+from ortkit.scoring.reading.chunk import BadRow, Faults, Lines
 from ortkit.scoring.reading.records import joined
 from ortkit.scoring.reading.request import Kind
 
@@ -23,19 +26,9 @@ TYPES = {"float": pa.float64(), "integer": pa.int64(), "bool": pa.bool_(), "stri
 SAMPLE_ROWS = 1000
 _EMPTY = {"float": float("nan"), "integer": 0, "bool": False, "string": ""}
 
-_TRUE = ["true", "t", "yes", "y", "1", "1.0", "1,0"]
-_FALSE = ["false", "f", "no", "n", "0", "0.0", "0,0"]
+_UNFIT = (ValueError, TypeError, OverflowError)
+"""What Arrow raises for a value that a type cannot hold."""
 _SWAP_MARKS = bytes.maketrans(b",.", b".,")
-_FLOAT = r"(?i)^-?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|nan|inf|infinity)$"
-_SEPARATORS = "[, '’\u00a0\u202f]"
-_GROUPED = rf"^-?[1-9]\d{{0,2}}({_SEPARATORS}\d{{3}})+(\.\d*)?$"
-_EITHER = r"^\s*[-+−]?[1-9]\d{0,2}[%s]\d{3}\s*$"
-# A number that can only have the first mark as its decimal mark, and the second between thousands.
-_EVIDENT = (
-    r"^\s*[-+−]?(\d*[{0}]\d+([eE][-+]?\d+)?"
-    r"|\d{{1,3}}([{1} ]\d{{3}})+[{0}]\d+"
-    r"|\d{{1,3}}([{1}]\d{{3}}){{2,}})\s*$"
-)
 
 
 class AmbiguousCell(Exception):
@@ -67,9 +60,9 @@ def _decimal_mark(columns: Iterable[pa.Array]) -> str | None:
     votes = {".": 0, ",": 0}
     for cells in columns:
         if _holds(cells, ".,"):
-            clear = pc.invert(pc.match_substring_regex(cells, _EITHER % ".,"))
+            clear = pc.invert(pc.match_substring_regex(cells, written.either(".,")))
             for mark, other in (".,", ",."):
-                evident = pc.match_substring_regex(cells, _EVIDENT.format(mark, other))
+                evident = pc.match_substring_regex(cells, written.evident(mark, other))
                 votes[mark] += pc.and_(evident, clear).true_count
     return max(votes, key=votes.__getitem__) if any(votes.values()) else None
 
@@ -117,7 +110,7 @@ def _swap_marks(cells: pa.Array) -> pa.Array:
 
 
 def _refuse_doubtful(cells: pa.Array, marks: str) -> None:
-    for row in rows_where(pc.match_substring_regex(cells, _EITHER % marks)):
+    for row in rows_where(pc.match_substring_regex(cells, written.either(marks))):
         cell = cells[row].as_py().strip()
         raise AmbiguousCell(
             row,
@@ -130,16 +123,18 @@ def _read_untidy(cells: pa.Array, kind: Kind) -> tuple[pa.Array, list[int]]:
     cells = _without_empty(pc.utf8_trim_whitespace(cells))
     if _holds(cells, "+−"):
         cells = pc.replace_substring_regex(
-            pc.replace_substring(cells, "−", "-"), r"^\+([\d.])", r"\1"
+            pc.replace_substring(cells, "−", "-"), written.PLUS, r"\1"
         )
-    grouped = pc.match_substring_regex(cells, _GROUPED)
+    grouped = pc.match_substring_regex(cells, written.GROUPED)
     if grouped.true_count:
-        cells = pc.if_else(grouped, pc.replace_substring_regex(cells, _SEPARATORS, ""), cells)
+        cells = pc.if_else(
+            grouped, pc.replace_substring_regex(cells, written.SEPARATORS, ""), cells
+        )
     if kind == "integer":
         # Never through a float, which would round past 2**53.
-        cells = pc.replace_substring_regex(cells, r"^(-?\d+)\.0*$", r"\1")
+        cells = pc.replace_substring_regex(cells, written.ZERO_FRACTION, r"\1")
     wrong = pc.invert(
-        pc.match_substring_regex(cells, _FLOAT if kind == "float" else r"^-?\d{1,40}$")
+        pc.match_substring_regex(cells, written.FLOAT if kind == "float" else written.INTEGER)
     )
     rows, cells = rows_where(wrong), _nulled(cells, wrong)
     if kind == "integer":
@@ -155,7 +150,7 @@ def _reason(cell: str, kind: Kind, notation: Notation) -> str:
     if re.fullmatch(r"\s*[-+]?\d+\s*", cell, re.ASCII):
         return f"{shown(cell)} does not fit a 64-bit integer"
     reason = f"{shown(cell)} is not {'a' if kind == 'float' else 'a whole'} number"
-    if re.match(_EVIDENT.format(other, mark), cell):
+    if re.match(written.evident(other, mark), cell):
         return f"{reason} with the decimal mark {mark!r}, which {option('decimal')} sets"
     if cell.strip().casefold() in ("na", "n/a", "#n/a", "null", "none", "-", "?", "\\n"):
         return f"{reason}. If it means an empty cell, name it with {option('missing')}"
@@ -164,17 +159,10 @@ def _reason(cell: str, kind: Kind, notation: Notation) -> str:
 
 def _read_truths(cells: pa.Array) -> tuple[pa.Array, Faults]:
     words = _without_empty(pc.ascii_lower(pc.utf8_trim_whitespace(cells)))
-    index = pc.index_in(words, pa.array(_TRUE + _FALSE))
+    index = pc.index_in(words, pa.array(written.TRUE + written.FALSE))
     wrong = rows_where(pc.and_(index.is_null(), words.is_valid()))
     faults = {row: f"{shown(cells[row].as_py())} is neither true nor false" for row in wrong}
-    return pc.less(index, len(_TRUE)), faults
-
-
-class Numeral(str):
-    """A number of JSON, as it was written."""
-
-
-_DECODER = json.JSONDecoder(parse_float=Numeral, parse_int=Numeral, parse_constant=Numeral)
+    return pc.less(index, len(written.TRUE)), faults
 
 
 def is_list(type_: pa.DataType) -> bool:
@@ -199,16 +187,9 @@ def nested(type_: pa.DataType, depth: int) -> pa.DataType:
     return type_
 
 
-def _parsed(cell: str | None) -> Any:
-    try:
-        return _DECODER.decode(cell) if cell and cell.lstrip().startswith("[") else cell or None
-    except (ValueError, RecursionError):
-        return cell
-
-
 def depth_in_text(cells: pa.Array, kind: Kind) -> int:
     """How deep the JSON lists in a column's cells are; 0 if it holds plain values."""
-    values = [_parsed(cell) for cell in cells[:32].to_pylist() if cell]
+    values = [parsed(cell) for cell in cells[:32].to_pylist() if cell]
     if kind == "string":  # `[1]` in a column of sentences is a sentence
         depths = [depth_of(value) for value in values]
         quoted = any('"' in cell for cell in cells[:32].to_pylist() if cell)
@@ -243,12 +224,44 @@ def text_column(values: list[Any], depth: int) -> tuple[pa.Array, Faults]:
     return pa.array(texts, nested(pa.string(), depth)), faults
 
 
+def from_objects(cells: Iterable[Any], kind: Kind) -> tuple[pa.Array, Faults]:
+    """Python's objects of any types, each read as the cell of a lone row is."""
+    values: list[Any] = []
+    faults = {}
+    for row, cell in enumerate(cells):
+        try:
+            values.append(read(cell, kind))
+        except InputError as error:
+            values.append(None)
+            faults[row] = str(error).removesuffix(".")
+    depth = usual([each for each in map(depth_of, values) if each])
+    type_ = nested(TYPES[kind], depth)
+    if not depth:
+        with suppress(*_UNFIT):
+            return pa.array(values, type_), faults
+    for row, value in enumerate(values):
+        try:
+            lone = depth == 1 and not isinstance(value, list)
+            values[row] = pa.scalar(_as_deep([value] if lone else value, depth), type_)
+        except _UNFIT:
+            values[row] = pa.scalar(None, type_)
+            faults.setdefault(row, f"{shown(value)} does not fit a column of {type_}")
+    return pa.array(values, type_), faults
+
+
+def _as_deep(value: Any, depth: int) -> Any:
+    """Arrow would take a string for a list of its characters."""
+    if isinstance(value, list) != (depth > 0):
+        raise ValueError
+    return [_as_deep(item, depth - 1) for item in value] if depth else value
+
+
 def convert(
     column: pa.Array, kind: Kind, notation: Notation, depth: int = 0
 ) -> tuple[pa.Array, Faults]:
     """`depth` is that of the JSON lists in a column of text. The result has no nulls."""
     if depth:
-        lists, faults = text_column([_parsed(cell) for cell in column.to_pylist()], depth)
+        lists, faults = text_column([parsed(cell) for cell in column.to_pylist()], depth)
         values, more = convert(lists, kind, replace(notation, decimal="."))
         return values, more | faults
     if is_list(column.type):
@@ -277,19 +290,23 @@ def _convert_lists(column: pa.Array, kind: Kind, notation: Notation) -> tuple[pa
 
 def _convert_scalars(column: pa.Array, kind: Kind, notation: Notation) -> tuple[pa.Array, Faults]:
     type_ = column.type
-    if type_ == TYPES[kind] and kind != "string":
+    if (type_ == TYPES[kind] and kind != "string") or (kind == "integer" and type_ == pa.uint64()):
         return column, {}
     if pa.types.is_floating(type_):
         column = column.cast(pa.float64())
+        if kind == "string":  # as pandas marks a gap
+            column = _nulled(column, pc.is_nan(column))
+        elif kind == "bool":
+            column = pc.add(column, 0.0)  # no sign on a zero
         if kind == "integer":
             whole = pc.and_(
-                pc.equal(pc.floor(column), column), pc.less_equal(pc.abs(column), 2.0**53)
+                pc.equal(pc.floor(column), column), pc.less_equal(pc.abs(column), EXACT_IN_A_FLOAT)
             )
             wrong = rows_where(pc.invert(whole))
             faults = {row: f"{column[row].as_py()} is not exactly a whole number" for row in wrong}
             return pc.if_else(whole, column, 0.0).cast(pa.int64()), faults
     if pa.types.is_integer(type_) or pa.types.is_floating(type_) or pa.types.is_boolean(type_):
-        if kind == "float" or (kind == "integer" and type_ != pa.uint64()):
+        if kind in ("float", "integer"):
             return column.cast(TYPES[kind], safe=False), {}
         notation = Notation(".")
     elif pa.types.is_decimal(type_):

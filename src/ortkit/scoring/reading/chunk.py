@@ -91,12 +91,6 @@ def _copied(table: pa.Table, start: int, stop: int) -> pa.Table:
     return table_of({name: table[name].take(rows) for name in table.column_names}, len(rows))
 
 
-def shown(cell: object) -> str:
-    """A cell for a message: short, and with no control characters."""
-    text = repr(cell)
-    return text if len(text) <= 60 else text[:57] + "..."
-
-
 def table_of(columns: Mapping[str, pa.Array], rows: int) -> pa.Table:
     """A table that knows its length even with no columns."""
     return pa.table(dict(columns)) if columns else pa.table({"": pa.nulls(rows)}).select([])

@@ -16,12 +16,12 @@ from pyarrow import json as arrow_json
 
 from ortkit._base.text import without_repeats
 from ortkit.errors import InputError
+from ortkit.rows.cells import Numeral, shown
 from ortkit.rows.names import Names, folded
 from ortkit.scoring.reading.cells import (
     SAMPLE_ROWS,
     TYPES,
     Notation,
-    Numeral,
     convert_at,
     depth_of,
     is_list,
@@ -30,7 +30,7 @@ from ortkit.scoring.reading.cells import (
     text_column,
     usual,
 )
-from ortkit.scoring.reading.chunk import Chunk, Faults, assemble, shown
+from ortkit.scoring.reading.chunk import Chunk, Faults, assemble
 from ortkit.scoring.reading.records import Block, blocks, joined
 from ortkit.scoring.reading.request import ReadOptions, Request
 

@@ -1,5 +1,6 @@
 """Data that has types of its own: Parquet files, and tables in memory."""
 
+import collections
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -16,6 +17,8 @@ from ortkit.scoring.reading.cells import Notation, convert_at, depth_in_text, pl
 from ortkit.scoring.reading.chunk import BadRow, Chunk, Lines, assemble
 from ortkit.scoring.reading.request import Kind, Request
 
+IN_MEMORY = "the table"
+"""What stands for the file of a table's bad row."""
 _MAX_ROWS = 1 << 16
 _CHUNK_BYTES = 8 << 20
 # Arrow cannot filter the views that Polars makes.
@@ -26,7 +29,14 @@ def _rows_per_chunk(rows: int, size: int, scale: int) -> int:
     return max(1, min(_MAX_ROWS, rows * _CHUNK_BYTES * scale // max(size, 1)))
 
 
-def _read(file: str, table: pa.Table, start: int, request: Request, position: int) -> Chunk:
+def _read(
+    file: str,
+    table: pa.Table,
+    start: int,
+    request: Request,
+    position: int,
+    known: Sequence[BadRow] = (),
+) -> Chunk:
     lines = np.arange(start + 1, start + 1 + len(table), dtype=np.int64)
     return replace(chunk_of(file, table, lines, request), bytes_read=position, unit="row")
 
@@ -36,7 +46,7 @@ def chunk_of(file: str, table: pa.Table, lines: Lines, request: Request) -> Chun
     names = Names(table.schema.names)
     columns = {name: table.column(names.position(name, file)) for name in request.columns}
     notation = Notation(request.options.decimal, missing=request.options.missing)
-    values, bad = {}, []
+    values, bad = {}, list(known)
     for name, kind in request.wanted.items():
         column = plain(columns[name])
         numbers_as_text = kind != "string" and column.type in (pa.string(), pa.large_string())
@@ -60,14 +70,27 @@ def _kept_type(type_: pa.DataType) -> pa.DataType:
 
 
 def table_chunks(
-    table: pa.Table, wanted: Mapping[str, Kind], keep: Sequence[str], *, set_aside: bool
+    table: pa.Table,
+    wanted: Mapping[str, Kind],
+    keep: Sequence[str],
+    *,
+    set_aside: bool,
+    bad: Sequence[BadRow] = (),
 ) -> Iterator[Chunk]:
-    """As `Dataset.chunks`. A table with no rows gives one chunk with none."""
+    """As `Dataset.chunks`. A table with no rows gives one chunk with none.
+
+    `bad` has the rows that are already known to be so.
+    """
     request, size = Request(wanted, keep), _size(table)
     step = _rows_per_chunk(len(table), size, request.chunk_scale)
+    known = collections.defaultdict(list)
+    for row in bad:
+        known[(row.line - 1) // step].append(row)
     for start in range(0, max(len(table), 1), step):
         position = size * min(start + step, len(table)) // max(len(table), 1)
-        chunk = _read("the table", table.slice(start, step), start, request, position)
+        chunk = _read(
+            IN_MEMORY, table.slice(start, step), start, request, position, known[start // step]
+        )
         if chunk.bad and not set_aside:
             raise chunk.bad[0].error(chunk.unit)
         yield chunk

@@ -1,0 +1,277 @@
+"""Every route gives a row the same answer, or the same refusal."""
+
+import asyncio
+import datetime
+import functools
+from decimal import Decimal
+
+import numpy as np
+import pandas
+import polars
+import pyarrow as pa
+import pytest
+from hypothesis import given, settings, strategies as st
+from support import models
+
+import ortkit
+from ortkit.scoring import score_table
+
+REFUSED = "refused"
+DTYPES = ["float32", "float64", "float16", "int64", "int8", "uint8", "bool", "object"]
+
+
+@functools.cache
+def echo(**ports):
+    """Each input, given as (dtype, shape), comes back as `NAME_out`."""
+    nodes = [models.node("Identity", [name], [f"{name}_out"]) for name in ports]
+    inputs, outputs = (
+        [models.tensor(name + ending, *port) for name, port in ports.items()]
+        for ending in ("", "_out")
+    )
+    return ortkit.Session(models.build(nodes, inputs, outputs), threads=1)
+
+
+def answer(outputs):
+    """Comparable, with NaN equal to NaN and 0 apart from -0."""
+    return [repr(np.asarray(each, object).reshape(-1).tolist()) for each in map(plain, outputs)]
+
+
+def plain(value):
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
+def alone(session, record, **options):
+    try:
+        return answer(session.run_one(record, **options).values())
+    except ortkit.InputError:
+        return REFUSED
+
+
+def batched(session, records):
+    async def ask_all():
+        async with session.batcher() as batcher:
+            return await asyncio.gather(*map(batcher.run, records), return_exceptions=True)
+
+    results = asyncio.run(ask_all())
+    return [REFUSED if isinstance(r, ortkit.InputError) else answer(r.values()) for r in results]
+
+
+def scored(session, table):
+    bad = []
+    result = score_table(session, table, bad_rows=bad)
+    rows = iter(pa.table(result).select(list(session.outputs)).to_pylist())
+    if isinstance(result, pandas.DataFrame):  # on the way to Arrow, NaN would become null
+        rows = iter(result.to_dict("records"))
+    refused = {each.line - 1 for each in bad}
+    return [REFUSED if n in refused else answer(next(rows).values()) for n in range(len(table))]
+
+
+def check_map(session, rows, expected):
+    results = session.map(rows, 3)
+    for number, each in enumerate(expected):
+        if each == REFUSED:
+            with pytest.raises(ortkit.InputError, match=f"^Row {number}: input"):
+                next(results)
+            return
+        assert answer(next(results).values()) == each
+
+
+def check_run(session, table, expected):
+    if REFUSED in expected:
+        with pytest.raises(ortkit.InputError, match=r"^Row \d+: input") as caught:
+            session.run(table)
+        assert expected[int(str(caught.value)[4])] == REFUSED
+    else:
+        assert list(map(answer, zip(*session.run(table).values(), strict=True))) == expected
+
+
+def tables(columns, typed):
+    if not typed:
+        return [pandas.DataFrame({k: pandas.Series(v, dtype=object) for k, v in columns.items()})]
+    arrow = pa.table(columns)
+    nullable = arrow.to_pandas(types_mapper=pandas.ArrowDtype)
+    return [arrow, polars.from_arrow(arrow), nullable, *tables(columns, False)]
+
+
+WHOLE = st.sampled_from([0, 1, 1, 2, -1, 127, 128, 255, 10**10, 2**53 + 2**29 + 1, -(2**63)])
+FLOATS = WHOLE.map(float) | st.sampled_from([-0.0, 0.1, 1e-7, 1e39]) | st.floats()
+WORDS = [
+    "",
+    " ",
+    "7",
+    " -3 ",
+    "+1",
+    "1.0",
+    "2.5",
+    "1e3",
+    "1 234",
+    "−4",
+    "inf",
+    "Yes",
+    "f",
+    "NA",
+    "é",
+]
+FAMILIES = [WHOLE, FLOATS, st.booleans(), st.sampled_from(WORDS)]
+ODD = st.sampled_from(
+    [Decimal("1"), Decimal("2.50"), np.float32(0.1), np.int8(1), pandas.NA, b"\xc3\xa9", {}]
+    + [datetime.date(2020, 1, 2), 10**30]
+)
+
+
+@st.composite
+def cases(draw):
+    count, typed, ports, columns = draw(st.integers(1, 5)), draw(st.booleans()), {}, {}
+    for name in draw(st.sampled_from([["age"], ["age"], ["age", "monthly_spend"]])):
+        items = draw(st.sampled_from(FAMILIES)) if typed else st.one_of(*FAMILIES, ODD)
+        cells = items | items | st.none()
+        shape = draw(st.sampled_from([(), (1,), (1,), (1, 1), (2,), (2, 1)]))
+        if 2 in shape:
+            cells = st.lists(cells, min_size=2, max_size=2) | st.lists(
+                cells, min_size=1, max_size=3
+            )
+        ports[name] = draw(st.sampled_from(DTYPES)), ("batch", *shape)
+        title = draw(st.sampled_from([name, name.upper(), name.replace("_", " ").title()]))
+        columns[title] = draw(st.lists(cells, min_size=count, max_size=count))
+    return echo(**ports), {"id": list(range(count)), **dict(reversed(columns.items()))}, typed
+
+
+@settings(max_examples=200)
+@given(cases())
+def test_all_routes_agree(case):
+    session, columns, typed = case
+    records = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+    expected = [alone(session, record) for record in records]
+    assert batched(session, records) == expected
+    check_map(session, records, expected)
+    for table in tables(columns, typed):
+        check_map(session, table, expected)
+        check_run(session, table, expected)
+        assert scored(session, table) == expected
+
+
+NUMERALS = st.text("0012399..,,  +-−e'", max_size=9) | st.sampled_from(
+    [
+        "1,234",
+        "1,5",
+        "1.234,5",
+        "1,234.5",
+        "1,234,567",
+        "[1]",
+        '["2"]',
+        "[1, 2]",
+        "[true]",
+        "9" * 19,
+    ]
+)
+
+
+@settings(max_examples=150)
+@given(NUMERALS, st.sampled_from(["float64", "int64", "bool"]))
+def test_text_is_read_as_scoring_reads_a_column_of_one(text, dtype):
+    session = echo(x=(dtype, ("batch", 1)))
+    try:
+        (expected,) = scored(session, pa.table({"x": [text]}))
+    except ortkit.InputError:  # an ambiguous mark stops the whole job
+        expected = REFUSED
+    assert alone(session, text) == expected
+
+
+@pytest.mark.parametrize("make", [pandas.DataFrame, polars.DataFrame, pa.table, pa.record_batch])
+def test_a_table_feeds_one_wide_input_in_the_order_of_its_columns(make):
+    session = echo(X=("float32", (None, 3)))
+    columns = {"b": [1, None], "a": [2.5, 3.0], "c": ["4", "5"]}
+    expected = [answer([[1.0, 2.5, 4.0]]), answer([[np.nan, 3.0, 5.0]])]
+    check_run(session, make(columns), expected)
+    check_map(session, make(columns), expected)
+    assert scored(session, make(columns)) == expected
+    for route in (session.run, session.map, functools.partial(score_table, session)):
+        with pytest.raises(ortkit.InputError, match="'X'"):
+            route(make({"id": [7, 8], **columns}))
+    with pytest.raises(ortkit.InputError, match="'X'"):  # a kept column is seldom a feature
+        score_table(session, make(columns), keep="b")
+
+
+def test_columns_name_the_fields_of_an_input_on_every_route():
+    session, columns = echo(X=("float32", (None, 3))), {"X": ["last_two", "first"]}
+    record = {"First": "3", "id": 9, "last two": [1, None]}
+    table, expected = pa.Table.from_pylist([record]), answer([[1.0, np.nan, 3.0]])
+    assert alone(session, record, columns=columns) == expected
+    for rows in ([record], table):
+        assert answer(next(session.map(rows, columns=columns)).values()) == expected
+    assert answer(score_table(session, table, columns=columns)["X_out"].to_pylist()) == expected
+
+
+def test_the_rows_of_a_frame_are_records_in_each_of_their_forms():
+    frame = pandas.DataFrame({"id": ["a"], "x": [[1, 2]], "y": [3]})
+    x, y = ("int64", (None, 2)), ("int64", (None,))
+    for session in (echo(x=x), echo(x=x, y=y)):
+        for row in (frame.iloc[0], next(frame.itertuples()), frame.to_dict("records")[0]):
+            assert session.run_one(row)["x_out"].tolist() == [1, 2]
+    assert echo(x=x).run_one(pandas.Series({"b": 1, "a": 2}))["x_out"].tolist() == [1, 2]
+
+
+def test_integers_that_pandas_has_made_floats_stay_the_same_category():
+    frame = pandas.DataFrame({"zip": [7, None]})
+    session, expected = echo(zip=("object", (None, 1))), [answer([["7"]]), answer([[""]])]
+    check_run(session, frame, expected)
+    assert scored(session, frame) == expected
+    assert [alone(session, {"zip": each}) for each in (7, None)] == expected
+
+
+def test_cells_that_arrow_cannot_hold_are_scored():
+    cells = [np.ones((2, 2)), [[1, "2"], [None, 4]], [[1], [2, 3]], "x"]
+    frame = pandas.DataFrame({"x": pandas.Series(cells, dtype=object)})
+    session = echo(x=("float64", (None, 2, 2)))
+    bad = []
+    result = score_table(session, frame, bad_rows=bad)
+    np.testing.assert_equal(np.stack(result["x_out"][1]), session.run_one(cells[1])["x_out"])
+    assert [each.line for each in bad] == [3, 4] and list(result.index) == [0, 1]
+
+
+def test_what_one_run_cannot_take_is_left_to_map():
+    frame = pandas.DataFrame({"x": [[1], [2, 3], [4]]})
+    for shape, message in (((None, None), r"Row 1: .*\[2\].*map"), ((2, None), "3 rows.*map")):
+        session = echo(x=("int64", shape))
+        with pytest.raises(ortkit.InputError, match=message):
+            session.run(frame)
+        assert [each["x_out"].tolist() for each in session.map(frame)] == frame["x"].tolist()
+
+
+def test_a_table_without_rows():
+    session = echo(a=("float32", (None, 1)), b=("object", (None, 2)))
+    for table in tables({"a": [], "b": []}, True):
+        assert [each.shape for each in session.run(table).values()] == [(0, 1), (0, 2)]
+        assert not list(session.map(table))
+
+
+def test_a_column_of_dates_is_no_column_of_numbers():
+    frame = pandas.DataFrame({"x": pandas.to_datetime(["2020-01-02"]).as_unit("ns")})
+    session = echo(x=("int64", (None, 1)))
+    for refused in (
+        lambda: session.run(frame),
+        lambda: session.run_one(frame["x"].to_numpy()),
+        lambda: score_table(session, frame),
+    ):
+        with pytest.raises(ortkit.InputError, match="cannot be read"):
+            refused()
+
+
+def test_an_optional_input_takes_its_column_if_there_is_one():
+    maybe = models.helper.make_optional_type_proto(models.tensor("", "int64", [None]).type)
+    inputs = [models.tensor("x", "int64", [None]), models.helper.make_value_info("extra", maybe)]
+    nodes = [
+        models.node("OptionalHasElement", ["extra"], ["has"]),
+        models.node("Cast", ["has"], ["one"], to=7),
+        models.node("Add", ["x", "one"], ["y"]),
+    ]
+    session = ortkit.Session(models.build(nodes, inputs, [models.tensor("y", "int64", [None])]))
+    for columns, y in (({"x": [5]}, 5), ({"x": [5], "Extra": [0]}, 6)):
+        table = pa.table(columns)
+        assert scored(session, table) == [alone(session, table.to_pylist()[0])] == [answer([y])]
+        check_run(session, table, [answer([y])])
+
+
+def test_a_step_of_a_stream_takes_its_inputs_from_a_frame():
+    stream = ortkit.Session(models.sum_and_difference([2])).stateful({"b": "sum"})
+    assert stream.run(pandas.DataFrame({"a": [1, 2]}))["difference"].tolist() == [1, 2]
