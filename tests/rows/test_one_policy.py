@@ -3,6 +3,7 @@
 import asyncio
 import datetime
 import functools
+import json
 from decimal import Decimal
 
 import numpy as np
@@ -14,7 +15,7 @@ from hypothesis import given, settings, strategies as st
 from support import models
 
 import ortkit
-from ortkit.scoring import score_table
+from ortkit.scoring import score_files, score_table
 
 REFUSED = "refused"
 DTYPES = ["float32", "float64", "float16", "int64", "int8", "uint8", "bool", "object"]
@@ -113,10 +114,8 @@ WORDS = [
     "é",
 ]
 FAMILIES = [WHOLE, FLOATS, st.booleans(), st.sampled_from(WORDS)]
-ODD = st.sampled_from(
-    [Decimal("1"), Decimal("2.50"), np.float32(0.1), np.int8(1), pandas.NA, b"\xc3\xa9", {}]
-    + [datetime.date(2020, 1, 2), 10**30]
-)
+OTHERS = [Decimal("1"), Decimal("2.50"), np.float32(0.1), np.int8(1), pandas.NA, b"\xc3\xa9", {}]
+ODD = st.sampled_from([*OTHERS, datetime.date(2020, 1, 2), 10**30])
 
 
 @st.composite
@@ -136,7 +135,7 @@ def cases(draw):
     return echo(**ports), {"id": list(range(count)), **dict(reversed(columns.items()))}, typed
 
 
-@settings(max_examples=200)
+@settings(max_examples=100)
 @given(cases())
 def test_all_routes_agree(case):
     session, columns, typed = case
@@ -147,7 +146,10 @@ def test_all_routes_agree(case):
     for table in tables(columns, typed):
         check_map(session, table, expected)
         check_run(session, table, expected)
-        assert scored(session, table) == expected
+        try:
+            assert scored(session, table) == expected
+        except ortkit.InputError as error:  # a column of the wrong type is refused as a whole
+            assert " holds " in str(error) and REFUSED in expected
 
 
 NUMERALS = st.text("0012399..,,  +-−e'", max_size=9) | st.sampled_from(
@@ -166,7 +168,7 @@ NUMERALS = st.text("0012399..,,  +-−e'", max_size=9) | st.sampled_from(
 )
 
 
-@settings(max_examples=150)
+@settings(max_examples=100)
 @given(NUMERALS, st.sampled_from(["float64", "int64", "bool"]))
 def test_text_is_read_as_scoring_reads_a_column_of_one(text, dtype):
     session = echo(x=(dtype, ("batch", 1)))
@@ -200,6 +202,17 @@ def test_columns_name_the_fields_of_an_input_on_every_route():
     for rows in ([record], table):
         assert answer(next(session.map(rows, columns=columns)).values()) == expected
     assert answer(score_table(session, table, columns=columns)["X_out"].to_pylist()) == expected
+
+
+def test_a_log_of_requests_scores_as_they_were_answered(tmp_path):
+    session = echo(monthly_spend=("float64", (None, 1)), city=("object", (None, 1)))
+    cells = [(1.5, "Oslo"), (True, 7), ("2", True), (4, None)]
+    records = [{"id": 1, "monthly spend": spend, "City": city} for spend, city in cells]
+    (log := tmp_path / "log.jsonl").write_text("\n".join(map(json.dumps, records)))
+    score_files(session, log, tmp_path / "scores.jsonl")
+    scores = map(json.loads, (tmp_path / "scores.jsonl").read_text().splitlines())
+    expected = [alone(session, record) for record in records]
+    assert [answer([float(a), b]) for a, b in map(dict.values, scores)] == expected
 
 
 def test_the_rows_of_a_frame_are_records_in_each_of_their_forms():

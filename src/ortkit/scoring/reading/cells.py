@@ -6,7 +6,6 @@ Only if that fails are cells tidied, and then told apart.
 
 import re
 from collections.abc import Iterable
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -26,8 +25,6 @@ TYPES = {"float": pa.float64(), "integer": pa.int64(), "bool": pa.bool_(), "stri
 SAMPLE_ROWS = 1000
 _EMPTY = {"float": float("nan"), "integer": 0, "bool": False, "string": ""}
 
-_UNFIT = (ValueError, TypeError, OverflowError)
-"""What Arrow raises for a value that a type cannot hold."""
 _SWAP_MARKS = bytes.maketrans(b",.", b".,")
 
 
@@ -197,27 +194,27 @@ def depth_in_text(cells: pa.Array, kind: Kind) -> int:
     return usual([depth_of(value) for value in values])
 
 
-def _as_text(value: Any, depth: int) -> Any:
+def _as_text(value: Any, depth: int, kind: Kind) -> Any:
     if value is None:
         return None
     if isinstance(value, dict) or isinstance(value, list) != (depth > 0):
         raise ValueError
     if depth:
-        return [_as_text(item, depth - 1) for item in value]
+        return [_as_text(item, depth - 1, kind) for item in value]
     if isinstance(value, bool):
-        return "true" if value else "false"
+        return str(value).lower() if kind == "string" else str(int(value))
     value.encode()  # JSON can spell half a surrogate pair
     return value
 
 
-def text_column(values: list[Any], depth: int) -> tuple[pa.Array, Faults]:
+def text_column(values: list[Any], depth: int, kind: Kind) -> tuple[pa.Array, Faults]:
     """Values of JSON as text, in lists `depth` deep."""
     texts: list[Any] = []
     faults = {}
     shape = "a list" + " of lists" * (depth - 1) if depth else "a single value"
     for row, value in enumerate(values):
         try:
-            texts.append(_as_text(value, depth))
+            texts.append(_as_text(value, depth, kind))
         except ValueError:
             texts.append(None)
             faults[row] = f"{shown(value)} cannot be read as {shape}"
@@ -236,23 +233,24 @@ def from_objects(cells: Iterable[Any], kind: Kind) -> tuple[pa.Array, Faults]:
             faults[row] = str(error).removesuffix(".")
     depth = usual([each for each in map(depth_of, values) if each])
     type_ = nested(TYPES[kind], depth)
-    if not depth:
-        with suppress(*_UNFIT):
-            return pa.array(values, type_), faults
     for row, value in enumerate(values):
+        lone = depth == 1 and not isinstance(value, list)
         try:
-            lone = depth == 1 and not isinstance(value, list)
-            values[row] = pa.scalar(_as_deep([value] if lone else value, depth), type_)
-        except _UNFIT:
-            values[row] = pa.scalar(None, type_)
+            values[row] = _as_deep([value] if lone else value, depth)
+        except ValueError:
+            values[row] = None
             faults.setdefault(row, f"{shown(value)} does not fit a column of {type_}")
     return pa.array(values, type_), faults
 
 
 def _as_deep(value: Any, depth: int) -> Any:
-    """Arrow would take a string for a list of its characters."""
+    """Raises ValueError for what Arrow cannot hold in lists this deep."""
     if isinstance(value, list) != (depth > 0):
         raise ValueError
+    if isinstance(value, int) and not -(2**63) <= value < 2**63:
+        raise ValueError
+    if isinstance(value, str | bytes):  # only UTF-8
+        return value.encode() if isinstance(value, str) else value.decode()
     return [_as_deep(item, depth - 1) for item in value] if depth else value
 
 
@@ -261,7 +259,7 @@ def convert(
 ) -> tuple[pa.Array, Faults]:
     """`depth` is that of the JSON lists in a column of text. The result has no nulls."""
     if depth:
-        lists, faults = text_column([parsed(cell) for cell in column.to_pylist()], depth)
+        lists, faults = text_column([parsed(cell) for cell in column.to_pylist()], depth, kind)
         values, more = convert(lists, kind, replace(notation, decimal="."))
         return values, more | faults
     if is_list(column.type):

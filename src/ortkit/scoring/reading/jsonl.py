@@ -239,7 +239,7 @@ class JsonLinesFile:
                 row[key] if key in row else respelt(n).get(fold(key)) for n, row in enumerate(rows)
             ]
             if name in request.wanted:
-                values[name], found = text_column(cells, self.depths[at])
+                values[name], found = text_column(cells, self.depths[at], request.wanted[name])
                 faults.append((name, found))
             if name in keep:
                 kept[name], found = _kept_column(cells, self.types[at])
