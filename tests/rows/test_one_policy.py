@@ -114,8 +114,8 @@ WORDS = [
     "é",
 ]
 FAMILIES = [WHOLE, FLOATS, st.booleans(), st.sampled_from(WORDS)]
-OTHERS = [Decimal("1"), Decimal("2.50"), np.float32(0.1), np.int8(1), pandas.NA, b"\xc3\xa9", {}]
-ODD = st.sampled_from([*OTHERS, datetime.date(2020, 1, 2), 10**30])
+OTHERS = [Decimal("1"), Decimal("2.50"), np.float32(0.1), np.int8(1), pandas.NA, b"\xc3\xa9"]
+ODD = st.sampled_from([*OTHERS, object(), 10**30])
 
 
 @st.composite
@@ -146,10 +146,7 @@ def test_all_routes_agree(case):
     for table in tables(columns, typed):
         check_map(session, table, expected)
         check_run(session, table, expected)
-        try:
-            assert scored(session, table) == expected
-        except ortkit.InputError as error:  # a column of the wrong type is refused as a whole
-            assert " holds " in str(error) and REFUSED in expected
+        assert scored(session, table) == expected
 
 
 NUMERALS = st.text("0012399..,,  +-−e'", max_size=9) | st.sampled_from(
@@ -259,6 +256,8 @@ def test_a_table_without_rows():
 
 
 def test_a_column_of_dates_is_no_column_of_numbers():
+    dates, text = pa.table({"x": [datetime.date(2020, 1, 2)]}), echo(x=("object", (None,)))
+    assert scored(text, dates) == [alone(text, dates.to_pylist()[0])] == [answer(["2020-01-02"])]
     frame = pandas.DataFrame({"x": pandas.to_datetime(["2020-01-02"]).as_unit("ns")})
     session = echo(x=("int64", (None, 1)))
     for refused in (

@@ -14,7 +14,8 @@ from ortkit.analysis.inputs.images import Pictures
 from ortkit.analysis.inputs.sounds import Sounds
 from ortkit.analysis.inputs.texts import Tokenizer
 from ortkit.errors import MissingExtraError
-from ortkit.scoring.reading.chunk import Chunk, shown
+from ortkit.rows.cells import shown
+from ortkit.scoring.reading.chunk import Chunk
 from ortkit.scoring.reading.listing import UNIT
 from ortkit.types import Array
 

@@ -38,11 +38,13 @@ def _read(
     known: Sequence[BadRow] = (),
 ) -> Chunk:
     lines = np.arange(start + 1, start + 1 + len(table), dtype=np.int64)
-    return replace(chunk_of(file, table, lines, request), bytes_read=position, unit="row")
+    return replace(chunk_of(file, table, lines, request, known), bytes_read=position, unit="row")
 
 
-def chunk_of(file: str, table: pa.Table, lines: Lines, request: Request) -> Chunk:
-    """`lines` numbers the table's rows."""
+def chunk_of(
+    file: str, table: pa.Table, lines: Lines, request: Request, known: Sequence[BadRow] = ()
+) -> Chunk:
+    """`lines` numbers the table's rows. `known` has those that are bad for another reason."""
     names = Names(table.schema.names)
     columns = {name: table.column(names.position(name, file)) for name in request.columns}
     notation = Notation(request.options.decimal, missing=request.options.missing)
