@@ -141,7 +141,12 @@ class _Search:
             path = Path(folder, "model.onnx")
             # The engine would warn that the file suits only this machine.
             saving = options.replace(save_optimized=path, config=config, log_level="error")
-            ortkit.Session(session._loaded.source, saving, runtime=runtime).close()
+            try:
+                ortkit.Session(session._loaded.source, saving, runtime=runtime).close()
+            except ortkit.Error:
+                if len(session.providers) == 1:
+                    raise
+                return None  # what a provider has compiled cannot be saved
             with ortkit.Session(path, plain, runtime=runtime) as saved:
                 return self.within(saved, plain)
 

@@ -134,7 +134,7 @@ class Watched:
         for tensor in graph.children(GraphProto.initializer):
             value = _named(scope, tensor.text(TensorProto.name))
             value.role, looks[value] = "weight", _element_of(tensor)
-        nodes = [self._watch("Look", v) for v, each in looks.items() if each.kind == "float"]
+        nodes = [self._watch("Look", v) for v, each in looks.items() if _is_watchable(each)]
         old, used = list(graph.children(GraphProto.node)), {*_read_in(graph), *outputs}
         for node in old:  # they need not be in order
             for name in filter(None, _texts(node, NodeProto.output)):
@@ -234,9 +234,14 @@ def _element_of(tensor: Message) -> elements.Element:
     return elements.onnx_numbered(tensor.integer(TensorProto.data_type) or 0)
 
 
+def _is_watchable(element: elements.Element) -> bool:
+    """A custom op cannot take the scales of microscaled weights."""
+    return element.kind == "float" and element.name != "float8_e8m0fnu"
+
+
 def _is_real(constant: Message) -> bool:
     for attribute in constant.children(NodeProto.attribute):
         if tensor := attribute.child(AttributeProto.t):
-            return _element_of(tensor).kind == "float"
+            return _is_watchable(_element_of(tensor))
         return attribute.has(AttributeProto.f, AttributeProto.floats)
     return False

@@ -3,6 +3,7 @@
 import math
 import warnings
 from collections.abc import Iterator
+from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -45,7 +46,8 @@ def run(
     json: options.Json = False,
 ) -> None:
     """Run a model once, making up the inputs not given."""
-    from ortkit.analysis import load_labels, save_values, try_model
+    from ortkit.analysis import load_labels, save_values
+    from ortkit.analysis.commands.run import trying
     from ortkit.analysis.files import check_savable
     from ortkit.analysis.inputs import files_read
 
@@ -53,10 +55,11 @@ def run(
         check_savable(output, [*files_read(model, inputs), *filter(None, [labels])])
     names = load_labels(labels) if labels else []
     model.path()  # a download has a partial file to clean up
-    with ending_on_interrupt():
-        trial = try_model(
-            model, inputs, top=top, labels=names, extra_outputs=extra_outputs or (), locate=locate
-        )
+    with ExitStack() as stack:
+        with ending_on_interrupt():
+            tried = trying(model, inputs, top, names, extra_outputs or ())
+            trial, located = stack.enter_context(tried)
+        trial = located() if locate else trial
     ranked = [each for summary in trial.outputs.values() for each in summary.top]
     if names and top and all(each.label is None for each in ranked):
         warnings.warn(f"No output has a dimension of {len(names)}, as the labels do.", stacklevel=1)

@@ -70,6 +70,7 @@ class Contents:
     """Elements in initializers and in tensor attributes, such as those of Constant nodes."""
     weight_bytes: int
     external_files: tuple[str, ...]
+    # Not compared, so that one from an older pickle equals a new one of the same model.
     weight_types: Mapping[str, int] = field(default=FrozenMap(), compare=False)
     """The bytes of each element type, most first."""
     largest_weights: tuple[StoredTensor, ...] = field(default=(), compare=False)

@@ -1,9 +1,9 @@
 """One run of a model, from loading the library to the outputs."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import ortkit
@@ -50,10 +50,17 @@ def try_model(
 
     `extra_outputs` are as for `Session`. If an output is not finite, `locate` does as `find_nan`.
     """
-    extra, locate = (
-        checks.tuple_of(checks.text)("extra_outputs", extra_outputs),
-        checks.flag("locate", locate),
-    )
+    locate = checks.flag("locate", locate)
+    with trying(model, inputs, top, labels, extra_outputs) as (trial, located):
+        return located() if locate else trial
+
+
+@contextmanager
+def trying(
+    model: Model, inputs: Inputs, top: int, labels: Sequence[str], extra_outputs: Sequence[str]
+) -> Iterator[tuple[Trial, Callable[[], Trial]]]:
+    """The run, and a call that adds where its NaN starts. Only that one writes temporary files."""
+    extra = checks.tuple_of(checks.text)("extra_outputs", extra_outputs)
     summarize(None, top=top, labels=labels)  # which checks them, before the work
     seconds: dict[str, float] = {}
     outputs: dict[str, Any] = {}
@@ -71,12 +78,7 @@ def try_model(
             outputs.update(_run(session, feed, device, seconds))
 
         feed = feed_for(session, inputs, attempt)
-        origin, failure = None, None
-        try:
-            origin = explain(session, feed.values, outputs) if locate else None
-        except (ortkit.Error, MemoryError) as error:  # the run stands without it
-            failure = str(error) or "There is not enough memory."
-        return Trial(
+        trial = Trial(
             runtime=LibraryInfo.of(session.runtime),
             providers=session.providers,
             device=device,
@@ -86,9 +88,15 @@ def try_model(
             outputs={n: summarize(value, top=top, labels=labels) for n, value in outputs.items()},
             seconds=seconds,
             values=outputs,
-            nan_origin=origin,
-            no_nan_origin=failure,
         )
+
+        def located() -> Trial:
+            try:
+                return replace(trial, nan_origin=explain(session, feed.values, outputs))
+            except (ortkit.Error, MemoryError) as error:  # the run stands without it
+                return replace(trial, no_nan_origin=str(error) or "There is not enough memory.")
+
+        yield trial, located
 
 
 def _device(session: ortkit.Session) -> str:
