@@ -20,6 +20,7 @@ OFFICIAL, RUN_ASYNC, BATCHER, COUNTED = "Official", "`run_async`", "Batcher", "W
 TARGETS = {(RUN_ASYNC, 1): 1, (BATCHER, 8): 2, (BATCHER, 64): 4}
 CALLERS, REQUESTS, MOST_ROUNDS = (1, 8, 64), 1280, 15
 SWAPS, SWAP_CALLERS, SWAP_WIDTH = 10, 64, 2048
+MOST_ADDED_MB = 34  # two models, which `malloc` may hold for a while; a leak would add ten
 
 Ask = Callable[[np.ndarray], Awaitable[np.ndarray]]
 """Takes one row, and gives that row of the output."""
@@ -144,6 +145,6 @@ async def swaps() -> Table:
         "Requests answered": Figure(answered),
         "Lost or wrong": Figure(lost, at_most=0),
         "MB after ten": Figure(settled),
-        "MB added by ten more": Figure(max(after - settled, 0), at_most=SWAP_WIDTH**2 * 4 // 1e6),
+        "MB added by ten more": Figure(max(after - settled, 0), at_most=MOST_ADDED_MB),
     }
     return Table(f"Swaps under {SWAP_CALLERS} callers", "Model", {"MatMul, 17 MB": figures})

@@ -61,6 +61,10 @@ class Handle(native.Counter):
         """A second owner, which stays open when this one is closed."""
         return Handle(self._api, self.pointer, self._label, parents=[self], release=lambda _: None)
 
+    def after_release(self, function: Callable[[], None]) -> None:
+        """Have the thread that releases the object call this next."""
+        self._keep = (Cleanup(function), self._keep)
+
     def __reduce__(self) -> NoReturn:
         raise TypeError(f"This {self._label} lives inside the engine, and cannot be copied.")
 

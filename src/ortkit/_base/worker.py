@@ -17,6 +17,8 @@ from contextlib import suppress
 from typing import Any, Generic, Self, TypeVar
 
 T = TypeVar("T")
+Then = Callable[[], object] | None
+Bell = queue.SimpleQueue[None]
 
 # A signal that comes just before a wait, or lands on another thread, does not end the wait.
 LOOK_FOR_SIGNALS = 0.05
@@ -51,8 +53,8 @@ def start_thread(name: str, work: Callable[[], object]) -> int:
 class Task(Generic[T]):
     """A call that was given to a `Worker`."""
 
-    def __init__(self, work: Callable[..., T], arguments: tuple[Any, ...]) -> None:
-        self._call = [(work, arguments)]
+    def __init__(self, work: Callable[..., T], arguments: tuple[Any, ...], then: Then) -> None:
+        self._call, self._then = [(work, arguments)], then
         self._outcome: list[T] | BaseException | None = None
         self._running = threading.Lock()
         self._running.acquire()
@@ -77,8 +79,12 @@ class Task(Generic[T]):
             self._outcome = [work(*arguments)]
         except BaseException as error:
             self._outcome = error
-        self._running.release()
         del self
+
+    def _announce(self) -> None:
+        self._running.release()
+        if self._then is not None:
+            self._then()
 
 
 class Worker:
@@ -91,27 +97,28 @@ class Worker:
         self._lock = threading.Lock()
         self._tasks: collections.deque[Task[Any]] = collections.deque()
         self._serving: set[int] = set()
-        self._busy: set[int] = set()
-        self._wake: queue.SimpleQueue[None] = queue.SimpleQueue()
+        self._idle: list[Bell] = []  # the last is woken first, since its caches are warm
         self._left: queue.SimpleQueue[None] = queue.SimpleQueue()
         self._closed = False
 
-    def submit(self, work: Callable[..., T], *arguments: Any) -> Task[T]:
+    def submit(self, work: Callable[..., T], *arguments: Any, then: Then = None) -> Task[T]:
+        """The thread calls `then` once it is free for another call. That must not raise."""
         refuse_during_exit()
-        task = Task(work, arguments)
-        with self._lock:
-            wanted = min(len(self._busy) + len(self._tasks) + 1, self._threads)
-            if len(self._serving) < wanted:
+        task = Task(work, arguments, then)
+        with self._lock:  # in this order, Ctrl-C can at worst wake a thread for nothing
+            if self._idle:
+                self._idle[-1].put(None)
+                self._idle.pop()
+            elif len(self._serving) < self._threads:
                 self._serving.add(start_thread(self._name, self._serve))
-            self._wake.put(None)  # first, or Ctrl-C could leave a call that wakes no thread
             self._tasks.append(task)
         return task
 
     def dismiss(self) -> None:
         """Have the threads end as soon as they have no call to make."""
         self._linger = 0
-        for _ in range(self._threads):
-            self._wake.put(None)
+        for bell in self._idle.copy():
+            bell.put(None)
 
     def close(self) -> None:
         """Wait for the calls to end. If that is interrupted, a second `close` does not wait."""
@@ -132,18 +139,35 @@ class Worker:
         self.close()
 
     def _serve(self) -> None:
-        while task := self._next():
-            task._run()
-            del task  # an idle thread must not hold a batch
-            self._busy.discard(threading.get_ident())
+        bell: Bell = queue.SimpleQueue()
+        task = self._take(bell)
+        while task is not None or self._rest(bell):
+            if (done := task) is not None:
+                done._run()
+            task = self._take(bell)
+            if done is not None:
+                done._announce()
+            del done  # an idle thread must not hold a batch
         self._left.put(None)
 
-    def _next(self) -> Task[Any] | None:
-        with suppress(queue.Empty):
-            self._wake.get(timeout=self._linger)
+    def _take(self, bell: Bell) -> Task[Any] | None:
+        """The next call. Without one, the thread counts as idle from now on."""
         with self._lock:
+            if bell in self._idle:
+                self._idle.remove(bell)
             if self._tasks:
-                self._busy.add(threading.get_ident())
                 return self._tasks.popleft()
-            self._serving.discard(threading.get_ident())
+            self._idle.append(bell)
             return None
+
+    def _rest(self, bell: Bell) -> bool:
+        """Whether there may be another call. If not, the thread has been struck off."""
+        try:
+            bell.get(timeout=self._linger)
+        except queue.Empty:
+            with self._lock:
+                if bell in self._idle:
+                    self._idle.remove(bell)
+                    self._serving.discard(threading.get_ident())
+                    return False
+        return True

@@ -7,11 +7,10 @@ if the session is released or the interpreter exits with callbacks pending.
 
 import asyncio
 import contextvars
+import math
 import os
 import threading
-import time
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any, TypeVar
 
 from ortkit import lifecycle
@@ -29,7 +28,8 @@ LINGER = 5.0
 _LOOK_FOR_SIGNALS = 0.25
 
 _worker: Worker
-_on_daemon_threads: set["_Call"] = set()
+_awaited: set["_Call"] = set()
+_stirred: asyncio.AbstractEventLoop | None = None
 _exiting = False
 
 
@@ -37,6 +37,7 @@ _exiting = False
 def _make_worker() -> None:
     global _worker
     _worker = Worker("ortkit-run-async", THREADS, LINGER)
+    _awaited.clear()
 
 
 _make_worker()
@@ -46,8 +47,9 @@ def _stop_abandoned_runs() -> None:
     """Tell a daemon thread's calls of the exit while its loop can still act on that."""
     global _exiting
     _exiting = True  # first, so that a call either is in the set or sees this
-    for call in _on_daemon_threads.copy():
-        call.stop()
+    for call in _awaited.copy():
+        if call.on_daemon_thread:
+            call.stop()
 
 
 try:
@@ -67,52 +69,45 @@ def wake(future: asyncio.Future[None]) -> None:
 
 def call_on(loop: asyncio.AbstractEventLoop, function: Callable[[T], None], argument: T) -> None:
     """From any thread."""
-    with suppress(RuntimeError):  # the loop is closed, so nobody is waiting
+    try:
         loop.call_soon_threadsafe(function, argument)
+    except RuntimeError:  # the loop is closed, so nobody is waiting
+        return
 
 
-class Alarm:
-    """Wakes a future after some seconds. Until then it stirs the loop now and then, which would
-    sleep through a Ctrl-C that came just before it did."""
-
-    def __init__(self, future: asyncio.Future[None], seconds: float) -> None:
-        self._future, self._deadline = future, time.monotonic() + seconds
-        self._set(seconds)
-
-    def cancel(self) -> None:
-        self._timer.cancel()
-
-    def _set(self, seconds: float) -> None:
-        self._timer = self._future.get_loop().call_later(
-            min(seconds, _LOOK_FOR_SIGNALS), self._ring
-        )
-
-    def _ring(self) -> None:
-        if (left := self._deadline - time.monotonic()) > 0:
-            self._set(left)
-        else:
-            wake(self._future)
+def _stir(loop: asyncio.AbstractEventLoop) -> None:
+    """Wake the main thread's loop now and then, for as long as runs are awaited. It would sleep
+    through a Ctrl-C that came just before it did."""
+    global _stirred
+    _stirred = loop if _awaited else None
+    if _awaited:
+        loop.call_later(_LOOK_FOR_SIGNALS, _stir, loop)
 
 
 class _Call:
-    def __init__(self, loaded: Loaded) -> None:
+    __slots__ = ("admission", "ended", "loop", "on_daemon_thread", "outcome", "token")
+
+    def __init__(self, loaded: Loaded, on_daemon_thread: bool) -> None:
         self.admission, self.token = Admission(loaded), CancelToken()
-        self.ended: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self.loop, self.on_daemon_thread = asyncio.get_running_loop(), on_daemon_thread
+        self.ended: asyncio.Future[None] = self.loop.create_future()
         self.outcome: list[Any] | BaseException | None = None
 
     def run(self, work: Callable[[Loaded, CancelToken], Any]) -> None:
-        if self.token.cancelled:
+        if self.token._cancelled:
             return
         try:
             self.outcome = [self.admission.run(work, self.token)]
         except BaseException as error:
-            self.outcome = None if self.token.cancelled else error
+            self.outcome = None if self.token._cancelled else error
         self.admission.close()  # here, so that the loop does not wait for a model to be freed
-        call_on(self.ended.get_loop(), wake, self.ended)
+
+    def end(self) -> None:
+        call_on(self.loop, wake, self.ended)
 
     def stop(self) -> None:
         self.token.cancel()
-        call_on(self.ended.get_loop(), wake, self.ended)
+        self.end()
 
 
 async def run_off_the_loop(
@@ -127,28 +122,32 @@ async def run_off_the_loop(
     stand-in for `loaded` if the session has been closed since: see `Admission.run`. A caller that
     gives up does not wait for the work to end, so keep the result only once this has returned.
     """
-    seconds = check_timeout(timeout)
+    seconds = math.inf if timeout is None else check_timeout(timeout)
     followed = set() if cancel is None else check_token("cancel", cancel)._runs
-    call, abandoned = _Call(loaded), threading.current_thread().daemon
-    alarm = Alarm(call.ended, seconds)
+    thread = threading.current_thread()
+    call = _Call(loaded, thread.daemon)
+    timer = call.loop.call_later(seconds, wake, call.ended) if seconds < math.inf else None
     try:
         followed.add(call)
-        if abandoned:
-            _on_daemon_threads.add(call)
-        if seconds and not (abandoned and _exiting) and not (cancel and cancel.cancelled):
-            _worker.submit(contextvars.copy_context().run, call.run, work)
+        _awaited.add(call)
+        if call.loop is not _stirred and thread is threading.main_thread():
+            _stir(call.loop)
+        if seconds and not (_exiting and thread.daemon) and not (cancel and cancel.cancelled):
+            _worker.submit(contextvars.copy_context().run, call.run, work, then=call.end)
             await call.ended
         if isinstance(call.outcome, list):
             return call.outcome[0]  # type: ignore[no-any-return]
-        if abandoned and _exiting:
+        if _exiting and thread.daemon:
             raise RunCancelled("The run was cancelled, because Python is exiting.")
         if cancel and cancel.cancelled:
             raise RunCancelled("The run was cancelled.")
         raise timed_out(timeout) if call.outcome is None else call.outcome
     finally:
-        call.token.cancel()
+        if call.outcome is None:
+            call.token.cancel()
+            call.admission.close()
         call.outcome = None  # an error's traceback holds the call
-        call.admission.close()
-        alarm.cancel()
         followed.discard(call)
-        _on_daemon_threads.discard(call)
+        _awaited.discard(call)
+        if timer is not None:
+            timer.cancel()

@@ -10,13 +10,13 @@ from typing import Any, NoReturn, Self
 from ortkit._base import checks
 from ortkit._base.pickles import public
 from ortkit._base.worker import LOOK_FOR_SIGNALS, refuse_during_exit
-from ortkit.errors import ClosedError, RunCancelled
+from ortkit.errors import ClosedError, Error, RunCancelled
 from ortkit.options.run_options import RunOptions
 from ortkit.session import aio
 from ortkit.session.cancellation import CancelToken, check_timeout, check_token, timed_out
 from ortkit.session.counters import check_counters
 from ortkit.session.loaded import Loaded
-from ortkit.session.requests import PlanMaker, Request, RequestQueue, Settings, Waiter
+from ortkit.session.requests import PlanMaker, Request, RequestQueue, Settings
 
 _check_count = checks.integer(1, 2**31)
 
@@ -56,28 +56,38 @@ class Batcher:
     ) -> dict[str, Any]:
         """As `Session.run_one`. `timeout` includes the wait, and cancelling the task withdraws the
         request. A full queue raises `QueueFullError` at once."""
-        future: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-        call = _Call(self, timeout, cancel)
-        with call:
-            if (seconds := call.submit(row, future)) < math.inf:
-                call.alarm = aio.Alarm(future, seconds)
-            await future
-            return call.result()
+        began = 0.0 if self._counters is None else time.perf_counter()
+        loop, timer = asyncio.get_running_loop(), None
+        request = Request(loop.create_future(), loop)
+        try:
+            if (seconds := self._submit(request, row, timeout, cancel)) < math.inf:
+                timer = loop.call_later(seconds, aio.wake, request.waiter)
+            await request.waiter
+            return self._result(request, began, timeout, cancel)
+        except BaseException as error:
+            self._fail(request, began, cancel, type(error))
+            raise
+        finally:
+            if timer is not None:
+                timer.cancel()
 
     def run_sync(
         self, row: Any, *, timeout: float | None = None, cancel: CancelToken | None = None
     ) -> dict[str, Any]:
         """As `run`, for a thread, which it blocks."""
         refuse_during_exit()
-        woken: queue.SimpleQueue[None] = queue.SimpleQueue()
-        call = _Call(self, timeout, cancel)
-        with call:
-            deadline = time.monotonic() + call.submit(row, woken)
+        began = 0.0 if self._counters is None else time.perf_counter()
+        request = Request(queue.SimpleQueue(), None)
+        try:
+            deadline = time.monotonic() + self._submit(request, row, timeout, cancel)
             while (left := deadline - time.monotonic()) > 0:
                 with suppress(queue.Empty):
-                    woken.get(timeout=min(left, LOOK_FOR_SIGNALS))
+                    request.waiter.get(timeout=min(left, LOOK_FOR_SIGNALS))
                     break
-            return call.result()
+            return self._result(request, began, timeout, cancel)
+        except BaseException as error:
+            self._fail(request, began, cancel, type(error))
+            raise
 
     def close(self) -> None:
         """Refuse new requests, and return at once. Those in the queue are still answered."""
@@ -118,67 +128,50 @@ class Batcher:
         if self._closed:
             raise ClosedError("This batcher is closed.")
 
-
-class _Call:
-    """One caller's wait. However it ends, the request is left in no queue, token or timer."""
-
-    __slots__ = ("_batcher", "_began", "_cancel", "_queue", "_request", "_timeout", "alarm")
-
-    def __init__(self, batcher: Batcher, timeout: float | None, cancel: CancelToken | None) -> None:
-        self._batcher, self._timeout = batcher, timeout
-        self._cancel = None if cancel is None else check_token("cancel", cancel)
-        self._began = 0.0 if batcher._counters is None else time.perf_counter()
-        self._request: Request | None = None
-        self.alarm: aio.Alarm | None = None
-
-    def submit(self, row: Any, waiter: Waiter) -> float:
+    def _submit(
+        self, request: Request, row: Any, timeout: float | None, cancel: CancelToken | None
+    ) -> float:
         """Returns how many seconds to wait."""
-        batcher, cancel = self._batcher, self._cancel
-        seconds = math.inf if self._timeout is None else check_timeout(self._timeout)
+        seconds = math.inf if timeout is None else check_timeout(timeout)
+        if cancel is not None:
+            check_token("cancel", cancel)._runs.add(request)
+        if self._closed or not seconds or (cancel is not None and cancel.cancelled):
+            self._refuse_if_closed()
+            raise _reason_to_give_up(timeout, cancel)
         while True:
-            batcher._refuse_if_closed()
-            self._queue = batcher._queue
-            self._request = request = self._queue.request(row, waiter)
-            if cancel is not None:
-                cancel._runs.add(request)
-            if not seconds or (cancel is not None and cancel.cancelled):
-                self._give_up()
+            requests = self._queue
             try:
-                self._queue.add(request)
+                requests.add(request, row)
                 return seconds
             except ClosedError:
-                if self._queue is batcher._queue:  # else its model has just been swapped out
+                if requests is self._queue:  # else its model has just been swapped out
                     raise
-            if cancel is not None:
-                cancel._runs.discard(request)
 
-    def result(self) -> dict[str, Any]:
-        outcome = None if self._request is None else self._request.outcome
-        if isinstance(outcome, dict):
-            return outcome
-        if outcome is None:
-            self._give_up()
-        try:
-            raise outcome
-        finally:
-            del outcome  # the traceback holds this frame
+    def _result(
+        self, request: Request, began: float, timeout: float | None, cancel: CancelToken | None
+    ) -> dict[str, Any]:
+        if not isinstance(request.outcome, dict):
+            raise (
+                _reason_to_give_up(timeout, cancel) if request.outcome is None else request.outcome
+            )
+        if cancel is not None:
+            cancel._runs.discard(request)
+        if self._counters is not None:
+            self._counters._count_call(time.perf_counter() - began, None)
+        return request.outcome
 
-    def _give_up(self) -> NoReturn:
-        if self._cancel is not None and self._cancel.cancelled:
-            raise RunCancelled("The run was cancelled.")
-        raise timed_out(self._timeout)
+    def _fail(
+        self, request: Request, began: float, cancel: CancelToken | None, error: type[BaseException]
+    ) -> None:
+        if request.queue is not None:
+            request.queue.withdraw(request)
+        request.outcome = None  # an error's traceback holds the request
+        if isinstance(cancel, CancelToken):
+            cancel._runs.discard(request)
+        if self._counters is not None:
+            self._counters._count_call(time.perf_counter() - began, error)
 
-    def __enter__(self) -> None:
-        pass
 
-    def __exit__(self, error: type[BaseException] | None, *details: object) -> None:
-        if self.alarm is not None:
-            self.alarm.cancel()
-        if (request := self._request) is not None:
-            if self._cancel is not None:
-                self._cancel._runs.discard(request)
-            if error is not None:
-                self._queue.withdraw(request)
-                request.outcome = None  # an error's traceback holds the request
-        if (counters := self._batcher._counters) is not None:
-            counters._count_call(time.perf_counter() - self._began, error)
+def _reason_to_give_up(timeout: float | None, cancel: CancelToken | None) -> Error:
+    cancelled = cancel is not None and cancel.cancelled
+    return RunCancelled("The run was cancelled.") if cancelled else timed_out(timeout)

@@ -150,6 +150,13 @@ def timed_out(timeout: float | None) -> RunTimeout:
     return RunTimeout(f"The run did not end within its timeout of {timeout} s.")
 
 
+def _idle_run(loaded: Loaded, options: ortkit.RunOptions | None) -> _Run | None:
+    try:
+        return loaded.idle_runs[id(options)].pop()  # type: ignore[no-any-return]
+    except LookupError:
+        return None
+
+
 @contextmanager
 def controlled(
     loaded: Loaded,
@@ -168,7 +175,7 @@ def controlled(
         if time.monotonic() >= deadline:
             raise timed_out(timeout).caused_by(cause or Error()) from None
 
-    run = loaded.idle_runs.pop(id(options), None) or _Run(loaded.env, options)
+    run = _idle_run(loaded, options) or _Run(loaded.env, options)
     try:
         for token in tokens:
             token._runs.add(run)
@@ -188,4 +195,6 @@ def controlled(
     raise_if_stopped()  # a last node cannot be interrupted, but the outcome is the same
     # Nothing has set its flag, and nothing can now. Adapters must stay free to be closed.
     if not (loaded.closed or (options and options.adapters)):
-        loaded.idle_runs = {id(options): run}
+        idle = loaded.idle_runs.get(id(options), [])
+        idle.append(run)  # one for each run that has overlapped, of the latest options only
+        loaded.idle_runs = {id(options): idle}

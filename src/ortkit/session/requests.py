@@ -5,8 +5,8 @@ nothing, and batches grow with the load.
 """
 
 import asyncio
+import collections
 import itertools
-import queue
 import threading
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -24,7 +24,6 @@ from ortkit.session.loaded import Admission, Loaded
 from ortkit.session.plan import Plan, chosen_outputs
 
 PlanMaker = Callable[[Loaded, Sequence[str]], Plan]
-Waiter = asyncio.Future[None] | queue.SimpleQueue[None]
 
 _GRACE = 1.0
 """The fewest seconds that a batch gets to end, once one of its callers has given up."""
@@ -46,10 +45,15 @@ class Settings(NamedTuple):
 
 
 class Request:
-    __slots__ = ("outcome", "row", "waiter", "withdrawn")
+    __slots__ = ("loop", "outcome", "queue", "row", "waiter")
 
-    def __init__(self, row: Row, waiter: Waiter) -> None:
-        self.row, self.waiter, self.withdrawn = row, waiter, False
+    row: Row
+
+    def __init__(self, waiter: Any, loop: asyncio.AbstractEventLoop | None) -> None:
+        self.waiter, self.loop = waiter, loop
+        """A future and its loop or, for a thread, a queue and None."""
+        self.queue: RequestQueue | None = None
+        """None again once the caller has given up."""
         self.outcome: dict[str, Any] | BaseException | None = None
 
     def stop(self) -> None:
@@ -84,13 +88,12 @@ class RequestQueue:
 
     _after_fork = _start
 
-    def request(self, row: Any, waiter: Waiter) -> Request:
-        """The row is checked here, so that a bad one never meets another, and copied."""
-        return Request(self._batches.prepare(row), waiter)
-
-    def add(self, request: Request) -> None:
+    def add(self, request: Request, row: Any) -> None:
+        """The row is checked and copied here, so that a bad one never meets another."""
+        request.row = self._batches.prepare(row)
         with self._lock:
-            self.loaded.refuse_if_closed()
+            if self.loaded.closed:
+                self.loaded.refuse_if_closed()
             if len(self.waiting) >= self._settings.max_queue:
                 raise QueueFullError(
                     f"The batcher's queue is full (max_queue={self._settings.max_queue}): requests "
@@ -99,17 +102,18 @@ class RequestQueue:
             if not self._serving:
                 self.worker.submit(self._serve, Admission(self.loaded))
                 self._serving = True
+            request.queue = self
             self.waiting[request] = None
 
     def withdraw(self, request: Request) -> None:
         """For a caller that has given up. Its batch goes on for the others, but not for ever: this
         row may be why it does not end."""
         with self._lock:
-            request.withdrawn = True
+            request.queue = None
             self.waiting.pop(request, None)
             if (batch := self._running) is None or request not in batch.requests:
                 return
-            if all(each.withdrawn for each in batch.requests):
+            if all(each.queue is None for each in batch.requests):
                 batch.stop()
             elif batch not in watchdog.deadlines:
                 now = time.monotonic()
@@ -124,7 +128,7 @@ class RequestQueue:
 
     def _next(self, again: list[Request]) -> _Batch | None:
         with self._lock:
-            requests = [each for each in again if not each.withdrawn] or self._take()
+            requests = [each for each in again if each.queue is self] or self._take()
             self._running = _Batch(requests) if requests else None
             self._serving = bool(requests)
             return self._running
@@ -159,11 +163,11 @@ class RequestQueue:
                 return []
             outcomes = [error] * len(batch.requests)
         watchdog.deadlines.pop(batch, None)
-        answered, again = [], []
+        answered, again, stopped = [], [], batch.token.cancelled
         for request, outcome in zip(batch.requests, outcomes, strict=True):
-            if isinstance(outcome, RunCancelled) and batch.token.cancelled:
+            if stopped and isinstance(outcome, RunCancelled):
                 again.append(request)
-            elif not request.withdrawn:
+            elif request.queue is self:
                 request.outcome = outcome
                 answered.append(request)
         _wake_callers(answered)
@@ -176,16 +180,18 @@ class RequestQueue:
 
 def _wake_callers(requests: Iterable[Request]) -> None:
     """A loop is woken once for all of its futures, which is most of what batching saves."""
-    futures: dict[asyncio.AbstractEventLoop, list[asyncio.Future[None]]] = {}
+    waiters = collections.defaultdict(list)
     for request in requests:
-        if isinstance(waiter := request.waiter, queue.SimpleQueue):
-            waiter.put(None)
+        waiters[request.loop].append(request.waiter)
+    for loop, each in waiters.items():
+        if loop is not None:
+            aio.call_on(loop, _wake_all, each)
         else:
-            futures.setdefault(waiter.get_loop(), []).append(waiter)
-    for loop, each in futures.items():
-        aio.call_on(loop, _wake_all, each)
+            for waiter in each:
+                waiter.put(None)
 
 
 def _wake_all(futures: list[asyncio.Future[None]]) -> None:
     for future in futures:
-        aio.wake(future)
+        if not future.done():
+            future.set_result(None)

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import ctypes
+import sys
 import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from typing import Any, NoReturn, Self
 
 import ortkit.errors  # for annotations by public name, which import nothing until they are read
@@ -116,6 +118,7 @@ class Service:
                     if (batcher := each()) is not None and not batcher.closed
                 }
                 if (old := self._session) is not new:
+                    old._loaded.session.handle.after_release(_give_back_memory)
                     native.shielded(self._switch, old, new, queues)
         except BaseException:
             if new is not model and new is not self._session:
@@ -187,6 +190,13 @@ class Service:
                 batcher._queue.worker.dismiss()
                 batcher._queue = queue
         old.close()
+
+
+def _give_back_memory() -> None:
+    """glibc keeps what each thread has freed, which comes to several models after a few swaps."""
+    if sys.platform == "linux":
+        with suppress(AttributeError):  # another C library
+            ctypes.CDLL(None).malloc_trim(ctypes.c_size_t(0))
 
 
 def _misfits(old: Session, new: Session) -> Iterator[str]:
