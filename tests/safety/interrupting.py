@@ -220,7 +220,7 @@ def endless_batches(folder):
 def awaited_batches(folder):
     batcher = ortkit.Session(LOOP).batcher(shared={"steps": ENDLESS})
     logging.getLogger("asyncio").disabled = True
-    return Awaited(lambda: batcher.run(0.0, timeout=1e6))
+    return Awaited(lambda: batcher.run(0.0))
 
 
 @use

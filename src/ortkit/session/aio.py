@@ -28,7 +28,8 @@ LINGER = 5.0
 _LOOK_FOR_SIGNALS = 0.25
 
 _worker: Worker
-_awaited: set["_Call"] = set()
+under_way: set[object] = set()
+"""The calls that are being awaited, and the batchers' queues that are being served."""
 _stirred: asyncio.AbstractEventLoop | None = None
 _exiting = False
 
@@ -37,7 +38,7 @@ _exiting = False
 def _make_worker() -> None:
     global _worker
     _worker = Worker("ortkit-run-async", THREADS, LINGER)
-    _awaited.clear()
+    under_way.clear()
 
 
 _make_worker()
@@ -47,8 +48,8 @@ def _stop_abandoned_runs() -> None:
     """Tell a daemon thread's calls of the exit while its loop can still act on that."""
     global _exiting
     _exiting = True  # first, so that a call either is in the set or sees this
-    for call in _awaited.copy():
-        if call.on_daemon_thread:
+    for call in under_way.copy():
+        if isinstance(call, _Call) and call.abandoned:
             call.stop()
 
 
@@ -75,21 +76,27 @@ def call_on(loop: asyncio.AbstractEventLoop, function: Callable[[T], None], argu
         return
 
 
+def keep_awake(loop: asyncio.AbstractEventLoop) -> None:
+    """Wake the main thread's loop now and then, for as long as anything is `under_way`. It would
+    sleep through a Ctrl-C that came just before it did."""
+    if loop is not _stirred and threading.current_thread() is threading.main_thread():
+        _stir(loop)
+
+
 def _stir(loop: asyncio.AbstractEventLoop) -> None:
-    """Wake the main thread's loop now and then, for as long as runs are awaited. It would sleep
-    through a Ctrl-C that came just before it did."""
     global _stirred
-    _stirred = loop if _awaited else None
-    if _awaited:
+    _stirred = loop if under_way else None
+    if _stirred is not None:
         loop.call_later(_LOOK_FOR_SIGNALS, _stir, loop)
 
 
 class _Call:
-    __slots__ = ("admission", "ended", "loop", "on_daemon_thread", "outcome", "token")
+    __slots__ = ("abandoned", "admission", "ended", "loop", "outcome", "token")
 
-    def __init__(self, loaded: Loaded, on_daemon_thread: bool) -> None:
+    def __init__(self, loaded: Loaded) -> None:
         self.admission, self.token = Admission(loaded), CancelToken()
-        self.loop, self.on_daemon_thread = asyncio.get_running_loop(), on_daemon_thread
+        self.abandoned = threading.current_thread().daemon  # by the exit, should that come
+        self.loop = asyncio.get_running_loop()
         self.ended: asyncio.Future[None] = self.loop.create_future()
         self.outcome: list[Any] | BaseException | None = None
 
@@ -124,20 +131,18 @@ async def run_off_the_loop(
     """
     seconds = math.inf if timeout is None else check_timeout(timeout)
     followed = set() if cancel is None else check_token("cancel", cancel)._runs
-    thread = threading.current_thread()
-    call = _Call(loaded, thread.daemon)
+    call = _Call(loaded)
     timer = call.loop.call_later(seconds, wake, call.ended) if seconds < math.inf else None
     try:
         followed.add(call)
-        _awaited.add(call)
-        if call.loop is not _stirred and thread is threading.main_thread():
-            _stir(call.loop)
-        if seconds and not (_exiting and thread.daemon) and not (cancel and cancel.cancelled):
+        under_way.add(call)
+        keep_awake(call.loop)
+        if seconds and not (_exiting and call.abandoned) and not (cancel and cancel.cancelled):
             _worker.submit(contextvars.copy_context().run, call.run, work, then=call.end)
             await call.ended
         if isinstance(call.outcome, list):
             return call.outcome[0]  # type: ignore[no-any-return]
-        if _exiting and thread.daemon:
+        if _exiting and call.abandoned:
             raise RunCancelled("The run was cancelled, because Python is exiting.")
         if cancel and cancel.cancelled:
             raise RunCancelled("The run was cancelled.")
@@ -148,6 +153,6 @@ async def run_off_the_loop(
             call.admission.close()
         call.outcome = None  # an error's traceback holds the call
         followed.discard(call)
-        _awaited.discard(call)
+        under_way.discard(call)
         if timer is not None:
             timer.cancel()

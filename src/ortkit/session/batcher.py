@@ -62,6 +62,7 @@ class Batcher:
         try:
             if (seconds := self._submit(request, row, timeout, cancel)) < math.inf:
                 timer = loop.call_later(seconds, aio.wake, request.waiter)
+            aio.keep_awake(loop)
             await request.waiter
             return self._result(request, began, timeout, cancel)
         except BaseException as error:

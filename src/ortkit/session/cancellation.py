@@ -165,14 +165,14 @@ def controlled(
     *cancels: CancelToken | None,
 ) -> Iterator[int]:
     """Yield the address of `OrtRunOptions` for one run, and raise if that run was to stop."""
-    deadline = time.monotonic() + check_timeout(timeout)
+    deadline = math.inf if timeout is None else time.monotonic() + check_timeout(timeout)
     tokens = [check_token("cancel", t) for t in cancels if t is not None]
 
     def raise_if_stopped(cause: Error | None = None) -> None:
         for token in tokens:
             if token._cancelled:
                 raise RunCancelled("The run was cancelled.").caused_by(cause or Error()) from None
-        if time.monotonic() >= deadline:
+        if timeout is not None and time.monotonic() >= deadline:
             raise timed_out(timeout).caused_by(cause or Error()) from None
 
     run = _idle_run(loaded, options) or _Run(loaded.env, options)

@@ -83,7 +83,6 @@ class RequestQueue:
         self.worker = Worker("ortkit-batcher", linger=aio.LINGER)
         self.waiting: dict[Request, None] = {}  # in order, and any one can leave at no cost
         self._lock = threading.RLock()
-        self._serving = False
         self._running: _Batch | None = None
 
     _after_fork = _start
@@ -99,9 +98,9 @@ class RequestQueue:
                     f"The batcher's queue is full (max_queue={self._settings.max_queue}): requests "
                     "come faster than the model answers them. Try again later."
                 )
-            if not self._serving:
+            if self not in aio.under_way:
                 self.worker.submit(self._serve, Admission(self.loaded))
-                self._serving = True
+                aio.under_way.add(self)
             request.queue = self
             self.waiting[request] = None
 
@@ -130,7 +129,8 @@ class RequestQueue:
         with self._lock:
             requests = [each for each in again if each.queue is self] or self._take()
             self._running = _Batch(requests) if requests else None
-            self._serving = bool(requests)
+            if not requests:
+                aio.under_way.discard(self)
             return self._running
 
     def _take(self) -> list[Request]:

@@ -215,7 +215,7 @@ class Session:
         """As `run`, on one of ortkit's threads. Cancelling the task stops the run."""
         from ortkit.session.aio import run_off_the_loop
 
-        feed = self._plan._as_dict(inputs)
+        feed = inputs.copy() if type(inputs) is dict else self._plan._as_dict(inputs)
 
         def run(loaded: Loaded, token: CancelToken) -> dict[str, Any]:
             with controlled(loaded, options, None, token) as run_options:
