@@ -25,6 +25,17 @@ EDGES = [
 ]
 EDGES += [2**53 + 2**29 + 1, 2**24 + 1, True, False, None, "1", "é", b"1", -0.0, 1.0, 0.1, 1e-46]
 EDGES += [LARGEST, np.nextafter(LARGEST, np.inf).item(), 3.5e38, np.inf, -np.inf, np.nan]
+EDGES += [
+    2.0**53,
+    2.0**53 + 2,
+    255.0,
+    256.0,
+    -1.0,
+    np.float32(0.1),
+    np.float32(1),
+    np.float64(1e39),
+]
+EDGES += [np.int32(-1), np.int64(1), np.int64(2**53 + 2**29 + 1), np.uint64(2**63), np.bool_(1)]
 
 
 @functools.cache
@@ -74,6 +85,9 @@ def test_every_edge_of_every_type(dtype):
         check_run(session_of(dtype, (None,)), [1, value])
         check_row(session_of(dtype, (None, 1)), value)
         check_row(session_of(dtype, (None, None)), [value, value])
+        if isinstance(value, float):
+            for order in "<>":
+                check_row(session_of(dtype, (None, None)), np.array([1, value], f"{order}f8"))
 
 
 @st.composite

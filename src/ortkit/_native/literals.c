@@ -2,18 +2,18 @@
  *
  * This only takes a short cut through the policy in values/: whatever that might refuse, or round
  * in another way, is declined here and left to it. No Python code runs while items are read. */
+#include "native.h"
+
 #include <float.h>
 #include <math.h>
-
-#include "native.h"
 
 enum { MOST_RANK = 8, MOST_ITEMS = 1 << 20 };
 
 #define EXACT_IN_A_DOUBLE (1LL << 53)
 
 typedef struct {
-    int type;      /* numpy's number */
-    bool nullable; /* None stands for NaN, as in a row */
+    int type;    /* numpy's number */
+    bool as_row; /* by the policy for rows, which takes more */
     int rank;
     npy_intp dims[MOST_RANK];
     npy_intp item_bytes;
@@ -38,34 +38,60 @@ static PyObject *nested_item(PyObject *value, Py_ssize_t index) {
     return item;
 }
 
-static bool read_integer(PyObject *item, long long *number) {
-    if (!PyLong_CheckExact(item) && !PyBool_Check(item)) return false;
-    int overflow;
-    *number = PyLong_AsLongLongAndOverflow(item, &overflow);
-    return !overflow;
+/* Records that come from a data frame hold numpy's numbers. */
+static bool is_integer(const Filling *filling, PyObject *item) {
+    if (PyLong_CheckExact(item) || PyBool_Check(item)) return true;
+    return filling->as_row &&
+           (Py_IS_TYPE(item, &PyLongArrType_Type) || Py_IS_TYPE(item, &PyIntArrType_Type));
+}
+
+static bool is_float(const Filling *filling, PyObject *item) {
+    if (PyFloat_CheckExact(item)) return true;
+    return filling->as_row &&
+           (Py_IS_TYPE(item, &PyDoubleArrType_Type) || Py_IS_TYPE(item, &PyFloatArrType_Type));
+}
+
+static bool read_integer(const Filling *filling, PyObject *item, long long *number) {
+    if (is_integer(filling, item)) {
+        int overflow;
+        *number = PyLong_AsLongLongAndOverflow(item, &overflow);
+        return !overflow && !(*number == -1 && PyErr_Occurred());
+    }
+    if (!filling->as_row || !is_float(filling, item)) return false;
+    double real = PyFloat_AsDouble(item);
+    if (!(fabs(real) <= (double)EXACT_IN_A_DOUBLE) || PyErr_Occurred()) return false;
+    *number = (long long)real;
+    return (double)*number == real;
+}
+
+static bool narrow(double number, float *target) {
+    if (fabs(number) > FLT_MAX && !isinf(number)) return false;
+    *target = (float)number;
+    return true;
 }
 
 static bool store_float(const Filling *filling, PyObject *item) {
     double number;
     long long whole;
-    if (PyFloat_CheckExact(item))
+    if (is_float(filling, item)) {
         number = PyFloat_AsDouble(item);
-    else if (item == Py_None && filling->nullable)
+        if (number == -1 && PyErr_Occurred()) return false;
+    } else if (item == Py_None && filling->as_row) {
         number = fabs(NAN);
-    else if (read_integer(item, &whole) && -EXACT_IN_A_DOUBLE <= whole &&
-             whole <= EXACT_IN_A_DOUBLE)
+    } else if (read_integer(filling, item, &whole) && -EXACT_IN_A_DOUBLE <= whole &&
+               whole <= EXACT_IN_A_DOUBLE) {
         number = (double)whole;
-    else
+    } else {
         return false;
-    if (filling->type == NPY_DOUBLE) *(double *)filling->next = number;
-    else if (fabs(number) > FLT_MAX && !isinf(number)) return false;
-    else *(float *)filling->next = (float)number;
+    }
+    if (filling->type == NPY_FLOAT) return narrow(number, (float *)filling->next);
+    *(double *)filling->next = number;
     return true;
 }
 
 static bool store_integer(const Filling *filling, PyObject *item) {
     long long number;
-    if (!read_integer(item, &number)) return false;
+    if (!read_integer(filling, item, &number)) return false;
     bool is_signed = PyTypeNum_ISSIGNED(filling->type);
     int bits = filling->type == NPY_BOOL ? 1 : 8 * (int)filling->item_bytes - is_signed;
     long long highest = bits < 63 ? (1LL << bits) - 1 : INT64_MAX;
@@ -81,9 +107,10 @@ static bool store_integer(const Filling *filling, PyObject *item) {
 
 /* A new object array is zeroed, so its items can be set without releasing any. */
 static bool store_string(const Filling *filling, PyObject *item) {
-    if (!PyUnicode_CheckExact(item) && !PyBytes_CheckExact(item)) return false;
-    *(PyObject **)filling->next = Py_NewRef(item);
-    return true;
+    PyObject **target = (PyObject **)filling->next;
+    if (PyUnicode_CheckExact(item) || PyBytes_CheckExact(item)) *target = Py_NewRef(item);
+    else if (item == Py_None && filling->as_row) *target = PyUnicode_FromStringAndSize("", 0);
+    return *target != NULL;
 }
 
 static bool store(Filling *filling, PyObject *item) {
@@ -125,16 +152,16 @@ static bool suits(const Declared *declared, int rank, const npy_intp *dims) {
     return true;
 }
 
-static bool is_literal(PyObject *value) {
-    return PyFloat_CheckExact(value) || PyLong_CheckExact(value) || PyUnicode_CheckExact(value) ||
-           PyBool_Check(value) || PyBytes_CheckExact(value) || value == Py_None ||
-           nested_length(value) >= 0;
+static bool is_literal(const Filling *filling, PyObject *value) {
+    return is_float(filling, value) || is_integer(filling, value) || PyUnicode_CheckExact(value) ||
+           PyBytes_CheckExact(value) || value == Py_None || nested_length(value) >= 0;
 }
 
 /* With `as_row`, the array gets a first axis of one, and a lone value gets all the axes. */
 static PyObject *convert(PyObject *value, const Declared *declared, bool as_row) {
-    if (!declared->dtype || !is_literal(value)) return NULL;
-    Filling filling = {.type = declared->dtype->type_num, .nullable = as_row, .rank = as_row};
+    if (!declared->dtype) return NULL;
+    Filling filling = {.type = declared->dtype->type_num, .as_row = as_row, .rank = as_row};
+    if (!is_literal(&filling, value)) return NULL;
     int type = filling.type;
     if (type != NPY_FLOAT && type != NPY_DOUBLE && type != NPY_OBJECT && type != NPY_BOOL &&
         !PyTypeNum_ISINTEGER(type))
@@ -158,19 +185,28 @@ PyObject *array_from_literal(PyObject *value, const Declared *declared) {
     return convert(value, declared, false);
 }
 
-/* A copy, with a first axis of one, of an array of numbers that is a row as it stands. */
+static bool narrow_all(const double *numbers, npy_intp count, float *targets) {
+    for (npy_intp index = 0; index < count; index++)
+        if (!narrow(numbers[index], targets + index)) return false;
+    return true;
+}
+
+/* A copy, with a first axis of one, of an array of the declared numbers, or of doubles. */
 static PyObject *copy_as_row(PyArrayObject *array, const Declared *declared) {
     PyArray_Descr *dtype = declared->dtype;
     npy_intp dims[MOST_RANK] = {1};
     int rank = PyArray_NDIM(array) + 1;
-    if (PyArray_DESCR(array) != dtype || !PyArray_ISNUMBER(array) || PyArray_ISBOOL(array) ||
-        !PyArray_CHKFLAGS(array, NPY_ARRAY_CARRAY_RO) || rank > MOST_RANK)
-        return NULL;
+    bool same = PyArray_DESCR(array) == dtype && PyArray_ISNUMBER(array) && !PyArray_ISBOOL(array);
+    bool wider = PyArray_TYPE(array) == NPY_DOUBLE && dtype->type_num == NPY_FLOAT;
+    if (!(same || wider) || !PyArray_ISCARRAY_RO(array) || rank > MOST_RANK) return NULL;
     for (int axis = 1; axis < rank; axis++) dims[axis] = PyArray_DIM(array, axis - 1);
     if (!suits(declared, rank, dims)) return NULL;
     Py_INCREF((PyObject *)dtype);
     PyObject *copy = PyArray_NewFromDescr(&PyArray_Type, dtype, rank, dims, NULL, NULL, 0, NULL);
-    if (copy) memcpy(PyArray_DATA((PyArrayObject *)copy), PyArray_DATA(array), array_bytes(array));
+    if (!copy) return NULL;
+    void *data = PyArray_DATA((PyArrayObject *)copy);
+    if (same) memcpy(data, PyArray_DATA(array), array_bytes(array));
+    else if (!narrow_all(PyArray_DATA(array), PyArray_SIZE(array), data)) Py_CLEAR(copy);
     return copy;
 }
 

@@ -77,6 +77,8 @@ def _read(cell: Any, kind: str, mark: str | None, depth: int) -> Any:
 
 def _plain(cell: Any) -> Any:
     """Python's own value for what numpy or a table's library holds. NaN is missing."""
+    if type(cell) in (str, int, list):
+        return cell
     if type(cell).__name__ in _MISSING:
         return None
     if hasattr(cell, "as_py"):

@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import numpy as np
+
 from ortkit.rows.names import Names
 
 _CLASSES = {
@@ -32,25 +34,46 @@ class Table:
     def __len__(self) -> int:
         return len(self._table)
 
-    def column(self, place: int) -> Any:
-        """As its library holds it."""
+    def values(self, place: int) -> Any:
+        """A column in the form that is quickest to convert. numpy's own types hide no null."""
+        column = self._column(place)
+        if self._library == "pandas" and _is_plain(column.dtype):
+            return column.to_numpy()
+        if self._library == "pandas" and column.dtype.type is str:
+            return column.to_numpy(object)
+        return column
+
+    def matrix(self) -> Any:
+        """All the columns at once, if pandas holds them as numbers of one type; else None."""
+        types = set(self._table.dtypes) if self._library == "pandas" else ()
+        return self._table.to_numpy() if len(types) == 1 and _is_plain(*types) else None
+
+    def cells(self, place: int) -> list[Any]:
+        """A column as Python's objects."""
+        return _cells(self._column(place))
+
+    def _column(self, place: int) -> Any:
         if self._library == "pyarrow":
             return self._table.column(place)
         if self._library == "polars":
             return self._table.to_series(place)
-        title = self._table.columns[place]
-        # By title takes half the time, but gives a frame for a title that stands twice.
-        column = self._table[title] if type(title) is str else None
-        return column if column is not None and column.ndim == 1 else self._table.iloc[:, place]
+        titles = self._table.columns
+        if titles.is_unique and titles.nlevels == 1 and type(titles[place]) is str:
+            return self._table[titles[place]]  # in half the time
+        return self._table.iloc[:, place]
 
     def records(self, places: Sequence[int]) -> Iterator[dict[int, Any]]:
         """For each row, its cells in these columns, by the column's place."""
-        columns = [self.column(place) for place in places]
+        columns = [self._column(place) for place in places]
         for start in range(0, len(self), _ROWS_AT_A_TIME):
             part = slice(start, start + _ROWS_AT_A_TIME)
             cells = [_cells(getattr(column, "iloc", column)[part]) for column in columns]
             for row in zip(*cells, strict=True):
                 yield dict(zip(places, row, strict=True))
+
+
+def _is_plain(dtype: Any) -> bool:
+    return isinstance(dtype, np.dtype) and dtype.kind in "biuf"
 
 
 def _cells(column: Any) -> list[Any]:

@@ -15,7 +15,7 @@ from ortkit.rows import shapes
 from ortkit.rows.names import Names, unknown
 from ortkit.rows.tables import Table, library_of
 from ortkit.session.loaded import Loaded
-from ortkit.types import Array, TensorType, elements
+from ortkit.types import Array, Element, TensorType, elements
 from ortkit.types.descriptions import format_shape
 from ortkit.values import policy, row_policy
 
@@ -55,12 +55,13 @@ class RecordReader:
         self._inputs, self._weights = loaded.description.inputs, loaded.description.initializers
         self._values = _Values(types, padded, loaded.options.strict)
         self._readings: dict[tuple[Any, ...], _Reading] = {}
+        self._bare_types = (np.ndarray, list) if len(required) == 1 else ()
         self._bare = self._reading(dict.fromkeys(required, (0,)), (0,))
 
     def read(self, given: Any) -> Arrays:
         """One example as columns of one row each, which share no memory with it."""
         if type(given) is not dict:
-            record = self._as_record(given)
+            record = None if type(given) in self._bare_types else self._as_record(given)
             if record is None:
                 return native.read_row((given,), *self._bare)
             given = record
@@ -77,9 +78,8 @@ class RecordReader:
         columns = {}
         for name, places in self._places(table.names, "table").items():
             try:
-                parts = [self._values.column(name, table.column(place)) for place in places]
-                columns[name] = self._values.joined(name, parts)
-            except InputError:
+                columns[name] = self._values.of_table(name, table, places)
+            except InputError:  # to say which row is at fault, or for cells of several shapes
                 columns[name] = self._row_by_row(table, name, places)
         return columns
 
@@ -198,17 +198,23 @@ class _Values:
         try:
             read = partial(row_policy.to_array, element=self._elements[name], strict=self.strict)
             parts = [read(cell)[None] for cell in (value if name in several else [value])]
-            return self.joined(name, parts).copy()  # the caller may fill the same buffer again
+            return self._joined(name, parts).copy()  # the caller may fill the same buffer again
         except InputError as error:
             raise policy.named(f"Input {name!r}", error) from error.__cause__
 
-    def column(self, name: str, column: Any) -> Array:
-        """Raises where rows must be read one by one, be it only to say which is at fault."""
+    def of_table(self, name: str, table: Table, places: tuple[int, ...]) -> Array:
+        """The columns at these places, as the input's."""
+        element = self._elements[name]
+        whole = len(places) > 1 and places == tuple(range(len(table.names)))
         if self.strict:
-            return policy.to_array(column, self._elements[name], strict=True)
-        return row_policy.at_once(column, self._elements[name])
+            parts = [policy.to_array(table.values(at), element, strict=True) for at in places]
+        elif whole and (matrix := table.matrix()) is not None:
+            parts = [row_policy.at_once(matrix, element)]
+        else:
+            parts = [_column(table, place, element) for place in places]
+        return self._joined(name, parts)
 
-    def joined(self, name: str, parts: Sequence[Array]) -> Array:
+    def _joined(self, name: str, parts: Sequence[Array]) -> Array:
         """Columns side by side, in the input's shape."""
         count, row, column = len(parts[0]), self._types[name], parts[0]
         if len(parts) > 1:
@@ -222,6 +228,13 @@ class _Values:
         if (shape := shapes.filled(found, row)) is None:
             policy.check_shape(found, row)
         return column.reshape(count, *shape or ())
+
+
+def _column(table: Table, place: int, element: Element) -> Array:
+    try:
+        return row_policy.at_once(table.values(place), element)
+    except InputError:
+        return row_policy.from_cells(table.cells(place), element)
 
 
 def in_row(number: int, error: InputError) -> InputError:

@@ -3,6 +3,7 @@
 A row's value may be missing, be a whole number held as a float, or be written as text.
 """
 
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
@@ -20,7 +21,15 @@ def to_array(value: Any, element: Element, *, strict: bool = False) -> Array:
         return policy.to_array(value, element, strict=True)
     with suppress(InputError):
         return at_once(value, element)
-    plain = cells.read(value, element.kind)
+    return _from_plain(cells.read(value, element.kind), element)
+
+
+def from_cells(column: Iterable[Any], element: Element) -> Array:
+    """A column whose cells have one shape, each read alone."""
+    return _from_plain([cells.read(cell, element.kind) for cell in column], element)
+
+
+def _from_plain(plain: Any, element: Element) -> Array:
     array = np.array(plain, object)
     if list in map(type, array.reshape(-1)):
         raise InputError("its inner lists differ in length.")
