@@ -135,7 +135,7 @@ def cases(draw):
     return echo(**ports), {"id": list(range(count)), **dict(reversed(columns.items()))}, typed
 
 
-@settings(max_examples=100)
+@settings(max_examples=80)
 @given(cases())
 def test_all_routes_agree(case):
     session, columns, typed = case

@@ -19,7 +19,10 @@ def filled(found: Shape, row: TensorType) -> Shape | None:
     return None
 
 
-def takes_whole_table(row: TensorType, width: int) -> bool:
-    """Whether an input that no column is named after has a place for each of `width` columns."""
-    sizes = [size if isinstance(size, int) else 0 for size in row.shape or ()]
-    return width > 1 and math.prod(sizes) == width
+def table_width(row: TensorType) -> int | None:
+    """How many columns, taken in order, feed an input that none is named after.
+
+    It must be fixed, and more than one, or any wrong table would do.
+    """
+    width = math.prod(size if isinstance(size, int) else 0 for size in row.shape or ())
+    return width if width > 1 else None

@@ -61,7 +61,7 @@ def whole_table(session: ortkit.Session, names: Names) -> Matched:
         return {}
     (name,) = required
     row = BatchLayout({name: row_type(session, name)}, {}).row_types[name]
-    return {name: tuple(names)} if shapes.takes_whole_table(row, len(names)) else {}
+    return {name: tuple(names)} if shapes.table_width(row) == len(names) else {}
 
 
 def naming_columns(name: str) -> str:

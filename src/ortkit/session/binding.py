@@ -21,16 +21,9 @@ from ortkit.session import buffers, queued
 from ortkit.session.cancellation import CancelToken, controlled
 from ortkit.session.dimensions import shape_of
 from ortkit.session.loaded import Loaded
+from ortkit.session.names import chosen_names, feedable, refuse_missing
 from ortkit.session.overlap import Extent, Overlaps, extent_of, refuse_overlap
-from ortkit.session.plan import (
-    Plan,
-    chosen_names,
-    dimension_check,
-    explain_failed_run,
-    feedable,
-    refuse_absent,
-    refuse_missing,
-)
+from ortkit.session.plan import Plan, dimension_check, explain_failed_run, refuse_absent
 from ortkit.session.recording import Recording, graph_id, refuse_unrecordable, same_memory
 from ortkit.types import TensorType, elements
 from ortkit.values import convert, dense, policy

@@ -13,7 +13,8 @@ from ortkit.options.run_options import RunOptions
 from ortkit.session import buffers, pickles, queued
 from ortkit.session.cancellation import CancelToken, controlled
 from ortkit.session.loaded import Loaded
-from ortkit.session.plan import Plan, chosen_names, chosen_outputs, feedable, refuse_missing
+from ortkit.session.names import chosen_names, chosen_outputs, feedable, refuse_missing
+from ortkit.session.plan import Plan
 from ortkit.values.tensor import Tensor, on_device
 
 _KEYWORDS = ("out", "timeout", "cancel", "options")

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from ortkit.errors import Error
 from ortkit.formats import wiring
 from ortkit.session.loaded import Loaded
-from ortkit.session.plan import feedable
+from ortkit.session.names import feedable
 
 ATTENTION, CONCAT = "GroupQueryAttention", "Concat"
 LENGTH_AXIS = 2

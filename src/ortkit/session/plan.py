@@ -15,14 +15,7 @@ from ortkit.handle import Handle
 from ortkit.loading import zipmap
 from ortkit.loading.job import Labels
 from ortkit.session.loaded import Loaded
-from ortkit.session.names import (
-    MOST_PLANS as MOST_PLANS,
-    chosen_names as chosen_names,
-    chosen_outputs as chosen_outputs,
-    feedable as feedable,
-    refuse_missing as refuse_missing,
-    required_inputs as required_inputs,
-)
+from ortkit.session.names import chosen_names, feedable, refuse_missing, required_inputs
 from ortkit.types import Array, OptionalType, TensorType, ValueType, elements
 
 if TYPE_CHECKING:

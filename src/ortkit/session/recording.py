@@ -11,7 +11,7 @@ from ortkit._base.wording import listing
 from ortkit.errors import FailError, InputError, UnsupportedError
 from ortkit.options.run_options import RunOptions
 from ortkit.session.loaded import Loaded
-from ortkit.session.plan import feedable
+from ortkit.session.names import feedable
 from ortkit.types import TensorType, elements
 from ortkit.types.descriptions import format_shape
 from ortkit.values.tensor import Tensor

@@ -159,29 +159,26 @@ class RecordReader:
                 continue  # a weight goes by its exact name only
             elif (place := names.find(name, owner)) is not None:
                 places[name] = (place,)
-        if missing := [name for name in self._required if name not in places]:
-            only, width = len(self._required) == 1 and not places, len(names)
-            whole = only and shapes.takes_whole_table(self._types[missing[0]], width)
-            if whole and data == "table":
-                return {missing[0]: tuple(range(width))}
-            raise self._lacking(missing, names, places, whole)
-        return places
-
-    def _lacking(self, missing: list[str], names: Names, places: Places, whole: bool) -> InputError:
-        used = {place for each in places.values() for place in each}
-        spare = [name for place, name in enumerate(names) if place not in used]
+        if not (missing := [name for name in self._required if name not in places]):
+            return places
+        only = len(self._required) == 1 and not places
+        width = shapes.table_width(self._types[missing[0]]) if only else None
+        if data == "table" and width == len(names):
+            return {missing[0]: tuple(range(len(names)))}
         needs = ", ".join(f"{name!r} ({self._inputs[name]})" for name in missing[:12])
         message = f"Missing input{'s' * (len(missing) > 1)}: {needs}. Got: {listing(names)}."
-        if whole:
+        used = {place for each in places.values() for place in each}
+        spare = [name for place, name in enumerate(names) if place not in used]
+        if len(spare) == 1:
+            raise InputError(f"{no_such('input', spare[0], self._types)} {message}")
+        if width and data == "table":
+            message += f" To feed it whole, the table must have {width} columns, not {len(names)}."
+        elif width and spare:
             message += (
                 " A dictionary's order does not count: give the values as a list, or name them "
                 f"in order, as in {option('columns', {missing[0]: spare[:3]})}."
             )
-        elif len(spare) == 1:
-            message = f"{no_such('input', spare[0], self._types)} {message}"
-        else:
-            message += suggestion(missing[0], spare)
-        return InputError(message)
+        raise InputError(message + suggestion(missing[0], spare))
 
 
 class _Values:

@@ -21,7 +21,8 @@ from ortkit.session.batches import Batches, Row
 from ortkit.session.cancellation import CancelToken, controlled, watchdog
 from ortkit.session.counters import Counters
 from ortkit.session.loaded import Admission, Loaded
-from ortkit.session.plan import Plan, chosen_outputs
+from ortkit.session.names import chosen_outputs
+from ortkit.session.plan import Plan
 
 PlanMaker = Callable[[Loaded, Sequence[str]], Plan]
 

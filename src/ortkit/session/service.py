@@ -18,7 +18,7 @@ from ortkit.errors import ClosedError, InputError, OptionError
 from ortkit.session import forks
 from ortkit.session.batcher import Batcher
 from ortkit.session.counters import Counted, Counters, check_counters
-from ortkit.session.plan import feedable, required_inputs
+from ortkit.session.names import feedable, required_inputs
 from ortkit.session.requests import RequestQueue
 from ortkit.session.session import Session
 from ortkit.types import TensorType, ValueType

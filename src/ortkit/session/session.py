@@ -20,7 +20,8 @@ from ortkit.providers.catalogue import CPU
 from ortkit.runtime import Runtime, RuntimeLike, environment_of, runtime_of
 from ortkit.session.cancellation import CancelToken, check_timeout, controlled
 from ortkit.session.loaded import Loaded
-from ortkit.session.plan import MOST_PLANS, Plan, chosen_outputs
+from ortkit.session.names import MOST_PLANS, chosen_outputs
+from ortkit.session.plan import Plan
 from ortkit.types import ValueType
 
 _WINDOW_IN_BATCHES = 32

@@ -12,7 +12,7 @@ from ortkit.errors import InputError, OptionError
 from ortkit.runtime import runtime_of
 from ortkit.session import buffers
 from ortkit.session.loaded import Loaded
-from ortkit.session.plan import chosen_names, feedable
+from ortkit.session.names import chosen_names, feedable
 from ortkit.types import Dimension, OptionalType, SequenceType, TensorType, ValueType
 from ortkit.values import dense
 from ortkit.values.tensor import Tensor

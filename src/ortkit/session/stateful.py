@@ -13,7 +13,8 @@ from ortkit.session import buffers
 from ortkit.session.binding import Binding
 from ortkit.session.cancellation import CancelToken, controlled
 from ortkit.session.loaded import Loaded
-from ortkit.session.plan import MOST_PLANS, Plan, chosen_names, chosen_outputs, feedable
+from ortkit.session.names import MOST_PLANS, chosen_names, chosen_outputs, feedable
+from ortkit.session.plan import Plan
 from ortkit.session.state import (
     checked_feedback,
     empty,

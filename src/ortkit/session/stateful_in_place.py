@@ -18,7 +18,8 @@ from ortkit.session.binding import Binding
 from ortkit.session.cancellation import CancelToken, controlled
 from ortkit.session.in_place import CONCAT, LENGTH_AXIS, Writer, safe_to_share, writers
 from ortkit.session.loaded import Loaded
-from ortkit.session.plan import MOST_PLANS, Plan, chosen_names, feedable, refuse_missing
+from ortkit.session.names import MOST_PLANS, chosen_names, feedable, refuse_missing
+from ortkit.session.plan import Plan
 from ortkit.session.state import allocated, empty, is_cache, length_axis, on_host
 from ortkit.session.stateful import State, Stateful
 from ortkit.types import Array, TensorType, ValueType, elements
