@@ -1,6 +1,7 @@
 """`Session.batcher`. A gate holds a batch inside the model, so that what queues is known."""
 
 import asyncio
+import contextlib
 import gc
 import pickle
 import weakref
@@ -63,16 +64,16 @@ def test_rows_of_another_shape_wait_for_a_batch_of_their_own(gate):
     assert gate.batches == [[0], [1, 3, 5], [2, 4, 6], [7]]
 
 
-def test_padded_rows_share_a_batch_and_come_back_in_their_own_size(gate):
+def test_padded_rows_of_a_similar_size_share_a_batch_and_come_back_in_their_own_size(gate):
     async def main():
-        rows = [row(width, width) for width in (5, 6, 7, 8)]
+        rows = [row(width, width) for width in (5, 16, 40, 14, 19, 42)]
         tasks = await gate.queue(gate.session().batcher(pad={"x": 0}), rows)
         gate.open()
         for given, result in zip(rows, await asyncio.gather(*tasks), strict=True):
             assert_same(result["y"], given + 1)
 
     asyncio.run(main())
-    assert [6, 7, 8] in gate.batches
+    assert [16, 14, 19] in gate.batches and [40, 42] in gate.batches
 
 
 def test_a_fixed_batch_size_and_the_other_options():
@@ -217,6 +218,8 @@ def test_a_dropped_batcher_frees_its_model_without_the_collector(gate):
         batcher = gate.session().batcher()
         loaded = weakref.ref(batcher._queue.loaded)
         assert batcher.run_sync(row(1))["y"][0] == 2
+        with contextlib.suppress(ArithmeticError):
+            batcher.run_sync(row(Gate.BAD))
         del batcher
         asyncio.run(until(lambda: loaded() is None))
     finally:

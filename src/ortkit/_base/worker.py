@@ -41,7 +41,11 @@ def start_thread(name: str, work: Callable[[], object]) -> int:
 
     def start() -> None:
         try:
-            threading.Thread(target=run, name=name, daemon=True).start()
+            thread = threading.Thread(target=run, name=name, daemon=True)
+            # An error's traceback can carry it to the main thread, to be freed there. Ctrl-C would
+            # be lost in the callback of this WeakSet, which only a thread yet to start needs.
+            getattr(threading, "_dangling", set()).discard(thread)
+            thread.start()
         except RuntimeError:  # there is no room for another thread
             run()
 

@@ -25,11 +25,15 @@ from ortkit.session.names import chosen_outputs
 from ortkit.session.plan import Plan
 
 PlanMaker = Callable[[Loaded, Sequence[str]], Plan]
+Outcome = dict[str, Any] | BaseException
 
 _GRACE = 1.0
 """The fewest seconds that a batch gets to end, once one of its callers has given up."""
 _LOOK_AHEAD = 32
 """How many batches' worth of the queue is searched for rows that can join the oldest."""
+_SIMILAR = 1.25
+"""By what factor a padded row's size may differ from the oldest's. Sentences that were padded
+together as they came ran nearly three times slower than one by one."""
 
 
 class Settings(NamedTuple):
@@ -55,7 +59,7 @@ class Request:
         """A future and its loop or, for a thread, a queue and None."""
         self.queue: RequestQueue | None = None
         """None again once the caller has given up."""
-        self.outcome: dict[str, Any] | BaseException | None = None
+        self.outcome: Outcome | None = None
 
     def stop(self) -> None:
         """Wake the caller, who then finds its token cancelled."""
@@ -76,6 +80,7 @@ class RequestQueue:
         self.loaded, self._plan_on, self._settings = loaded, plan_on, settings
         self._outputs = chosen_outputs(loaded, settings.outputs)
         self._batches = Batches(loaded, settings.pad, settings.shared, settings.columns)
+        self._size_of = self._batches._padded_size
         self._most = min(settings.max_batch, self._batches.fixed or settings.max_batch)
         self._start()
         forks.renew_in_children(self)
@@ -122,7 +127,7 @@ class RequestQueue:
     def _serve(self, admission: Admission) -> None:
         again: list[Request] = []
         while batch := self._next(again):
-            again = self._answer(batch, admission)
+            again = self._answer(batch, self._outcomes(batch, admission))
             del batch
         admission.close()
 
@@ -138,19 +143,20 @@ class RequestQueue:
         """The oldest request, and those that can share its batch."""
         if not self.waiting:
             return []
-        near = list(itertools.islice(self.waiting, self._most))
-        kind = near[0].row[0]
-        taken = [each for each in near if each.row[0] == kind]
-        if len(taken) < len(near):
-            further = itertools.islice(self.waiting, self._most * _LOOK_AHEAD)
-            taken = [each for each in further if each.row[0] == kind][: self._most]
+        oldest = next(iter(self.waiting)).row
+        kind, near = oldest[0], self._most * _LOOK_AHEAD
+        alike = (each for each in itertools.islice(self.waiting, near) if each.row[0] == kind)
+        if self._settings.pad and not self._batches.fixed:  # a fixed batch is best filled
+            size = self._size_of(oldest)
+            least, most = size / _SIMILAR, size * _SIMILAR
+            alike = (each for each in alike if least <= self._size_of(each.row) <= most)
+        taken = list(itertools.islice(alike, self._most))
         for each in taken:
             del self.waiting[each]
         return taken
 
-    def _answer(self, batch: _Batch, admission: Admission) -> list[Request]:
-        """Returns the requests that must run again, because the batch was stopped."""
-        outcomes: Sequence[dict[str, Any] | BaseException]
+    def _outcomes(self, batch: _Batch, admission: Admission) -> Sequence[Outcome]:
+        """No local here or in `_serve` holds an error, whose traceback holds both frames."""
         if self._settings.counters is not None:
             self._settings.counters._count_batch(len(batch.requests))
 
@@ -158,14 +164,16 @@ class RequestQueue:
             return admission.run(self._run, feed, batch.token)
 
         try:
-            outcomes = self._batches.outcomes([each.row for each in batch.requests], run)
+            return self._batches.outcomes([each.row for each in batch.requests], run)
         except BaseException as error:
-            if not lifecycle.may_release():  # the exit: only daemon threads are still waiting
-                return []
-            outcomes = [error] * len(batch.requests)
+            # At the exit only daemon threads are still waiting, and they are best left asleep.
+            return [error] * len(batch.requests) if lifecycle.may_release() else []
+
+    def _answer(self, batch: _Batch, outcomes: Sequence[Outcome]) -> list[Request]:
+        """Returns the requests that must run again, because the batch was stopped."""
         watchdog.deadlines.pop(batch, None)
         answered, again, stopped = [], [], batch.token.cancelled
-        for request, outcome in zip(batch.requests, outcomes, strict=True):
+        for request, outcome in zip(batch.requests, outcomes, strict=False):
             if stopped and isinstance(outcome, RunCancelled):
                 again.append(request)
             elif request.queue is self:
