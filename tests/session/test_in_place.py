@@ -5,6 +5,7 @@ import copy
 import threading
 
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 from onnx import helper
@@ -131,6 +132,19 @@ def test_a_graph_that_measures_its_cache_cannot_have_spare_room():
         Session(model).stateful(in_place=True, capacity=8)
 
 
+def test_a_free_head_size_is_read_from_the_graph():
+    proto = onnx.load_from_string(decoders.grouped())
+    for value in [*proto.graph.input[2:], *proto.graph.output[1:]]:
+        value.type.tensor_type.shape.dim[3].dim_param = "kv_cache_dim"
+    with pytest.raises(InputError, match="dims= the size of 'kv_cache_dim'"):
+        Session(proto).stateful()
+    proto.graph.value_info.extend(
+        tensor(x, shape=["batch", "new", HEADS * SIZE]) for x in ("x1", "y")
+    )
+    decode(Session(proto).stateful())
+    decode(Session(proto).stateful(in_place=True, capacity=8))
+
+
 def test_a_sliding_window_outlasts_its_capacity():
     session = Session(decoders.grouped(sliding_window_cache=1, local_window_size=3))
     whole = Session(decoders.grouped(local_window_size=3)).stateful()
@@ -222,6 +236,20 @@ def test_a_binding_writes_straight_into_the_buffer():
         with pytest.raises(Error, match="Gather"):
             session.bind(feed, {"next": cache, "y": "cpu"}, in_place=in_place).run()
         assert cache.numpy().sum() == (10 if in_place else 0)
+
+
+def test_a_binding_in_place_sees_new_values_and_outlives_its_results():
+    session, cache, row = Session(decoders.scattering()), np.zeros((4, 2), "f"), np.ones(2, "f")
+    feed, y = write(0, 0) | {"cache": cache, "row": row}, np.zeros(1, "f")
+    binding = session.bind(feed, {"next": cache, "y": "cpu"}, in_place=True)
+    first = binding.run()
+    first["next"].close()
+    row += 1
+    assert binding.bind({"at": [1]}).run()["next"].numpy()[:, 0].tolist() == [1, 2, 0, 0]
+    binding.bind({"at": [2]}, {"y": y}).run()
+    assert (first["y"].numpy(), y) == (1, 5)
+    with pytest.raises(Error, match="Input 'pick' has 9"):
+        binding.bind({"pick": [9]}).run()
 
 
 def _branch(name):
@@ -325,6 +353,19 @@ def test_on_a_device(device):
     assert [stream.run(write(at, 2))["y"] for at in range(3)] == [2, 4, 6]
 
 
+@pytest.mark.device("webgpu")
+def test_a_recorded_run_keeps_its_buffers_through_a_reset(device):
+    """The mask has a fixed shape, and its ones count the tokens."""
+    session = Session(decoders.grouped(), providers=[(device, {"enableGraphCapture": "1"})])
+    stream = session.stateful(in_place=True, capacity=4)
+    assert stream.in_place == PRESENT
+    for tokens in (TOKENS[:4], TOKENS[2:]):
+        stream.reset()
+        for at, token in enumerate(tokens):
+            y = stream.run({"ids": [[token]], "mask": np.int64([np.arange(4) <= at])})["y"]
+            assert_decoded(y, tokens[: at + 1])
+
+
 def gated():
     """A scatter, then an op that waits. Returns the session, and the op's two events."""
     reached, go = threading.Event(), threading.Event()
@@ -335,7 +376,7 @@ def gated():
         go.wait(60)
         return x
 
-    proto = models.onnx.load_from_string(
+    proto = onnx.load_from_string(
         decoders.scattering([node("Gate", ["y"], ["z"], domain="test")], [tensor("z")])
     )
     proto.opset_import.append(helper.make_opsetid("test", 1))
@@ -352,6 +393,8 @@ def test_a_cancelled_step_does_not_count(in_place):
         await asyncio.to_thread(reached.wait, 60)
         with pytest.raises(Error, match="under way"):
             await stream.run_async(write(1, 2))
+        with pytest.raises(Error, match="under way"):
+            stream.reset()
         task.cancel()
         await asyncio.wait([task])
         go.set()

@@ -31,6 +31,7 @@ class IOBinding:
         self._targets: dict[str, str | ortkit.Tensor] = {}
         self._targets_changed = False
         self._results: dict[str, Any] = {}
+        self._values: dict[str, OrtValue] = {}
         self._filled_after: dict[str, ortkit.Tensor] = {}
 
     def bind_cpu_input(self, name: str, arr_on_cpu: Any) -> None:
@@ -49,7 +50,7 @@ class IOBinding:
         with as_runtime_error():
             self._binding.bind({name: plain_value(self._session, name, arr_on_cpu)})
         self._tensors.pop(name, None)
-        if isinstance(arr_on_cpu, ortkit.Tensor) and _is_bound_uncopied(arr_on_cpu):
+        if isinstance(arr_on_cpu, ortkit.Tensor) and _is_bound_uncopied(arr_on_cpu, declared):
             self._tensors[name] = arr_on_cpu
 
     def bind_input(
@@ -103,7 +104,11 @@ class IOBinding:
 
     def get_outputs(self) -> list[OrtValue]:
         """In the order in which they were first bound."""
-        return [OrtValue._of(self._results.get(name)) for name in self._targets]
+        results, values = self._results, self._values
+        for name in self._targets:
+            if name not in values or values[name]._value is not results.get(name):
+                values[name] = OrtValue._of(results.get(name))
+        return [values[name] for name in self._targets]
 
     def get_outputs_as_ortvaluevector(self) -> OrtValueVector:
         return OrtValueVector(self.get_outputs())
@@ -118,7 +123,7 @@ class IOBinding:
 
     def clear_binding_outputs(self) -> None:
         self._binding.clear_outputs()
-        self._targets, self._results = {}, {}
+        self._targets, self._results, self._values = {}, {}, {}
 
     def _wrap(
         self, name: str, address: int, shape: Sequence[int], element_type: Any, device: str
@@ -164,9 +169,10 @@ class IOBinding:
         }
 
 
-def _is_bound_uncopied(tensor: ortkit.Tensor) -> bool:
+def _is_bound_uncopied(tensor: ortkit.Tensor, declared: ortkit.ValueType | None) -> bool:
     """A copy has to be made anew each time that the tensor is bound."""
-    return tensor.device == "cpu" and elements.matching(tensor.dtype).bits >= 8
+    fits = isinstance(declared, ortkit.TensorType) and declared.dtype == tensor.dtype
+    return fits and tensor.device == "cpu" and elements.matching(tensor.dtype).bits >= 8
 
 
 def _tensor_at(

@@ -1,6 +1,6 @@
 """Which values each node of the main graph reads and writes, in ONNX and in ORT format."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from ortkit.formats import outline
@@ -24,8 +24,8 @@ class Node(NamedTuple):
     outputs: list[str]
     captured: list[str]
     """Every name that its subgraphs may take from the graph around them."""
-    switches: set[str]
-    """The attributes that are an integer other than 0."""
+    integers: dict[str, int]
+    """By attribute; 0 for one that is not an integer."""
 
 
 def nodes(data: Data) -> list[Node]:
@@ -36,6 +36,17 @@ def nodes(data: Data) -> list[Node]:
     return list(map(_ort_node, graph.children(_GRAPH_NODES))) if graph else []
 
 
+def widths(data: Data, names: Collection[str]) -> dict[str, int]:
+    """The size of the last axis of these inner values, where an ONNX file declares it."""
+    found = {}
+    for value in outline.in_main_graph(data, GraphProto.value_info) if names else ():
+        if (name := value.text(ValueInfoProto.name)) in names:
+            shape = getattr(outline.parse_type(value.child(ValueInfoProto.type)), "shape", None)
+            if shape and isinstance(shape[-1], int):
+                found[name] = shape[-1]
+    return found
+
+
 def _onnx_node(node: Message) -> Node:
     attributes = list(node.children(NodeProto.attribute))
     return Node(
@@ -44,7 +55,7 @@ def _onnx_node(node: Message) -> Node:
         [name.decode() for name in node.children(NodeProto.input)],
         [name.decode() for name in node.children(NodeProto.output)],
         list(_read_in_subgraphs(node, 0)),
-        {each.text(AttributeProto.name) for each in attributes if each.integer(AttributeProto.i)},
+        {a.text(AttributeProto.name): a.integer(AttributeProto.i) or 0 for a in attributes},
     )
 
 
@@ -69,5 +80,5 @@ def _ort_node(node: Table) -> Node:
         node.texts(_INPUTS),
         node.texts(_OUTPUTS),
         node.texts(_CAPTURED),
-        {a.text(_ATTRIBUTE_NAME) for a in attributes if a.integer(_ATTRIBUTE_INTEGER, "q")},
+        {a.text(_ATTRIBUTE_NAME): a.integer(_ATTRIBUTE_INTEGER, "q") for a in attributes},
     )

@@ -2,8 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
-from typing import Any, NamedTuple, NoReturn, Self, TypeVar
+from typing import Any, NoReturn, Self, TypeVar
 
 from ortkit._base import checks
 from ortkit._base.pickles import public
@@ -13,17 +12,18 @@ from ortkit.errors import ClosedError, InputError
 from ortkit.handle import Handle
 from ortkit.loading import zipmap
 from ortkit.options.run_options import RunOptions
-from ortkit.providers.device_memory import HOST, DeviceMemory, device_memory, on_own_gpu
+from ortkit.providers.device_memory import HOST, device_memory, on_own_gpu
 from ortkit.providers.drivers import in_turn
-from ortkit.runtime import Environment, runtime_of
+from ortkit.runtime import Environment
 from ortkit.runtime.devices import Device
 from ortkit.session import buffers, queued
+from ortkit.session.bound import HostRun, Input, Output
 from ortkit.session.cancellation import CancelToken, controlled
 from ortkit.session.dimensions import shape_of
 from ortkit.session.loaded import Loaded
 from ortkit.session.names import chosen_names, feedable, refuse_missing
-from ortkit.session.overlap import Extent, Overlaps, extent_of, refuse_overlap
-from ortkit.session.plan import Plan, dimension_check, explain_failed_run, refuse_absent
+from ortkit.session.overlap import Overlaps, extent_of, refuse_overlap
+from ortkit.session.plan import dimension_check, explain_failed_run, refuse_absent
 from ortkit.session.recording import Recording, graph_id, refuse_unrecordable, same_memory
 from ortkit.types import TensorType, elements
 from ortkit.values import convert, dense, policy
@@ -34,40 +34,18 @@ _Control = AbstractContextManager[int]
 """Yields the address of the run's `OrtRunOptions`."""
 
 
-@dataclass(slots=True)
-class _Input:
-    value: Handle | None
-    """None for an absent optional."""
-    memory: Any
-    shape: tuple[int, ...]
-    extent: Extent | None
-
-
-class _Output(NamedTuple):
-    device: DeviceMemory | None
-    buffer: buffers.Buffer | None = None
-    given: Tensor | None = None
-    extent: Extent | None = None
-    target: Handle | None = None
-    """The buffer as the engine takes it; None if the engine can never write into it."""
-
-
-class _BoundPlan(Plan):
-    def _convert(self, index: int, value: _Input) -> Handle | None:
-        return value.value
-
-
-def _refuse_inherited(inputs: dict[str, _Input], outputs: dict[str, _Output]) -> None:
+def _refuse_inherited(inputs: dict[str, Input], outputs: dict[str, Output]) -> None:
     sources = {each.memory._device for each in inputs.values() if isinstance(each.memory, Tensor)}
     for device in filter(None, sources | {each.device for each in outputs.values()}):
         device.refuse_if_inherited()
 
 
-def _as_tensor(env: Environment, bound: _Input) -> Tensor:
+def _as_tensor(env: Environment, bound: Input) -> Tensor:
     if isinstance(bound.memory, Tensor):
         return bound.memory
-    assert bound.value is not None
-    return Tensor._adopt(env, bound.value.share())
+    value = bound.handle(env)
+    assert value is not None
+    return Tensor._adopt(env, value.share())
 
 
 @public
@@ -82,9 +60,9 @@ class Binding:
         self._loaded, self._env, self._types = loaded, loaded.env, feedable(loaded)
         self._may_share = checks.flag("in_place", in_place)
         self._overlaps: Overlaps | None = None
-        self._plans: dict[tuple[tuple[str, ...], ...], _BoundPlan] = {}
-        self._inputs: dict[str, _Input] = {}
-        self._outputs: dict[str, _Output] = {}
+        self._host_run: HostRun | None = None
+        self._inputs: dict[str, Input] = {}
+        self._outputs: dict[str, Output] = {}
         # An engine binding that no run is using, empty, with the session that it was made for.
         self._idle: list[tuple[Handle, Handle]] = []
         self._closed = False
@@ -119,22 +97,23 @@ class Binding:
         self._refuse_if_closed()
         if not all(isinstance(given, Mapping | None) for given in (inputs, outputs)):
             raise InputError("inputs and outputs must be dictionaries by name.")
-        bound_inputs, bound_outputs = dict(self._inputs), dict(self._outputs)
-        if inputs:
-            for name in chosen_names(list(inputs), self._types, "input"):
-                bound_inputs[name] = self._input(name, inputs[name])
+        inputs, bound_inputs = inputs or {}, dict(self._inputs)
+        for name in chosen_names(list(inputs), self._types, "input"):
+            bound_inputs[name] = self._input(name, inputs[name])
         if outputs:
+            bound_outputs = dict(self._outputs)
             for name in chosen_names(list(outputs), self._loaded.description.outputs, "output"):
                 bound_outputs[name] = self._output(name, outputs[name])
-            refuse_overlap({name: each.extent for name, each in bound_outputs.items()})
-        self._inputs, self._outputs = bound_inputs, bound_outputs
+            refuse_overlap(bound_outputs)
+            self._outputs, self._host_run = bound_outputs, None
+        self._inputs = bound_inputs
         return self
 
     def clear_inputs(self) -> None:
         self._inputs = {}
 
     def clear_outputs(self) -> None:
-        self._outputs = {}
+        self._outputs, self._host_run = {}, None
 
     def synchronize(self) -> None:
         """Wait until the session's devices have done all the work given to them."""
@@ -157,12 +136,14 @@ class Binding:
 
         With none bound, all outputs go to the session's first device.
         """
+        if timeout is None and cancel is None and options is None:
+            return self._run(None, None)
         return self._run(controlled(self._loaded, options, timeout, cancel), options)
 
     def close(self) -> None:
         """Let go of everything that is bound. Results stay valid."""
         self._closed = True
-        self._inputs, self._outputs, self._plans, self._idle = {}, {}, {}, []
+        self._inputs, self._outputs, self._host_run, self._idle = {}, {}, None, []
 
     def __enter__(self) -> Self:
         return self
@@ -181,7 +162,7 @@ class Binding:
         if self._closed:
             raise ClosedError("This binding is closed.")
 
-    def _run(self, control: _Control, options: RunOptions | None) -> dict[str, Any]:
+    def _run(self, control: _Control | None, options: RunOptions | None) -> dict[str, Any]:
         loaded, inputs = self._loaded, self._inputs
         outputs = self._outputs or {
             name: self._output(name, None) for name in loaded.description.outputs
@@ -196,26 +177,29 @@ class Binding:
         if loaded.session.replays and (graph := graph_id(loaded, options)) is not None:
             loaded.current()  # refuses a forked child, for which the lock may never be free
             recording = loaded.recordings.setdefault(graph, Recording(loaded.session.devices[0]))
+            control = control or controlled(loaded, None, None)
             with loaded.turn(), recording.lock, control as run_options:
                 return self._replay(recording, inputs, outputs, nullcontext(run_options))
         return self._run_engine(inputs, outputs, control)
 
-    def _arranged(self, inputs: dict[str, _Input], outputs: dict[str, _Output]) -> Overlaps:
-        reads = {name: each.extent for name, each in inputs.items()}
-        writes = {name: each.extent for name, each in outputs.items()}
+    def _arranged(self, inputs: dict[str, Input], outputs: dict[str, Output]) -> Overlaps:
         found = self._overlaps
-        if found is None or not found.hold_for(reads, writes):
-            found = self._overlaps = Overlaps(self._loaded, reads, writes, self._may_share)
+        if found is None or not found.hold_for(inputs, outputs):
+            found = self._overlaps = Overlaps(self._loaded, inputs, outputs, self._may_share)
         return found
 
     def _run_engine(
-        self, inputs: dict[str, _Input], outputs: dict[str, _Output], control: _Control
+        self, inputs: dict[str, Input], outputs: dict[str, Output], control: _Control | None
     ) -> dict[str, Any]:
         overlaps = self._arranged(inputs, outputs)
+        if overlaps.shared and not self._loaded.session.devices:
+            ready = self._host_run
+            if ready is None or ready.overlaps is not overlaps or ready.outputs is not outputs:
+                ready = self._host_run = HostRun(self._loaded, inputs, outputs, overlaps)
+            return ready.run(inputs, control or nullcontext(0))
+        control = control or controlled(self._loaded, None, None)
         targets = {name: each.target for name, each in outputs.items()}
         targets |= dict.fromkeys(overlaps.copied)
-        if overlaps.shared and not self._loaded.session.devices:
-            return self._run_plan(inputs, outputs, targets, control)
 
         def run(session: Handle, io: CData) -> dict[str, Handle]:
             stop = self._env.api.address("RunOptionsSetTerminate")
@@ -236,36 +220,11 @@ class Binding:
             for name, output in outputs.items()
         }
 
-    def _run_plan(
-        self,
-        inputs: dict[str, _Input],
-        outputs: dict[str, _Output],
-        targets: dict[str, Handle | None],
-        control: _Control,
-    ) -> dict[str, Any]:
-        """On the hot path. Filling the engine's binding would take a third of a decoder's step."""
-        loaded, names = self._loaded, (tuple(inputs), tuple(outputs))
-        if (plan := self._plans.get(names)) is None:
-            plan = _BoundPlan(loaded, names[0], len(inputs), names[1])
-            self._plans = {names: plan}
-        with control as run_options:
-            made = plan._call(tuple(inputs.values()), tuple(targets.values()), run_options)
-        results = {}
-        for (name, output), result in zip(outputs.items(), made, strict=True):
-            if result is output.target is not None:
-                results[name] = self._filled(output)
-            elif isinstance(declared := loaded.description.outputs[name], TensorType):
-                tensor = Tensor(result, declared.dtype, runtime=runtime_of(self._env))
-                results[name] = self._deliver(name, output, tensor, borrowed=False)
-            else:
-                results[name] = result
-        return results
-
     def _replay(
         self,
         recording: Recording,
-        inputs: dict[str, _Input],
-        outputs: dict[str, _Output],
+        inputs: dict[str, Input],
+        outputs: dict[str, Output],
         control: _Control,
     ) -> dict[str, Any]:
         def run(fed: Mapping[str, Tensor], into: Mapping[str, Tensor | None]) -> dict[str, Tensor]:
@@ -293,18 +252,22 @@ class Binding:
             for name, output in outputs.items()
         }
 
-    def _input(self, name: str, value: Any) -> _Input:
+    def _input(self, name: str, value: Any) -> Input:
         resident = on_device(self._env, value)
         value = value if resident is None else resident
         fed = buffers.to_feed(self._loaded, name, self._types[name], value)
         if isinstance(fed, Handle):
             memory = fed if resident is None else resident._share()
-            return _Input(fed.share(), memory, shape_of(value), extent_of(memory))
-        with policy.naming(f"Input {name!r}"):
-            tensor = None if fed is None else dense.tensor_from_array(self._env, fed)
-            return _Input(tensor, fed, shape_of(fed), extent_of(fed))
+            return Input(memory, shape_of(value), extent_of(memory), fed.share())
+        if fed is None:
+            return Input(None, (), None)
+        bound = Input(fed.view(), fed.shape, extent_of(fed))  # a view stops it being resized
+        if fed.dtype.hasobject:  # strings are copied, and may be refused
+            with policy.naming(f"Input {name!r}"):
+                bound.handle(self._env)
+        return bound
 
-    def _output(self, name: str, where: Any) -> _Output:
+    def _output(self, name: str, where: Any) -> Output:
         loaded = self._loaded
         if not isinstance(where, str | Device | None):
             buffer = buffers.checked_buffer(loaded, name, where, ())
@@ -312,10 +275,10 @@ class Binding:
             direct = buffers.engine_writes(loaded, name, buffer, ())
             if isinstance(buffer, Tensor):
                 own = buffer._share()
-                return _Output(own._device, own, given, extent, own._handle if direct else None)
+                return Output(own._device, own, given, extent, own._handle if direct else None)
             view = buffer.view()  # stops the array being resized
             target = dense.tensor_from_array(self._env, view) if direct else None
-            return _Output(None, view, given, extent, target)
+            return Output(None, view, given, extent, target)
         declared = loaded.description.outputs[name]
         movable = isinstance(declared, TensorType) and elements.matching(declared.dtype).bits > 0
         if where is None:
@@ -325,7 +288,7 @@ class Binding:
             raise InputError(f"Output {name!r}: this session does not use {device.name!r}.")
         if device and not movable:
             raise InputError(f"Output {name!r} is {declared}, which only the host can hold.")
-        return _Output(device)
+        return Output(device)
 
     def _with_engine_binding(self, use: Callable[[Handle, CData], T]) -> T:
         """It is filled anew for each run: a used one would overwrite its last outputs, refuse a
@@ -359,15 +322,15 @@ class Binding:
     def _bind_all(
         self,
         io: CData,
-        inputs: dict[str, _Input],
-        outputs: dict[str, _Output],
+        inputs: dict[str, Input],
+        outputs: dict[str, Output],
         targets: dict[str, Handle | None],
     ) -> None:
         """`inputs` and `outputs` keep the memory, and nothing else can close their handles."""
         env, checked = self._env, self._env.api.checked
         for name, each in inputs.items():
-            if each.value is not None:
-                with each.value as pointer:
+            if (value := each.handle(env)) is not None:
+                with value as pointer:
                     checked.BindInput(io, encode(name), pointer)
         # For the uploads above, and for other libraries that write to a bound tensor.
         if not self._loaded.session.on_callers_stream:
@@ -399,7 +362,7 @@ class Binding:
         env.free(lengths)
         return dict(zip(names, values, strict=True))
 
-    def _result(self, name: str, output: _Output, value: Handle, written: bool) -> Any:
+    def _result(self, name: str, output: Output, value: Handle, written: bool) -> Any:
         loaded = self._loaded
         if not self._env.api.checked.HasValue(value.pointer):
             refuse_absent(loaded, name)
@@ -418,21 +381,13 @@ class Binding:
         return self._deliver(name, output, result, borrowed=borrowed)
 
     def _deliver(
-        self, name: str, output: _Output, result: Tensor | None, *, borrowed: bool
+        self, name: str, output: Output, result: Tensor | None, *, borrowed: bool
     ) -> Tensor:
         """`result` is None if the output's buffer holds it already."""
         if output.buffer is not None:
             if result is not None:
                 buffers.copy_into(name, output.buffer, result)
-            return self._filled(output)
+            return output.filled(self._env)
         assert result is not None
         where = output.device.name if output.device else HOST
         return result.to(where, copy=borrowed)
-
-    def _filled(self, output: _Output) -> Tensor:
-        buffer, given = output.buffer, output.given
-        if given is not None and not given.closed:
-            return given
-        if isinstance(buffer, Tensor):
-            return buffer._share()
-        return Tensor(buffer, runtime=runtime_of(self._env))

@@ -15,7 +15,7 @@ from ortkit.session.loaded import Loaded
 from ortkit.session.names import feedable
 
 ATTENTION, CONCAT = "GroupQueryAttention", "Concat"
-LENGTH_AXIS = 2
+LENGTH_AXIS, SIZE_AXIS = 2, 3
 """Of GroupQueryAttention's cache: [batch, heads, length, size]."""
 
 # For each operator that skips its copy when given one buffer: {input: output}, by position.
@@ -42,6 +42,8 @@ class Writer(NamedTuple):
     """The operators of the other nodes that read those inputs."""
     appends: bool
     """Whether its cache may have room to spare, which it ignores, and a step can be repeated."""
+    head_size: int | None
+    """That of attention's cache, which onnxruntime-genai's builder declares as a free dimension."""
 
 
 _writers: dict[weakref.ref[Loaded], dict[str, Writer]] = {}
@@ -60,6 +62,8 @@ def _find_writers(loaded: Loaded) -> Iterator[tuple[str, Writer]]:
     try:
         with source.view() as data:
             nodes = wiring.nodes(data)
+            attended = {name for node in nodes if node.op == ATTENTION for name in node.outputs[:1]}
+            widths = wiring.widths(data, attended)
         source.check_unchanged()
     except (Error, OSError, ValueError):
         return
@@ -78,9 +82,15 @@ def _find_writers(loaded: Loaded) -> Iterator[tuple[str, Writer]]:
         if all(name in inputs and output in outputs for name, output in pairs.items()):
             others = collections.Counter(op for name in pairs for op in readers[name])
             others[node.op] -= len(pairs)
-            appends = node.op == ATTENTION and "sliding_window_cache" not in node.switches
-            writer = Writer(node.op, pairs, frozenset(+others), appends)
+            appends = node.op == ATTENTION and not node.integers.get("sliding_window_cache")
+            writer = Writer(node.op, pairs, frozenset(+others), appends, _head_size(node, widths))
             yield from ((output, writer) for output in pairs.values())
+
+
+def _head_size(node: wiring.Node, widths: Mapping[str, int]) -> int | None:
+    heads, packed = node.integers.get("num_heads"), node.integers.get("kv_cache_bit_width") == 4
+    width = widths.get(node.outputs[0]) if node.outputs else None
+    return width // heads // (2 if packed else 1) if width and heads else None
 
 
 def safe_to_share(loaded: Loaded, wanted: Mapping[str, str]) -> dict[str, str]:

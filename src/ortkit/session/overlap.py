@@ -6,7 +6,7 @@ A decoder binds a hundred values and changes two at each step, so the answer is 
 import bisect
 import itertools
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -27,8 +27,13 @@ class Extent(NamedTuple):
     shape: tuple[int, ...] = ()
 
 
-Extents = Mapping[str, Extent | None]
-"""None for what takes no memory of the caller's."""
+class _Placed(Protocol):
+    @property
+    def extent(self) -> Extent | None:
+        """None for what takes no memory of the caller's."""
+
+
+Bound = Mapping[str, _Placed]
 
 _ANYWHERE_ON_THE_HOST = Extent(HOST, 0, 2**64)
 
@@ -44,9 +49,17 @@ def extent_of(memory: Any) -> Extent | None:
     return _ANYWHERE_ON_THE_HOST if isinstance(memory, Handle) else None
 
 
-def refuse_overlap(outputs: Extents) -> None:
+def _in_order(bound: Bound) -> list[tuple[Extent, str]]:
+    return sorted((each.extent, name) for name, each in bound.items() if each.extent)
+
+
+def _extents(bound: Bound) -> dict[str, Extent | None]:
+    return {name: each.extent for name, each in bound.items()}
+
+
+def refuse_overlap(outputs: Bound) -> None:
     """Two outputs cannot have one buffer."""
-    ordered = sorted((extent, name) for name, extent in outputs.items() if extent)
+    ordered = _in_order(outputs)
     for (first, one), (second, other) in itertools.pairwise(ordered):
         if first.device == second.device and second.start < first.end:
             raise InputError(f"The buffer for output {other!r} shares memory with that of {one!r}.")
@@ -55,27 +68,28 @@ def refuse_overlap(outputs: Extents) -> None:
 class Overlaps:
     """For one arrangement of inputs and buffers. No two buffers overlap."""
 
-    def __init__(self, loaded: Loaded, inputs: Extents, outputs: Extents, in_place: bool) -> None:
-        self._inputs, self._outputs = inputs, outputs
-        self._sorted = sorted((extent, name) for name, extent in outputs.items() if extent)
+    def __init__(self, loaded: Loaded, inputs: Bound, outputs: Bound, in_place: bool) -> None:
+        self._inputs, self._outputs = _extents(inputs), _extents(outputs)
+        self._sorted = _in_order(outputs)
         self._under: dict[str, list[str]] = {}
-        for name, extent in inputs.items():
+        for name, extent in self._inputs.items():
             for output in self._buffers_over(extent):
                 self._under.setdefault(output, []).append(name)
-        self._covered = {name for names in self._under.values() for name in names}
+        self.covered = {name for names in self._under.values() for name in names}
+        """The inputs that lie under a buffer."""
         self.shared = tuple(self._shared(loaded)) if in_place else ()
         """The outputs that the engine is to write over their inputs."""
         self.copied = frozenset(self._under).difference(self.shared)
         """The outputs that it must write elsewhere first."""
 
-    def hold_for(self, inputs: Extents, outputs: Extents) -> bool:
+    def hold_for(self, inputs: Bound, outputs: Bound) -> bool:
         """Whether nothing has changed but for inputs that lie under no buffer."""
-        if outputs != self._outputs or list(inputs) != list(self._inputs):
+        if _extents(outputs) != self._outputs or list(inputs) != list(self._inputs):
             return False
         return not any(
-            name in self._covered or self._buffers_over(extent)
-            for (name, extent), before in zip(inputs.items(), self._inputs.values(), strict=True)
-            if extent != before
+            name in self.covered or self._buffers_over(each.extent)
+            for (name, each), before in zip(inputs.items(), self._inputs.values(), strict=True)
+            if each.extent is not before and each.extent != before
         )
 
     def _buffers_over(self, extent: Extent | None) -> list[str]:

@@ -11,6 +11,7 @@ from ortkit._base.wording import listing, no_such
 from ortkit.errors import InputError, OptionError
 from ortkit.runtime import runtime_of
 from ortkit.session import buffers
+from ortkit.session.in_place import LENGTH_AXIS, SIZE_AXIS, writers
 from ortkit.session.loaded import Loaded
 from ortkit.session.names import chosen_names, feedable
 from ortkit.types import Dimension, OptionalType, SequenceType, TensorType, ValueType
@@ -101,6 +102,19 @@ def length_axis(declared: ValueType, result: ValueType) -> int | None:
     ]
     found = named or changing or free
     return found[0] if len(found) == 1 else None
+
+
+def cache_sizes(loaded: Loaded, name: str, output: str, length: int) -> dict[int, int]:
+    """By axis, what the free dimensions of a cache for one sequence must be."""
+    declared, sizes = feedable(loaded)[name], {0: 1}
+    if (axis := length_axis(declared, loaded.description.outputs[output])) is not None:
+        sizes[axis] = length
+    shape = getattr(declared, "shape", None) or ()
+    # The graph is read only if the types leave something open.
+    unsettled = any(at not in sizes and not isinstance(dim, int) for at, dim in enumerate(shape))
+    if unsettled and (writer := writers(loaded).get(output)) and writer.head_size:
+        return {0: 1, LENGTH_AXIS: length, SIZE_AXIS: writer.head_size}
+    return sizes
 
 
 def empty(name: str, declared: ValueType, dims: Mapping[str, int], sizes: Mapping[int, int]) -> Any:

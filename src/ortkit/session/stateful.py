@@ -16,10 +16,10 @@ from ortkit.session.loaded import Loaded
 from ortkit.session.names import MOST_PLANS, chosen_names, chosen_outputs, feedable
 from ortkit.session.plan import Plan
 from ortkit.session.state import (
+    cache_sizes,
     checked_feedback,
     empty,
     is_cache,
-    length_axis,
     on_host,
     own_copies,
     paired_by_name,
@@ -31,11 +31,16 @@ from ortkit.values.tensor import Tensor
 State = dict[str, Any]
 
 
+def _refuse_interference() -> NoReturn:
+    raise UnsupportedError("A step of this stream is under way. Await it, or cancel it, first.")
+
+
 @public
 class Stateful:
     """One stream of steps. Get it from `Session.stateful`; several can share a session.
 
-    The state stays on the session's device, and a step that fails leaves it as it was.
+    The state stays on the session's device, and a step that fails leaves it as it was, unless
+    it is updated in place.
     """
 
     def __init__(
@@ -97,11 +102,15 @@ class Stateful:
     def state(self, values: Mapping[str, Any]) -> None:
         if not isinstance(values, Mapping):
             raise InputError(f"The state is a dictionary by input, got {type(values).__name__}.")
+        if self._awaited:
+            _refuse_interference()
         chosen_names(list(values), self._feedback, "state input")
         self._replace(own_copies(self._loaded, values))
 
     def reset(self) -> None:
         """Go back to the initial state."""
+        if self._awaited:
+            _refuse_interference()
         self._replace(self._initial)
 
     def run(
@@ -117,7 +126,7 @@ class Stateful:
         state = self._state
         shown, feed = self._request(state, inputs, outputs)
         results = self._step(self._loaded, state, feed, shown, timeout, cancel, options)
-        return self._advance(state, results, shown)
+        return self._advance(results, shown)
 
     async def run_async(
         self,
@@ -129,7 +138,7 @@ class Stateful:
         options: RunOptions | None = None,
     ) -> dict[str, Any]:
         """As `run`, on one of ortkit's threads. Cancelling the task stops the step, as a failure
-        would. Await each step before the next begins."""
+        would. Until it ends, the stream refuses other steps and changes of state."""
         from ortkit.session.aio import run_off_the_loop
 
         state = self._state
@@ -143,7 +152,7 @@ class Stateful:
             results = await run_off_the_loop(self._loaded, step, timeout, cancel)
         finally:
             self._awaited = False
-        return self._advance(state, results, shown)
+        return self._advance(results, shown)
 
     def __copy__(self) -> Self:
         """A branch that goes on from the same state."""
@@ -164,11 +173,9 @@ class Stateful:
         return f"<ortkit.Stateful {self._feedback}>"
 
     def _empty(self, name: str, declared: ValueType, dims: Mapping[str, int]) -> Any:
-        """A cache starts with one sequence, of no length."""
-        if not is_cache(name):
-            return empty(name, declared, dims, {})
-        axis = length_axis(declared, self._loaded.description.outputs[self._feedback[name]])
-        return empty(name, declared, dims, {0: 1} if axis is None else {0: 1, axis: 0})
+        """A cache starts with no length."""
+        sizes = cache_sizes(self._loaded, name, self._feedback[name], 0) if is_cache(name) else {}
+        return empty(name, declared, dims, sizes)
 
     def _begin(self, initial: State) -> None:
         self._initial = self._state = initial
@@ -184,7 +191,7 @@ class Stateful:
     ) -> tuple[tuple[str, ...], dict[str, Any]]:
         """The outputs to return, and the feed apart from the state."""
         if self._awaited:
-            raise UnsupportedError("A step of this stream is under way. Await it before the next.")
+            _refuse_interference()
         shown = self._shown if outputs is None else chosen_outputs(self._loaded, outputs)
         if type(inputs) is not dict:
             inputs = {} if inputs is None else self._plan(self._loaded, shown)._by_name(inputs)
@@ -221,9 +228,7 @@ class Stateful:
         with controlled(loaded, options, timeout, cancel) as run_options:
             return plan._run(feed, run_options)
 
-    def _advance(
-        self, state: State, results: dict[str, Any], shown: tuple[str, ...]
-    ) -> dict[str, Any]:
+    def _advance(self, results: dict[str, Any], shown: tuple[str, ...]) -> dict[str, Any]:
         """Take the next state out of a step's results."""
         following = {}
         for name, source in self._feedback.items():
@@ -233,8 +238,7 @@ class Stateful:
                 results[source] = on_host(results[source])
             else:
                 del results[source]
-        if self._state is state:  # or it was replaced while the step was awaited
-            self._state = following
+        self._state = following
         return results
 
     def _integer(self, name: str, value: int) -> Any:

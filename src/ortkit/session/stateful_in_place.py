@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Mapping
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Self
 
 import numpy as np
@@ -10,7 +10,7 @@ import numpy as np
 from ortkit import lifecycle
 from ortkit._base import checks
 from ortkit.capi import messages
-from ortkit.errors import FailError, InputError, OptionError
+from ortkit.errors import FailError, InputError, OptionError, UnsupportedError
 from ortkit.handle import Handle
 from ortkit.options.run_options import RunOptions
 from ortkit.runtime import runtime_of
@@ -20,7 +20,7 @@ from ortkit.session.in_place import CONCAT, LENGTH_AXIS, Writer, safe_to_share, 
 from ortkit.session.loaded import Loaded
 from ortkit.session.names import MOST_PLANS, chosen_names, feedable, refuse_missing
 from ortkit.session.plan import Plan
-from ortkit.session.state import allocated, empty, is_cache, length_axis, on_host
+from ortkit.session.state import allocated, cache_sizes, empty, is_cache, length_axis, on_host
 from ortkit.session.stateful import State, Stateful
 from ortkit.types import Array, TensorType, ValueType, elements
 from ortkit.types.descriptions import format_shape
@@ -70,6 +70,7 @@ class InPlace(Stateful):
         self._capacity = checks.optional(checks.integer(1, 2**31 - 1))("capacity", capacity)
         self._guard = _Guard()
         self._calls: dict[tuple[tuple[str, ...], ...], _SharingPlan] = {}
+        self._bound: tuple[object, Binding] | None = None
         self._sized = False
         """Whether `capacity` has set the size of anything."""
         super().__init__(loaded, feedback, initial, shared, dims)
@@ -81,7 +82,7 @@ class InPlace(Stateful):
     def __copy__(self) -> Self:
         """A branch, with a copy of each buffer."""
         branch = super().__copy__()
-        branch._guard, branch._calls = _Guard(), {}
+        branch._guard, branch._calls, branch._bound = _Guard(), {}, None
         with self._guard.lock:
             state = self._whole(self._state)
             copies = {name: state[name].to(state[name].device, copy=True) for name in self._updated}
@@ -107,9 +108,10 @@ class InPlace(Stateful):
 
     def _empty(self, name: str, declared: ValueType, dims: Mapping[str, int]) -> Any:
         writer, shape = self._writer(name), getattr(declared, "shape", None) or ()
+        loaded, output = self._loaded, self._feedback[name]
         if writer and writer.appends:  # it gets its spare room later
-            return empty(name, declared, dims, {0: 1, LENGTH_AXIS: 0})
-        axis = length_axis(declared, self._loaded.description.outputs[self._feedback[name]])
+            return empty(name, declared, dims, cache_sizes(loaded, name, output, 0))
+        axis = length_axis(declared, loaded.description.outputs[output])
         if axis is None or shape[axis] in dims or not (writer or is_cache(name)):
             return super()._empty(name, declared, dims)
         if writer is None:
@@ -118,7 +120,7 @@ class InPlace(Stateful):
                 f"no GroupQueryAttention or scatter makes its output straight from it. {_WITHOUT}."
             )
         self._sized = True
-        return empty(name, declared, dims, {0: 1, axis: self._room(name, 0)})
+        return empty(name, declared, dims, cache_sizes(loaded, name, output, self._room(name, 0)))
 
     def _room(self, name: str, length: int) -> int:
         if not (room := self._capacity or length):
@@ -172,7 +174,7 @@ class InPlace(Stateful):
                     if state[name].shape == fresh[name].shape:
                         state[name].copy_from(fresh[name])
                         fresh[name] = state[name]
-            self._state, self._guard.torn = state | fresh, None
+            self._state, self._bound, self._guard.torn = state | fresh, None, None
 
     def _buffer(self, name: str, value: Any) -> Any:
         """The value with its spare room, and in new memory if a step will write to it."""
@@ -204,6 +206,10 @@ class InPlace(Stateful):
         guard, free = self._guard, timeout is None and cancel is None and options is None
         control = nullcontext(0) if free else controlled(loaded, options, timeout, cancel)
         with guard.lock:
+            if state is not self._state:
+                raise UnsupportedError(
+                    "Another thread changed this stream's state. Use it from one at a time."
+                )
             self._whole(state)
             try:
                 if self._on_device:
@@ -211,8 +217,8 @@ class InPlace(Stateful):
                 else:
                     results = self._run_on_host(loaded, state, feed, shown, control)
             except InputError as error:
-                if error.detail is None and not loaded.options.ops:  # the engine never ran
-                    guard.torn = None
+                if error.detail is None and not loaded.options.ops:
+                    guard.torn = None  # the engine never ran
                 _explain_full_cache(error)
                 raise
         for name in self._replaced:
@@ -225,7 +231,12 @@ class InPlace(Stateful):
         return results
 
     def _run_on_host(
-        self, loaded: Loaded, state: State, feed: State, shown: tuple[str, ...], control: Any
+        self,
+        loaded: Loaded,
+        state: State,
+        feed: State,
+        shown: tuple[str, ...],
+        control: AbstractContextManager[int],
     ) -> dict[str, Any]:
         plan = self._call_for(loaded, tuple(feed), shown)
         arguments = (
@@ -263,19 +274,20 @@ class InPlace(Stateful):
         state: State,
         feed: State,
         shown: tuple[str, ...],
-        control: Any,
+        control: AbstractContextManager[int],
         options: RunOptions | None,
     ) -> dict[str, Any]:
-        into = {source: state[name] for name, source in self._updated.items()}
-        binding = Binding(loaded, in_place=True).bind(feed | state, self._places(shown) | into)
+        key = loaded, tuple(feed), shown
+        if self._bound is None or self._bound[0] != key:
+            into = self._places(shown) | {out: state[name] for name, out in self._updated.items()}
+            self._bound = key, Binding(loaded, in_place=True).bind(state, into)
+        binding = self._bound[1].bind(feed | {name: state[name] for name in self._replaced})
         with control as run_options:
             self._guard.torn = state if self._tears else None
             return self._fetched(binding._run(nullcontext(run_options), options))
 
-    def _advance(
-        self, state: State, results: dict[str, Any], shown: tuple[str, ...]
-    ) -> dict[str, Any]:
-        results = super()._advance(state, results, shown)
+    def _advance(self, results: dict[str, Any], shown: tuple[str, ...]) -> dict[str, Any]:
+        results = super()._advance(results, shown)
         self._guard.torn = None
         return {name: results[name] for name in shown}
 
