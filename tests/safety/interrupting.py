@@ -27,7 +27,7 @@ import traceback
 from pathlib import Path
 
 import numpy as np
-from support import compile_c, minor_version, models, op_models
+from support import compile_c, decoders, minor_version, models, op_models
 
 import ortkit
 from ortkit._native import COMPILED, native
@@ -150,6 +150,18 @@ def streams(folder):
     def step():
         before = stream.state["x"]
         expect(stream.run({"steps": 2}, ["y"])["y"], before + 2)
+
+    return step
+
+
+@use
+def streams_in_place(folder):
+    stream = ortkit.Session(decoders.scattering()).stateful({"cache": "next"}, in_place=True)
+
+    def step():
+        stream.reset()
+        for at in range(3):
+            expect(stream.run({"at": [at], "row": [2, 2], "pick": [0]})["y"], [2 * at + 2])
 
     return step
 

@@ -16,7 +16,16 @@ pytestmark = [
 ]
 
 LOADS = ["loads", "special_loads", "ops", "compat"]
-CALLS = ["runs", "timeouts", "bindings", "streams", "maps", "endless_maps", "tensors"]
+CALLS = [
+    "runs",
+    "timeouts",
+    "bindings",
+    "streams",
+    "streams_in_place",
+    "maps",
+    "endless_maps",
+    "tensors",
+]
 SERVING = ["services", "endless_batches", "awaited_batches", "awaited_runs"]
 TOOLS = ["compat_callbacks", "scoring", "callers", "analysis"]
 

@@ -355,15 +355,27 @@ def test_on_a_device(device):
 
 @pytest.mark.device("webgpu")
 def test_a_recorded_run_keeps_its_buffers_through_a_reset(device):
-    """The mask has a fixed shape, and its ones count the tokens."""
-    session = Session(decoders.grouped(), providers=[(device, {"enableGraphCapture": "1"})])
-    stream = session.stateful(in_place=True, capacity=4)
-    assert stream.in_place == PRESENT
+    counts = [tensor("last", "int32", [1]), tensor("total", "int32", [1])]
+    ports = {name: tensor(name, shape=[1, HEADS, "n", SIZE]) for name in (KEY, VALUE, *PRESENT[:2])}
+    x, y = (tensor(name, shape=[1, 1, HEADS * SIZE]) for name in "xy")
+    attention = node(
+        "GroupQueryAttention",
+        ["x", "x", "x", KEY, VALUE, "last", "total"],
+        ["y", *PRESENT[:2]],
+        domain="com.microsoft",
+        num_heads=HEADS,
+        kv_num_heads=HEADS,
+    )
+    inputs, outputs = [x, *counts, ports[KEY], ports[VALUE]], [y, *map(ports.get, PRESENT[:2])]
+    model = models.build([attention], inputs, outputs, domains={"com.microsoft": 1})
+    session = Session(model, providers=[(device, {"enableGraphCapture": "1"})])
+    stream, plain = session.stateful(in_place=True, capacity=4), Session(model).stateful()
+    assert stream.in_place == PRESENT[:2]
     for tokens in (TOKENS[:4], TOKENS[2:]):
-        stream.reset()
+        stream.reset(), plain.reset()
         for at, token in enumerate(tokens):
-            y = stream.run({"ids": [[token]], "mask": np.int64([np.arange(4) <= at])})["y"]
-            assert_decoded(y, tokens[: at + 1])
+            feed = {"x": [[decoders.TABLE[token]]], "last": [at], "total": [at + 1]}
+            np.testing.assert_allclose(stream.run(feed)["y"], plain.run(feed)["y"], atol=1e-4)
 
 
 def gated():

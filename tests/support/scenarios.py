@@ -18,7 +18,7 @@ from ortkit.runtime import Environment, environment_of
 from ortkit.types import elements
 from ortkit.values import convert
 from ortkit.values.containers import share_opaque
-from support import forests, models, native_hooks, need, need_webgpu, op_models
+from support import decoders, forests, models, native_hooks, need, need_webgpu, op_models
 
 SCENARIOS = []
 
@@ -320,6 +320,10 @@ def streams(folder):
     stream = load(models.relu()).stateful({"x": "y"}, {"x": X})
     stream.run({}, ["y"])
     stream.reset()
+    session, cache = load(decoders.scattering()), np.zeros((4, 2), np.float32)
+    feed = {"at": [0], "row": [1, 1], "pick": [0]}
+    session.stateful({"cache": "next"}, in_place=True).run(feed)
+    session.bind(feed | {"cache": cache}, {"next": cache, "y": "cpu"}, in_place=True).run()
 
 
 @scenario

@@ -239,12 +239,9 @@ class InPlace(Stateful):
         control: AbstractContextManager[int],
     ) -> dict[str, Any]:
         plan = self._call_for(loaded, tuple(feed), shown)
-        arguments = (
-            *map(state.get, self._updated),
-            *map(state.get, self._replaced),
-            *feed.values(),
-        )
-        handles = [each._handle for each in arguments[: plan.shared]]
+        shared = [state[name] for name in self._updated]
+        arguments = (*shared, *[state[name] for name in self._replaced], *feed.values())
+        handles = [each._handle for each in shared]
         targets = (*handles, *[None] * (len(plan._output_ports) - len(handles)))
         with control as run_options:
             self._guard.torn = state if self._tears else None
