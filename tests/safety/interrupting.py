@@ -178,7 +178,7 @@ def maps(folder):
 
 
 @use
-def single_rows(folder):
+def rows(folder):
     session = ortkit.Session(RELU)
 
     def step():
