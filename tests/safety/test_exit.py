@@ -56,6 +56,11 @@ BUSY = {
                 await asyncio.sleep(1000)
         keep_doing(lambda: asyncio.run(serve()))
     """,
+    "batcher": """
+        batcher = session.batcher(shared=dict(steps=2**62))
+        keep_doing(lambda: asyncio.run(batcher.run(0.0)))
+        keep_doing(lambda: batcher.run_sync(0.0))
+    """,
     "run_async": """
         async def serve():
             try:

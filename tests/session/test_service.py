@@ -157,6 +157,12 @@ def test_a_swap_closes_only_what_it_loaded_or_replaced():
     assert answer(service) == 1
 
 
+def test_a_table_is_one_feed_to_warm_up_on():
+    service = ortkit.Service(ortkit.Session(times(1)))
+    service.swap(times(2), warm_up=need("pyarrow").table({"x": X.tolist()}))
+    assert answer(service) == 2
+
+
 def test_the_old_weights_are_never_handed_on():
     weights = {"w": np.eye(2, dtype="float32") * 5}
     service = ortkit.Service(ortkit.Session(times(1), initializers=weights))

@@ -108,13 +108,11 @@ class Batcher:
         return self.__enter__()
 
     async def __aexit__(self, error: type[BaseException] | None, *details: object) -> None:
-        if error is None:
-            self._closed = True
-            loop = asyncio.get_running_loop()
-            drained: asyncio.Future[None] = loop.create_future()
-            self._queue.worker.submit(aio.call_on, loop, aio.wake, drained)
         self.close()
         if error is None:
+            loop = asyncio.get_running_loop()
+            drained: asyncio.Future[None] = loop.create_future()
+            self._queue.worker.submit(aio.call_on, loop, aio.wake, drained)  # after the last batch
             await drained
 
     def __reduce__(self) -> NoReturn:
@@ -126,8 +124,8 @@ class Batcher:
         return f"<ortkit.Batcher of {self._queue.loaded.label}: up to {most} a batch, {state}>"
 
     def _refuse_if_closed(self) -> None:
-        if self._closed:
-            raise ClosedError("This batcher is closed.")
+        if self.closed:
+            raise ClosedError(f"This {'batcher' if self._closed else 'session'} is closed.")
 
     def _submit(
         self, request: Request, row: Any, timeout: float | None, cancel: CancelToken | None

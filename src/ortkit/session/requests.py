@@ -50,9 +50,10 @@ class Settings(NamedTuple):
 
 
 class Request:
-    __slots__ = ("loop", "outcome", "queue", "row", "waiter")
+    __slots__ = ("loop", "outcome", "queue", "row", "size", "waiter")
 
     row: Row
+    size: float
 
     def __init__(self, waiter: Any, loop: asyncio.AbstractEventLoop | None) -> None:
         self.waiter, self.loop = waiter, loop
@@ -80,7 +81,8 @@ class RequestQueue:
         self.loaded, self._plan_on, self._settings = loaded, plan_on, settings
         self._outputs = chosen_outputs(loaded, settings.outputs)
         self._batches = Batches(loaded, settings.pad, settings.shared, settings.columns)
-        self._size_of = self._batches._padded_size
+        by_size = settings.pad and not self._batches.fixed  # a fixed batch is best filled
+        self._size_of = self._batches._padded_size if by_size else None
         self._most = min(settings.max_batch, self._batches.fixed or settings.max_batch)
         self._start()
         forks.renew_in_children(self)
@@ -96,6 +98,7 @@ class RequestQueue:
     def add(self, request: Request, row: Any) -> None:
         """The row is checked and copied here, so that a bad one never meets another."""
         request.row = self._batches.prepare(row)
+        request.size = 0.0 if self._size_of is None else self._size_of(request.row)
         with self._lock:
             if self.loaded.closed:
                 self.loaded.refuse_if_closed()
@@ -143,13 +146,10 @@ class RequestQueue:
         """The oldest request, and those that can share its batch."""
         if not self.waiting:
             return []
-        oldest = next(iter(self.waiting)).row
-        kind, near = oldest[0], self._most * _LOOK_AHEAD
-        alike = (each for each in itertools.islice(self.waiting, near) if each.row[0] == kind)
-        if self._settings.pad and not self._batches.fixed:  # a fixed batch is best filled
-            size = self._size_of(oldest)
-            least, most = size / _SIMILAR, size * _SIMILAR
-            alike = (each for each in alike if least <= self._size_of(each.row) <= most)
+        oldest = next(iter(self.waiting))
+        kind, least, most = oldest.row[0], oldest.size / _SIMILAR, oldest.size * _SIMILAR
+        near = itertools.islice(self.waiting, self._most * _LOOK_AHEAD)
+        alike = (each for each in near if each.row[0] == kind and least <= each.size <= most)
         taken = list(itertools.islice(alike, self._most))
         for each in taken:
             del self.waiting[each]

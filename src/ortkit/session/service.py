@@ -15,6 +15,7 @@ from ortkit._base import checks
 from ortkit._base.pickles import public
 from ortkit._native import native
 from ortkit.errors import ClosedError, InputError, OptionError
+from ortkit.rows.tables import library_of
 from ortkit.session import forks
 from ortkit.session.batcher import Batcher
 from ortkit.session.counters import Counted, Counters, check_counters
@@ -108,7 +109,9 @@ class Service:
             if callable(warm_up):
                 warm_up(new)
             else:
-                for feed in [warm_up] if hasattr(warm_up, "keys") else warm_up:
+                for feed in (
+                    [warm_up] if hasattr(warm_up, "keys") or library_of(warm_up) else warm_up
+                ):
                     new.run(feed)
             with self._lock:
                 self._refuse_misfit(new)  # another swap, or `close`, may have come first
