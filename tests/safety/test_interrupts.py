@@ -22,6 +22,7 @@ CALLS = [
     "bindings",
     "streams",
     "streams_in_place",
+    "rows",
     "maps",
     "endless_maps",
     "tensors",
