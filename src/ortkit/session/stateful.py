@@ -3,13 +3,11 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NoReturn, Self
 
-import numpy as np
-
 from ortkit._base import checks
 from ortkit._base.pickles import public
+from ortkit._base.wording import listing
 from ortkit.errors import InputError, UnsupportedError
 from ortkit.options.run_options import RunOptions
-from ortkit.session import buffers
 from ortkit.session.binding import Binding
 from ortkit.session.cancellation import CancelToken, controlled
 from ortkit.session.loaded import Loaded
@@ -64,7 +62,6 @@ class Stateful:
             each for each in loaded.description.outputs if each not in self._sources
         )
         self._plans: dict[tuple[str, ...], Plan] = {}
-        self._integers: dict[str, tuple[int, Any]] = {}
         self._on_device = bool(loaded.session.devices)
         self._awaited = False
         types, initial, shared = feedable(loaded), initial or {}, shared or {}
@@ -75,6 +72,7 @@ class Stateful:
         sizes = checks.mapping_of(checks.integer(0))("dims", dims)
         refuse_unknown_dims([types[name] for name in feedback], sizes)
         self._shared, given = own_copies(loaded, shared), own_copies(loaded, initial)
+        self._held = frozenset([*feedback, *shared])
         self._begin(
             {
                 name: given[name] if name in given else self._empty(name, types[name], sizes)
@@ -124,7 +122,7 @@ class Stateful:
     ) -> dict[str, Any]:
         """One step. The outputs that are state are returned only if `outputs` names them."""
         state = self._state
-        shown, feed = self._request(state, inputs, outputs)
+        shown, feed = self._request(inputs, outputs)
         results = self._step(self._loaded, state, feed, shown, timeout, cancel, options)
         return self._advance(results, shown)
 
@@ -142,7 +140,7 @@ class Stateful:
         from ortkit.session.aio import run_off_the_loop
 
         state = self._state
-        shown, feed = self._request(state, inputs, outputs)
+        shown, feed = self._request(inputs, outputs)
 
         def step(loaded: Loaded, token: CancelToken) -> dict[str, Any]:
             return self._step(loaded, state, feed, shown, None, token, options)
@@ -157,7 +155,7 @@ class Stateful:
     def __copy__(self) -> Self:
         """A branch that goes on from the same state."""
         branch = object.__new__(type(self))
-        vars(branch).update(vars(self), _plans={}, _integers={}, _awaited=False)
+        vars(branch).update(vars(self), _plans={}, _awaited=False)
         return branch
 
     def __deepcopy__(self, memo: object) -> Self:
@@ -170,7 +168,7 @@ class Stateful:
         )
 
     def __repr__(self) -> str:
-        return f"<ortkit.Stateful {self._feedback}>"
+        return f"<ortkit.Stateful ({listing(self._feedback, 4)}) <- {listing(self._sources, 4)}>"
 
     def _empty(self, name: str, declared: ValueType, dims: Mapping[str, int]) -> Any:
         """A cache starts with no length."""
@@ -186,27 +184,21 @@ class Stateful:
     def _replace(self, values: State) -> None:
         self._state = self._state | values
 
-    def _request(
-        self, state: State, inputs: Any, outputs: Any
-    ) -> tuple[tuple[str, ...], dict[str, Any]]:
+    def _request(self, inputs: Any, outputs: Any) -> tuple[tuple[str, ...], dict[str, Any]]:
         """The outputs to return, and the feed apart from the state."""
         if self._awaited:
             _refuse_interference()
         shown = self._shown if outputs is None else chosen_outputs(self._loaded, outputs)
         if type(inputs) is not dict:
             inputs = {} if inputs is None else self._plan(self._loaded, shown)._by_name(inputs)
-        feed = self._shared.copy()
-        for name, value in inputs.items():
-            if name in state:
-                raise InputError(f"{name!r} is state: it comes from the last step, or initial=.")
-            if name in feed:
-                raise InputError(f"{name!r} is shared by all steps, so a step cannot give it.")
-            if type(value) is int:
-                last = self._integers.get(name)
-                feed[name] = last[1] if last and last[0] == value else self._integer(name, value)
-            else:
-                feed[name] = value
-        return shown, feed
+        if not self._held.isdisjoint(inputs):
+            name = next(name for name in inputs if name in self._held)
+            raise InputError(
+                f"{name!r} is shared by all steps, so a step cannot give it."
+                if name in self._shared
+                else f"{name!r} is state: it comes from the last step, or initial=."
+            )
+        return shown, self._shared | inputs
 
     def _step(
         self,
@@ -240,13 +232,6 @@ class Stateful:
                 del results[source]
         self._state = following
         return results
-
-    def _integer(self, name: str, value: int) -> Any:
-        """A setting such as a sample rate comes at every step, and is converted only once."""
-        declared = feedable(self._loaded).get(name)
-        fed = declared and buffers.to_feed(self._loaded, name, declared, value)
-        self._integers[name] = value, fed if isinstance(fed, np.ndarray) else value
-        return self._integers[name][1]
 
     def _plan(self, loaded: Loaded, shown: tuple[str, ...]) -> Plan:
         """`loaded` may be the stand-in for a session that was closed during `run_async`."""
