@@ -1,6 +1,7 @@
 """What the command does, as functions that return data."""
 
 from ortkit._base.pickles import publish
+from ortkit.analysis import tables  # noqa: F401  # for notebooks
 from ortkit.analysis.agreement import Agreement, Difference, compare_outputs
 from ortkit.analysis.commands.bench import Benchmark, Measurement, benchmark_model
 from ortkit.analysis.commands.compare import (

@@ -1,9 +1,8 @@
 """What the HTML reports share. A page has no script and fetches nothing."""
 
-import html
 from collections.abc import Mapping
 
-from ortkit._base.wording import printable
+from ortkit._base.display import escaped
 
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'"
 _STYLE = """
@@ -50,8 +49,3 @@ def page(title: str, body: str, style: str) -> str:
 def cards(figures: Mapping[str, str]) -> str:
     items = (f"<dt>{escaped(name)}</dt><dd>{escaped(text)}</dd>" for name, text in figures.items())
     return f"<dl>{''.join(f'<div>{item}</div>' for item in items)}</dl>"
-
-
-def escaped(text: str) -> str:
-    """Control and direction characters are spelled out, as they would reorder or hide text."""
-    return html.escape(printable(text))

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -10,12 +10,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer.core import TyperCommand
 
-from ortkit._base.wording import duration, short_provider
 from ortkit.cli import compare_samples, options, raw
-from ortkit.cli.terminal import FAILED, Section, ending_on_interrupt, print_result
+from ortkit.cli.terminal import FAILED, ending_on_interrupt, print_result
 
 if TYPE_CHECKING:
-    from ortkit.analysis import Comparison, Difference, ModelSpec, SampleComparison, Side
+    from ortkit.analysis import Difference, ModelSpec
 
 _FLAG_OR_MODEL = re.compile(r"^-|^hf://|\.(onnx|ort)$", re.IGNORECASE)
 
@@ -100,6 +99,7 @@ def compare(
     The exit status is 1 if the results differ or, with --samples, if they break a limit.
     """
     from ortkit.analysis import compare_models, compare_with_saved
+    from ortkit.analysis.tables.compare import sample_sections, sections
 
     choices: dict[str, Sequence[Any]] = {
         "model": [model.model, *([other] if other else [])],
@@ -126,8 +126,7 @@ def compare(
         judged = compare_samples.judge(
             sides, samples, columns, read, decoding, html, **limits, seconds=seconds, layers=locate
         )
-        shown = [_compared(judged), *compare_samples.sections(judged, top, _speed(judged))]
-        print_result(judged, shown, json)
+        print_result(judged, sample_sections(judged, top), json)
         raise typer.Exit(0 if judged.agree else FAILED)
     _refuse("It needs --samples.", **limits, html=html, column=columns)
     raw.refuse_without_samples(read, decoding)
@@ -143,7 +142,7 @@ def compare(
         else:
             saved = expect or _test_data(inputs.archives)
             result = compare_with_saved(sides[0], saved, inputs, rtol=rtol, atol=atol)
-    print_result(result, _sections(result), json)
+    print_result(result, sections(result), json)
     if not result.agree:
         raise typer.Exit(FAILED)
 
@@ -174,50 +173,7 @@ def _test_data(archives: Sequence[str]) -> str:
     )
 
 
-def _sections(result: "Comparison") -> Iterator[Section]:
-    yield _compared(result)
-    yield "Outputs", [(name, *verdict(found)) for name, found in result.outputs.items()]
-    if node := result.divergence:
-        rows = [
-            ("node", f"{node.node or '(unnamed)'}: {node.op}, at position {node.position}"),
-            ("value", node.value),
-            verdict(node.difference) if node.difference else ("differs", "only when it is fused"),
-        ]
-        yield "First node that diverges", rows
-    elif result.no_divergence:
-        yield "First node that diverges", [("not found", result.no_divergence)]
-    rows = [("outputs", "agree" if result.agree else "differ"), *_speed(result)]
-    if result.generated:
-        rows.append(("made up", ", ".join(result.generated)))
-    yield "Result", rows
-
-
-def _compared(result: "Comparison | SampleComparison") -> Section:
-    return "Compared", [("A", *_side(result.a)), ("B", *_side(result.b))]
-
-
-def _speed(result: "Comparison | SampleComparison") -> list[tuple[str, str]]:
-    if not (result.speedup and result.speedup_quartiles):
-        return []
-    ratio, word = max((result.speedup, "faster"), (1 / result.speedup, "slower"))
-    low, high = result.speedup_quartiles
-    doubt = ", within the noise" if low <= 1 <= high else ""
-    return [("speed", f"B is {ratio:.2f}x {word}{doubt}")]
-
-
-def _side(side: "Side") -> tuple[str, ...]:
-    if side.runtime is None:
-        return (side.source,)
-    providers = "+".join(map(short_provider, side.providers))
-    setup = f"{side.runtime.version}, {providers}, optimize {side.optimize}, threads {side.threads}"
-    setup += ", fast trees" if side.fast_trees else ""
-    return side.source, setup, duration(side.seconds) if side.seconds else ""
-
-
 def verdict(found: "Difference") -> tuple[str, str]:
-    errors = f"max error {found.max_error:.3g}, mean {found.mean_error:.3g}"
-    if found.agree or found.problem:
-        return "agrees" if found.agree else "differs", found.problem or errors
-    b, a = (f"{v:.6g}" if isinstance(v, float) else f"{v!r:.40}" for v in found.worst_values or ())
-    worst = f"at {list(found.worst or ())} A has {a} and B {b}"
-    return "differs", f"in {found.mismatches:,} of {found.count:,} values; {errors}; {worst}"
+    from ortkit.analysis.tables.compare import verdict
+
+    return verdict(found)

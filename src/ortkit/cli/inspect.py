@@ -1,67 +1,23 @@
 """``ortkit inspect``."""
 
 import warnings
-from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from ortkit.cli import options
-from ortkit.cli.terminal import Section, ending_on_interrupt, print_result
+from ortkit.cli.terminal import ending_on_interrupt, print_result
 
 if TYPE_CHECKING:
-    from ortkit.analysis import Contents, Inspection
-
-_NO_VERSION = 2**63 - 1  # what the engine reports for a model that has none
-_LONGEST_VALUE = 500
+    pass
 
 
 def inspect(model: options.Model, json: options.Json = False) -> None:
     """Show a model's inputs, outputs, metadata, operators and weights."""
     from ortkit.analysis import inspect_model
+    from ortkit.analysis.tables.inspect import sections
 
     model.path()  # a download has a partial file to clean up
     with ending_on_interrupt():
         found = inspect_model(model)
     if found.load_error:
         warnings.warn(f"The runtime cannot load this model. {found.load_error}", stacklevel=1)
-    print_result(found, _sections(found), json)
-
-
-def _sections(interface: "Inspection") -> Iterator[Section]:
-    yield "Inputs", [(each.name, each.type) for each in interface.inputs]
-    yield "Outputs", [(each.name, each.type) for each in interface.outputs]
-    yield "Overridable initializers", [(each.name, each.type) for each in interface.initializers]
-    metadata = dict(interface.metadata)
-    custom = metadata.pop("custom")
-    stated = {name: value for name, value in metadata.items() if value and value != _NO_VERSION}
-    yield "Metadata", [(name.replace("_", " "), str(value)) for name, value in stated.items()]
-    yield "Custom metadata", [(name, _shortened(value)) for name, value in custom.items()]
-    if interface.contents:
-        yield from _contents(interface.contents)
-    fast = [(f"{interface.fast_trees:,} on ortkit's kernel",)] if interface.fast_trees else []
-    yield "Tree ensembles", fast + [(reason,) for reason in interface.engine_trees]
-
-
-def _contents(contents: "Contents") -> Iterator[Section]:
-    graph = [
-        ("IR version", str(contents.ir_version)),
-        ("opsets", ", ".join(f"{name} {version}" for name, version in contents.opsets.items())),
-        ("nodes", f"{sum(contents.operators.values()):,}"),
-        ("weights", f"{contents.weight_count:,} values in {contents.weight_bytes:,} bytes"),
-    ]
-    yield "Graph", graph + [("external data", name) for name in contents.external_files]
-    total = contents.weight_bytes or 1
-    width = len(f"{contents.weight_bytes:,}")
-
-    def size(count: int) -> str:
-        return f"{count:{width},} bytes {count / total:6.1%}"
-
-    yield "Weight types", [(name, size(count)) for name, count in contents.weight_types.items()]
-    largest = contents.largest_weights
-    yield "Largest weights", [(t.name, f"{t.dtype}{list(t.shape)}", size(t.bytes)) for t in largest]
-    yield "Operators", [(name, f"{count:,}") for name, count in contents.operators.items()]
-
-
-def _shortened(text: str) -> str:
-    if len(text) <= _LONGEST_VALUE:
-        return text
-    return f"{text[:_LONGEST_VALUE]}... ({len(text):,} characters; --json has all)"
+    print_result(found, sections(found), json)

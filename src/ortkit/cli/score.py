@@ -7,13 +7,12 @@ from typing import TYPE_CHECKING, Annotated, Any, cast
 
 import typer
 
-from ortkit._base.wording import duration
 from ortkit.cli import options, raw
 from ortkit.cli.options import Repeated, option
-from ortkit.cli.terminal import print_json, print_sections, progress_bar
+from ortkit.cli.terminal import print_result, progress_bar
 
 if TYPE_CHECKING:
-    from ortkit.scoring import ScoreSummary
+    pass
 
 
 class Engine(StrEnum):
@@ -69,6 +68,7 @@ def score(
 ) -> None:
     """Run a model on every row of some tables, or on every text, picture or sound."""
     from ortkit.scoring import score_files
+    from ortkit.scoring.summary_table import sections
 
     sources = options.columns_of(columns)
     # Ray tells of a lost worker on stdout, where only the summary belongs.
@@ -96,22 +96,4 @@ def score(
             address=address,
             progress=(lambda rows, done: draw(f"{rows:,} rows", done)) if draw else None,
         )
-    if json:
-        print_json(summary)
-    else:
-        print_sections([("Scored", _rows(summary, bad_rows))])
-
-
-def _rows(summary: "ScoreSummary", bad_rows: str | None) -> list[tuple[str, str]]:
-    earlier = f", {summary.resumed_rows:,} of them earlier" if summary.resumed_rows else ""
-    files = "1 file" if summary.input_files == 1 else f"{summary.input_files:,} files"
-    return [
-        ("input", f"{files}, {summary.input_bytes:,} bytes"),
-        *(("decoded", each) for each in summary.decoded),
-        ("output", summary.output),
-        ("rows", f"{summary.rows:,}{earlier}"),
-        *([("set aside", f"{summary.bad_rows:,}, in {bad_rows}")] if bad_rows else []),
-        *([("truncated", f"{summary.truncated_rows:,}")] if summary.truncated_rows else []),
-        *([("blank", f"{summary.blank_rows:,}, skipped")] if summary.blank_rows else []),
-        ("time", duration(summary.seconds)),
-    ]
+    print_result(summary, sections(summary, bad_rows), json)

@@ -9,20 +9,16 @@ import os
 import shutil
 import signal
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from ortkit._base.display import BAR_WIDTH, Bar, Section as Section, setting_label as setting_label
 from ortkit._base.wording import printable
-
-Section = tuple[str, Iterable[Sequence[str]]]
-"""A title, and rows of cells."""
 
 _UNLIMITED_WIDTH = 1_000_000
 _INDENT = "  "
-_WIDTH = 20
-_EIGHTHS = " ▏▎▍▌▋▊▉█"
 FAILED = 1
 
 
@@ -50,7 +46,7 @@ def print_sections(sections: Iterable[Section]) -> None:
         for column in range(max(map(len, rows), default=0)):
             table.add_column(style="" if column else "cyan", overflow="fold")
         for row in rows:
-            table.add_row(*(Text(printable(cell)) for cell in row))  # Text is never read as markup
+            table.add_row(*(Text(_text(cell)) for cell in row))  # Text is never read as markup
         if table.row_count:
             with console.capture() as capture:
                 console.print(Text(printable(title), style="bold"), soft_wrap=True)
@@ -59,6 +55,10 @@ def print_sections(sections: Iterable[Section]) -> None:
             heading, *lines = capture.get().splitlines()
             blocks.append("\n".join([heading, *(f"{_INDENT}{line}".rstrip() for line in lines)]))
     _print("\n\n".join(blocks))
+
+
+def _text(cell: str | Bar) -> str:
+    return cell.drawn(sys.stdout.encoding) if isinstance(cell, Bar) else printable(cell)
 
 
 def print_json(result: object) -> None:
@@ -86,25 +86,6 @@ def _print(text: str) -> None:
         raise
 
 
-def setting_label(setting: Mapping[str, Any]) -> str:
-    """Such as ``threads=2 dims=(batch=1)``."""
-
-    def shown(value: Any) -> str:
-        if isinstance(value, Mapping):
-            return f"({setting_label(value)})"
-        return ",".join(value) if isinstance(value, list) else str(value)
-
-    return " ".join(f"{name}={shown(value)}" for name, value in setting.items())
-
-
-def bar(fraction: float, encoding: str | None = None) -> str:
-    """Anything above zero shows."""
-    eighths = max(round(fraction * _WIDTH * 8), fraction > 0)
-    if not (encoding or sys.stdout.encoding or "").lower().startswith("utf"):
-        return "#" * -(-eighths // 8)
-    return (_EIGHTHS[8] * (eighths // 8) + _EIGHTHS[eighths % 8]).rstrip()
-
-
 @contextmanager
 def progress_bar() -> Iterator[Callable[[str, float | None], None] | None]:
     """Yield what draws a label and a fraction on stderr, or None if that is no terminal.
@@ -122,7 +103,8 @@ def progress_bar() -> Iterator[Callable[[str, float | None], None] | None]:
 
     def draw(label: str, fraction: float | None) -> None:
         if fraction is not None:
-            label = f"|{bar(fraction, sys.stderr.encoding):{_WIDTH}}| {fraction:4.0%} {label}"
+            bar = Bar(fraction).drawn(sys.stderr.encoding)
+            label = f"|{bar:{BAR_WIDTH}}| {fraction:4.0%} {label}"
         write(printable(label))
 
     try:

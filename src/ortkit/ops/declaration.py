@@ -7,7 +7,7 @@ import inspect
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from typing import Any, NoReturn, Self
+from typing import TYPE_CHECKING, Any, Concatenate, Generic, NoReturn, Self, overload
 
 from ortkit._base.pickles import public
 from ortkit.capi.cdata import address_of, decode, ffi
@@ -15,12 +15,23 @@ from ortkit.errors import OpError, OptionError
 from ortkit.ops.attributes import Parameters, read_parameters
 from ortkit.ops.signature import Signature
 
+if TYPE_CHECKING:  # with defaults, so that a bare `Op` is a whole annotation
+    from typing_extensions import ParamSpec, TypeVar
+
+    P = ParamSpec("P", default=...)
+    R = TypeVar("R", default=Any)
+    Rest = ParamSpec("Rest")
+else:
+    from typing import ParamSpec, TypeVar
+
+    P, R, Rest = ParamSpec("P"), TypeVar("R"), ParamSpec("Rest")
+
 MOST_PORTS = 64
 """kernel_native.c keeps a native kernel's arguments on the stack."""
 
 
 @public
-class Op:
+class Op(Generic[P, R]):
     """A function or class declared as an operator. Calling it calls that function or class."""
 
     def __init__(self, kernel: Any, domain: str, settings: Mapping[str, Any]) -> None:
@@ -80,8 +91,17 @@ class Op:
                 readers.append(read_parameters(self._settings["shapes"]))
         return {each.name for reader in readers if reader for each in reader.attributes}
 
-    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
-        return self._kernel(*arguments, **keywords)
+    def __call__(self, *arguments: P.args, **keywords: P.kwargs) -> R:
+        result: R = self._kernel(*arguments, **keywords)
+        return result
+
+    @overload
+    def __get__(self, instance: None, owner: type | None = None) -> Self: ...
+
+    @overload
+    def __get__(
+        self: Op[Concatenate[Any, Rest], R], instance: object, owner: type | None = None
+    ) -> Op[Rest, R]: ...
 
     def __get__(self, instance: object, owner: type | None = None) -> Op:
         """A method becomes an op of its instance."""
@@ -121,7 +141,7 @@ def op(
     opsets: tuple[int, int | None] = (1, None),
     shapes: Callable[..., Any] | None = None,
     replaceable: bool = False,
-) -> Callable[[Callable[..., Any]], Op]:
+) -> Callable[[Callable[P, R]], Op[P, R]]:
     """Declare a function, or a class whose instances are callable, as an operator.
 
     A type is an element type's name, a variable ("T", narrowed by `types`) or "any". A trailing
@@ -138,7 +158,8 @@ def op(
         "shapes": shapes,
         "replaceable": replaceable,
     }
-    return lambda kernel: Op(kernel, domain, settings)
+
+    return functools.partial(Op, domain=domain, settings=settings)
 
 
 @public

@@ -8,6 +8,7 @@ from ortkit._base.wording import import_extra
 import_extra("pyarrow", extra="score", purpose="Scoring a data set")
 
 from ortkit.errors import _UnknownNameError  # noqa: F401  # pickles of 0.1.0 seek it here
+from ortkit.scoring import summary_table  # noqa: F401  # for notebooks
 from ortkit.scoring.frames import score_table
 from ortkit.scoring.job import ScoreSummary, score_files
 from ortkit.scoring.reading.chunk import BadRow

@@ -1,11 +1,15 @@
 """`Function`: a model as a positional call."""
 
 import copyreg
+import re
 from contextlib import nullcontext
+from inspect import Parameter, Signature
+from keyword import iskeyword
 from typing import Any
 
 from ortkit._base import checks
 from ortkit._base.pickles import public
+from ortkit._base.signatures import LazySignature
 from ortkit._base.wording import listing
 from ortkit.errors import InputError
 from ortkit.handle import Handle
@@ -20,6 +24,19 @@ from ortkit.values.tensor import Tensor, on_device
 _KEYWORDS = ("out", "timeout", "cancel", "options")
 
 
+def _signature(function: "Function") -> Signature:
+    """Inputs go by position, so a name that Python would refuse is only respelt."""
+    taken = dict.fromkeys(_KEYWORDS)
+    for given in function.inputs:
+        name = re.sub(r"\W|^(?=\d)|^$", "_", given, flags=re.ASCII)
+        while name in taken or iskeyword(name):
+            name += "_"
+        taken[name] = None
+    inputs = [Parameter(name, Parameter.POSITIONAL_ONLY) for name in taken if name not in _KEYWORDS]
+    keywords = [Parameter(name, Parameter.KEYWORD_ONLY, default=None) for name in _KEYWORDS]
+    return Signature(inputs + keywords)
+
+
 @public
 class Function(Plan):
     """`f(*inputs, out=None)` returns one output bare, and several as a tuple.
@@ -28,6 +45,8 @@ class Function(Plan):
     `cancel` and `options` are those of `Session.run`. Get a Function from `Session.function`; it
     keeps the model loaded until the session is closed.
     """
+
+    __signature__ = LazySignature(of_instance=_signature)
 
     def __init__(self, loaded: Loaded, inputs: Any, outputs: Any) -> None:
         if inputs is None:

@@ -3,10 +3,11 @@
 import math
 from collections.abc import Iterable, Mapping, Sequence
 
+from ortkit._base.display import escaped
 from ortkit.analysis.commands.compare_samples import SampleComparison
 from ortkit.analysis.fidelity import Fidelity
 from ortkit.analysis.layers import Layer
-from ortkit.analysis.page import cards, escaped, page
+from ortkit.analysis.page import cards, page
 
 _FIRST_LAYERS = 25
 _STYLE = """

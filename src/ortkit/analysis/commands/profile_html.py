@@ -2,9 +2,10 @@
 
 from collections.abc import Iterable, Sequence
 
+from ortkit._base.display import escaped
 from ortkit._base.wording import duration, short_provider
 from ortkit.analysis.commands.profile import Profile
-from ortkit.analysis.page import cards, escaped, page
+from ortkit.analysis.page import cards, page
 from ortkit.analysis.trace import NodeTime, OperatorTime, shapes_label
 
 _FIRST_NODES = 25
