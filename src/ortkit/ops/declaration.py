@@ -159,7 +159,11 @@ def op(
         "replaceable": replaceable,
     }
 
-    return functools.partial(Op, domain=domain, settings=settings)
+
+    def declare(kernel: Any) -> Any:
+        return Op(kernel, domain, settings)
+
+    return declare
 
 
 @public
