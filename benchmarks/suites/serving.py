@@ -18,7 +18,8 @@ from benchmarks.report import Figure, Table
 
 OFFICIAL, RUN_ASYNC, BATCHER, COUNTED = "Official", "`run_async`", "Batcher", "With counters"
 TARGETS = {(RUN_ASYNC, 1): 1, (BATCHER, 8): 2, (BATCHER, 64): 4}
-CALLERS, REQUESTS, MOST_ROUNDS = (1, 8, 64), 1280, 15
+REQUESTS_OF_EACH = {1: 1000, 8: 200, 64: 50}  # in a round, by the number of callers
+MOST_ROUNDS = 15
 SWAPS, SWAP_CALLERS, SWAP_WIDTH = 10, 64, 2048
 MOST_ADDED_MB = 34  # two models, which `malloc` may hold for a while; a leak would add ten
 
@@ -36,10 +37,10 @@ def measure(effort: Effort) -> list[Table]:
             np.testing.assert_array_equal(runner.run(ask(row)), runner.run(asks[OFFICIAL](row)))
 
         def turn(ask: Ask, callers: int) -> tuple[float, float]:
-            rows = random.standard_normal((callers, REQUESTS // callers, 32), np.float32)
+            rows = random.standard_normal((callers, REQUESTS_OF_EACH[callers], 32), np.float32)
             return runner.run(closed_loop(ask, rows))
 
-        for callers in CALLERS:
+        for callers in REQUESTS_OF_EACH:
             turns = {name: partial(turn, ask, callers) for name, ask in asks.items()}
             samples = interleave(turns, min(effort.rounds, MOST_ROUNDS))
             rate, tail = (

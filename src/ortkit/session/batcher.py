@@ -58,12 +58,14 @@ class Batcher:
         request. A full queue raises `QueueFullError` at once."""
         began = 0.0 if self._counters is None else time.perf_counter()
         loop, timer = asyncio.get_running_loop(), None
-        request = Request(loop.create_future(), loop)
+        request = Request(asyncio.Future(loop=loop), loop)
         try:
             if (seconds := self._submit(request, row, timeout, cancel)) < math.inf:
                 timer = loop.call_later(seconds, aio.wake, request.waiter)
             aio.keep_awake(loop)
             await request.waiter
+            if cancel is None and self._counters is None and isinstance(request.outcome, dict):
+                return request.outcome
             return self._result(request, began, timeout, cancel)
         except BaseException as error:
             self._fail(request, began, cancel, type(error))
