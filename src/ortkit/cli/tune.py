@@ -1,6 +1,7 @@
 """``ortkit tune``."""
 
 import math
+import warnings
 from collections.abc import Iterator
 from enum import StrEnum
 from pathlib import Path
@@ -10,7 +11,7 @@ import typer
 
 import ortkit
 from ortkit._base.wording import duration, figure
-from ortkit.cli import options
+from ortkit.cli import options, raw
 from ortkit.cli.terminal import Section, print_result, progress_bar, setting_label
 
 if TYPE_CHECKING:
@@ -28,6 +29,10 @@ Output = Annotated[
     Path | None,
     typer.Option("--output", "-o", metavar="FILE", help="By default NAME.tuning.json, here."),
 ]
+Samples = Annotated[
+    options.Repeated,
+    options.option("FILE...", "Choose a batch size for these: whatever score reads, or npz files."),
+]
 Rtol = Annotated[float | None, typer.Option(metavar="X", min=0, help="Relative tolerance.")]
 Atol = Annotated[float | None, typer.Option(metavar="X", min=0, help="Absolute tolerance.")]
 
@@ -35,6 +40,10 @@ Atol = Annotated[float | None, typer.Option(metavar="X", min=0, help="Absolute t
 def tune(
     model: options.Model,
     inputs: options.Inputs,
+    read: options.Reading,
+    decoding: raw.Decoding,
+    samples: Samples = None,
+    columns: options.Columns = None,
     goal: Annotated[Goal, typer.Option(help="What to improve.")] = Goal.latency,
     budget: Budget = 30.0,
     output: Output = None,
@@ -49,11 +58,26 @@ def tune(
         raise typer.BadParameter("Expected a positive, finite number.", param_hint="--budget")
     target = output or Path(f"{Path(model.model).stem}.tuning.json")
     ortkit.Tuning.check_target(target)
+    if samples:
+        raw.refuse_other_inputs(inputs)
+    else:
+        raw.refuse_without_samples(read or columns, decoding)
+    feeds = options.samples(model, samples, columns, read, decoding) if samples else None
     with progress_bar() as progress:
         result = tune_model(
-            model, inputs, goal=goal.value, budget=budget, rtol=rtol, atol=atol, progress=progress
+            model,
+            None if samples else inputs,
+            samples=feeds,
+            goal=goal.value,
+            budget=budget,
+            rtol=rtol,
+            atol=atol,
+            progress=progress,
         )
     _refuse_if_undecided(result)
+    if samples and goal != "memory" and result.tuning.batch_size is None:
+        why = "the model takes only one, mixes its rows, or is too slow for this --budget"
+        warnings.warn(f"No batch size was chosen: {why}.", stacklevel=1)
     result.tuning.save(target)
     print_result({"file": str(target), **vars(result)}, _sections(result, target), json)
 
@@ -61,6 +85,8 @@ def tune(
 def _refuse_if_undecided(result: "Search") -> None:
     """Such a search must not replace the file of an earlier one."""
     deciding = [result.final] if result.final else result.candidates
+    if result.tuning.batch_size and not result.final:
+        return
     if deciding and all(each.verdict == "out of time" for each in deciding):
         what = "confirm the winner" if result.final else "try any setting"
         raise ortkit.OptionError(f"The budget was too short to {what}. Raise --budget.")
@@ -69,11 +95,18 @@ def _refuse_if_undecided(result: "Search") -> None:
 def _sections(result: "Search", target: Path) -> Iterator[Section]:
     goal = result.tuning.goal
     yield "Inputs", [(name, str(list(shape))) for name, shape in result.shapes.items()]
+    batches = (result.batch_seconds or {}).items()
+    yield (
+        "Time for one row",
+        [(f"in a batch of {size:,}", duration(cost)) for size, cost in batches],
+    )
     tried = [
         (setting_label(each.change), each.verdict, _costs(each, goal)) for each in result.candidates
     ]
     yield "Each change, against the best before it", tried
     rows = [("goal", f"{goal}, with {result.callers} callers" if result.callers > 1 else goal)]
+    if result.tuning.batch_size:
+        rows.append(("batch size", f"{result.tuning.batch_size:,}, for score with --tuning"))
     if result.final and result.improved:
         rows.append(("winner", setting_label(result.final.change)))
         rows.append(("confirmed", f"{_costs(result.final, goal)} for the defaults"))

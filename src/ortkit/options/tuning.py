@@ -8,6 +8,8 @@ Format 1 is a JSON object:
     goal      what they were chosen for
     model     the model's `name`, and a `fingerprint` of its size and samples of its bytes
     machine   the `processor`, its usable `cores`, and the `runtime`'s version
+
+It may also have a `batch_size`, which scoring uses.
 """
 
 from __future__ import annotations
@@ -57,9 +59,11 @@ class Tuning:
     goal: str
     model: dict[str, Any]
     machine: dict[str, Any]
+    batch_size: int | None = None
+    """The rows in one run that got through some samples fastest."""
 
     def __post_init__(self) -> None:
-        checks.text("goal", self.goal)
+        checks.fields(self, goal=checks.text, batch_size=checks.optional(checks.integer(1)))
         for part in ("options", "model", "machine"):
             checks.instance_of(dict)(part, getattr(self, part))
         if others := [name for name in self.options if name not in self.OPTIONS]:
@@ -85,7 +89,8 @@ class Tuning:
             raise OptionError(f"{label} is not one: it lacks a format and a version.")
         check_format(version, _VERSION, label)
         try:
-            return cls(*(stored[part] for part in ("options", "goal", "model", "machine")))
+            parts = {part: stored[part] for part in ("options", "goal", "model", "machine")}
+            return cls(**parts, batch_size=stored.get("batch_size"))
         except KeyError as error:
             raise OptionError(f"{label} is damaged: it has no {error}.") from None
         except OptionError as error:
@@ -94,7 +99,8 @@ class Tuning:
     def save(self, path: PathLike) -> None:
         """Only another tuning file is ever replaced."""
         self.check_target(path)
-        text = json.dumps({"format": _FORMAT, "version": _VERSION, **asdict(self)}, indent=2)
+        parts = {name: part for name, part in asdict(self).items() if part is not None}
+        text = json.dumps({"format": _FORMAT, "version": _VERSION, **parts}, indent=2)
         with replacing(path) as scratch:
             scratch.write_text(text + "\n", "utf-8")
 

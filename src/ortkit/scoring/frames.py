@@ -24,7 +24,14 @@ from ortkit.scoring.reading.cells import from_objects
 from ortkit.scoring.reading.chunk import BadRow
 from ortkit.scoring.reading.request import Kind
 from ortkit.scoring.reading.tables import IN_MEMORY, table_chunks
-from ortkit.scoring.scorer import Scorer, Task, open_for_scoring, refuse_clashes, stacked
+from ortkit.scoring.scorer import (
+    Scorer,
+    Task,
+    open_for_scoring,
+    refuse_clashes,
+    stacked,
+    tuned_batch_size,
+)
 
 Table = TypeVar("Table")
 
@@ -59,7 +66,9 @@ def score_table(
     checks.optional(checks.instance_of(MutableSequence))("bad_rows", bad_rows)  # type: ignore[type-abstract]
     task = Task.of(columns, keep, outputs, prefix, batch_size, bad_rows is not None)
     head = Head.of(pool, normalize, labels, top, scores)
-    raw = Raw.of(checked_model(model), text, image, sound, labels)
+    model = checked_model(model)
+    task = replace(task, batch_size=task.batch_size or tuned_batch_size(model))
+    raw = Raw.of(model, text, image, sound, labels)
     with opened(model, open_for_scoring) as session:
         matched, decoders = raw.steps(session, task.columns)
         if not matched and not decoders and not task.keep:

@@ -28,7 +28,7 @@ from ortkit.scoring.raw import Raw, warn_of_truncation
 from ortkit.scoring.reading.chunk import Chunk
 from ortkit.scoring.reading.dataset import Dataset
 from ortkit.scoring.reading.request import ReadOptions
-from ortkit.scoring.scorer import Scored, Scorer, Task, open_for_scoring
+from ortkit.scoring.scorer import Scored, Scorer, Task, open_for_scoring, tuned_batch_size
 from ortkit.scoring.writers import SingleFile, Tally, Target, bad_rows_target, output_target
 
 _MOST_CHUNKS_IN_A_PART = 32  # of texts or files, a million of which would take hours
@@ -104,6 +104,7 @@ def score_files(
         float("inf") if part_rows is None else checks.number(0)("part_rows", part_rows),
     )
     model = checked_model(model)
+    task = replace(task, batch_size=task.batch_size or tuned_batch_size(model))
     raw = Raw.of(model, text, image, sound, labels)
     with ExitStack() as stack:
         session = stack.enter_context(opened(model, open_for_scoring))

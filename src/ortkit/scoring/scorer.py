@@ -116,6 +116,12 @@ def open_for_scoring(model: ModelSpec, **overrides: Any) -> ortkit.Session:
         return model.open(**keywords)
 
 
+def tuned_batch_size(model: ModelSpec | ortkit.Session) -> int | None:
+    """That of the model's tuning file, if it has one."""
+    file = model.tuning if isinstance(model, ModelSpec) else None
+    return ortkit.Tuning.load(file).batch_size if file else None
+
+
 class Scorer:
     """Call it with a chunk. `task` must have been matched to the data."""
 

@@ -1,6 +1,6 @@
 """A search for the session options that suit a model on this machine."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from time import perf_counter
@@ -10,6 +10,7 @@ import ortkit
 from ortkit._base import checks
 from ortkit._base.wording import option
 from ortkit.analysis.agreement import tolerances
+from ortkit.analysis.commands.tune_batch import Choice, choose_batch, typical
 from ortkit.analysis.commands.tune_trials import (
     PROBE_RUNS,
     ChangedOutputsError,
@@ -28,6 +29,7 @@ Verdict = Literal["better", "no better", "changes outputs", "fails", "out of tim
 _LONGEST_RACE = 1.0
 _LONGEST_FINAL = 3.0
 _FINAL_SHARE = 0.15
+_BATCH_SHARE = 1 / 3
 _RUNS_IN_A_CONTEST = 6
 
 
@@ -54,12 +56,15 @@ class Search:
     shapes: dict[str, tuple[int, ...]]
     callers: int
     seconds: float
+    batch_seconds: dict[int, float] | None = None
+    """With samples: the seconds for one row, by the size of its batch."""
 
 
 def tune_model(
     model: Model,
     inputs: Inputs = None,
     *,
+    samples: Iterable[Mapping[str, Any]] | None = None,
     goal: Goal = "latency",
     budget: float = 30.0,
     rtol: float | None = None,
@@ -69,11 +74,17 @@ def tune_model(
     """Try one change after another for at most `budget` seconds, and keep those that win.
 
     What `model` sets, or its tuning file, stays fixed. `result.tuning.save` writes the file.
+    With `samples` in place of `inputs` it chooses a batch size first, and tunes for such a batch.
     """
     checks.one_of(get_args(Goal))("goal", goal)
     budget, (rtol, atol) = checks.positive("budget", budget), tolerances(rtol, atol)
     progress = checks.optional(checks.function)("progress", progress or None)
+    if samples is not None and inputs is not None:
+        raise ortkit.OptionError(f"Give {option('samples')} or {option('inputs')}, not both.")
+    if isinstance(samples, str | Mapping) or not isinstance(samples, Iterable | None):
+        checks.refuse("samples", "an iterable of feeds, as `read_samples` gives", samples)
     model = spec_of(model, "Tuning")
+    rows = [] if samples is None else typical(samples)
     path, fixed = model.path(), _given(model)
     ortkit.load_runtime(model.runtime)
     start = perf_counter()
@@ -82,8 +93,15 @@ def tune_model(
         load_seconds = perf_counter() - start
         blank = ortkit.Tuning.of({}, goal, path, session.runtime)
         cores, dims = blank.machine["cores"], dict(session.dims)
-        contest = _contest(model, session, inputs, goal, cores, load_seconds, rtol, atol)
+        batch = Choice(rows[0] if rows else {})
+        if rows and goal != "memory":
+            batch = choose_batch(session, rows, budget * _BATCH_SHARE)
+        contest = _contest(
+            model, session, batch.feed or inputs, goal, cores, load_seconds, rtol, atol
+        )
         changes = [c for c in _changes(session, contest.feed, cores) if fixed.keys().isdisjoint(c)]
+    if rows:  # a data set has other sizes too, if only in its last batch
+        changes = [change for change in changes if "dims" not in change]
     try:
         candidates, final = _search(contest, changes, start, budget, progress)
     finally:
@@ -92,13 +110,14 @@ def tune_model(
     options = {name: value for name, value in fixed.items() if value is not None}
     options |= ({"dims": dims} if dims else {}) | (final.change if final and improved else {})
     return Search(
-        tuning=replace(blank, options=options),
+        tuning=replace(blank, options=options, batch_size=batch.size),
         improved=improved,
         final=final,
         candidates=tuple(candidates),
         shapes=shapes_of(contest.feed),
         callers=contest.callers if isinstance(contest, TimeContest) else 1,
         seconds=perf_counter() - start,
+        batch_seconds=batch.seconds,
     )
 
 
