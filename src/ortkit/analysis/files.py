@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import warnings
 import zipfile
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -18,11 +19,13 @@ from ortkit._base.destinations import check_destinations, replacing
 from ortkit._base.files import PathLike
 from ortkit._base.text import parse_json, read_text
 from ortkit._base.wording import import_extra, listing, quoted
+from ortkit.analysis import sound_files
 from ortkit.analysis.memory import require_room
 from ortkit.analysis.summary import with_builtin_dtype
 from ortkit.types.elements import element_of, matching
 
 ARCHIVES = (".npz", ".safetensors", ".json")
+_SAVED = (*ARCHIVES, ".wav")
 
 _SAFETENSORS_TYPES = {
     "BOOL": "bool",
@@ -228,21 +231,26 @@ def _labels_in(found: Any) -> list[str]:
 def check_savable(path: PathLike, reading: Iterable[PathLike] = ()) -> None:
     """Refuse, before a long run, what could not be saved after it."""
     target = Path(checks.path_text("path", path))
-    if target.suffix.lower() not in ARCHIVES:
-        raise ortkit.OptionError(
-            f"The name {target.name!r} must end in one of {listing(ARCHIVES)}."
-        )
+    if target.suffix.lower() not in _SAVED:
+        raise ortkit.OptionError(f"The name {target.name!r} must end in one of {listing(_SAVED)}.")
     check_destinations(target, reading=reading)
     if target.suffix.lower() == ".safetensors":
         import_extra("safetensors", extra="safetensors", purpose="A .safetensors file")
+    if target.suffix.lower() == ".wav":
+        sound_files.library()
 
 
-def save_values(path: PathLike, values: Mapping[str, Any]) -> None:
-    """Write npz, safetensors or JSON, by the suffix. Only JSON holds sequences and maps."""
+def save_values(path: PathLike, values: Mapping[str, Any], *, rate: int | None = None) -> None:
+    """Write npz, safetensors, JSON or WAV, by the suffix. Only JSON holds sequences and maps.
+
+    WAV holds the longest waveform among the values, at `rate` samples in a second.
+    """
     check_savable(path)
     if not isinstance(values, Mapping):
         checks.refuse("values", "a dictionary", values)
+    write: dict[str, Callable[[Path, Mapping[str, Any]], None]]
     write = {".npz": _write_npz, ".safetensors": _write_safetensors, ".json": _write_json}
+    write[".wav"] = lambda file, values: _write_wav(file, values, rate)
     with replacing(path) as scratch:
         write[scratch.suffix.lower()](scratch, values)
 
@@ -271,6 +279,16 @@ def _write_safetensors(path: Path, values: Mapping[str, Any]) -> None:
     except Exception as error:  # its own class, for a type that the format lacks
         raise ortkit.OptionError(f"Cannot save as safetensors ({error}). Try .npz.") from error
     path.write_bytes(data)
+
+
+def _write_wav(path: Path, values: Mapping[str, Any], rate: int | None) -> None:
+    waveforms = {name: each for name, each in values.items() if sound_files.is_waveform(each)}
+    if not waveforms:
+        raise ortkit.OptionError(f"None of {listing(values)} is one waveform. Try .npz.")
+    name = max(waveforms, key=lambda name: waveforms[name].size)
+    sound_files.write_wav(path, waveforms[name], checks.integer(1, 2**31 - 1)("rate", rate))
+    if len(waveforms) > 1:
+        warnings.warn(f"Of {listing(waveforms)}, the WAV file holds only {name!r}.", stacklevel=2)
 
 
 def _write_json(path: Path, values: Mapping[str, Any]) -> None:

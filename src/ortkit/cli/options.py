@@ -147,7 +147,7 @@ def _feed_spec(
         Repeated,
         option(
             "NAME=FILE_OR_LITERAL",
-            "An input's value; without NAME=, an npz, safetensors or JSON of several. Repeatable.",
+            "An input's value; without NAME=, a picture, a sound or a file of many. Repeatable.",
             "--input",
             "-i",
         ),
@@ -160,6 +160,9 @@ def _feed_spec(
     ] = None,
     fill: Annotated[Fill, typer.Option(help="The values of made-up inputs.")] = Fill.auto,
     seed: Annotated[int, option("N", "The seed of random values.", min=0)] = 0,
+    tokenizer: Tokenizer = None,
+    max_tokens: MaxTokens = None,
+    prompt: Prompt = "",
     preprocessor: Preprocessor = None,
     resize: Resize = None,
     crop: Crop = None,
@@ -168,15 +171,18 @@ def _feed_spec(
     mean: Mean = "0",
     std: Std = "1",
     bgr: Bgr = False,
+    rate: Rate = None,
 ) -> "FeedSpec":
-    from ortkit.analysis import FeedSpec
+    from ortkit.analysis import FeedSpec, SoundSpec, TextSpec
     from ortkit.analysis.files import ARCHIVES
+    from ortkit.analysis.inputs.media import kind_of
 
     items = values or []
     archives = [
         item
         for item in items
-        if item.lower().endswith((*ARCHIVES, ".npy")) and ("=" not in item or os.path.isfile(item))
+        if item.lower().endswith((*ARCHIVES, ".npy")) or kind_of(item)
+        if ("=" not in item or os.path.isfile(item))
     ]
     named = [item for item in items if item not in archives]
     sizes = assignments(shapes, "--shape", "NAME=N,N,...")
@@ -187,6 +193,10 @@ def _feed_spec(
         fill=fill.value,
         seed=seed,
         image=image_spec(scale, mean, std, bgr, resize, crop, resample, preprocessor),
+        text=TextSpec(tokenizer, (), max_tokens, prompt)
+        if tokenizer or max_tokens or prompt
+        else None,
+        sound=SoundSpec(rate, preprocessor) if rate or preprocessor else None,
     )
 
 

@@ -19,12 +19,13 @@ Top = Annotated[
     int, typer.Option(min=0, metavar="N", help="How many of each output's largest values to show.")
 ]
 Labels = Annotated[
-    Path | None, typer.Option(metavar="FILE", help="Names of classes: one to a line, or JSON.")
+    str | None, typer.Option(metavar="FILE", help="Names of classes: one to a line, or JSON.")
 ]
 Output = Annotated[
     Path | None,
-    typer.Option("--output", "-o", metavar="FILE", help="Save as .npz, .safetensors or .json."),
+    typer.Option("--output", "-o", metavar="FILE", help="Save as npz, safetensors, JSON or WAV."),
 ]
+OutputRate = Annotated[int | None, options.option("HZ", "The rate of the WAV to save.", min=1)]
 ExtraOutputs = Annotated[
     options.Repeated,
     options.option("NAME", "A value inside the model to show too. Repeatable.", "--extra-output"),
@@ -41,6 +42,7 @@ def run(
     top: Top = 5,
     labels: Labels = None,
     output: Output = None,
+    output_rate: OutputRate = None,
     extra_outputs: ExtraOutputs = None,
     locate: Locate = True,
     json: options.Json = False,
@@ -50,10 +52,14 @@ def run(
     from ortkit.analysis.commands.run import trying
     from ortkit.analysis.files import check_savable
     from ortkit.analysis.inputs import files_read
+    from ortkit.analysis.inputs.companions import local
+    from ortkit.analysis.inputs.given import rate_for_saving
 
     if output:
         check_savable(output, [*files_read(model, inputs), *filter(None, [labels])])
-    names = load_labels(labels) if labels else []
+    if output and output.suffix.lower() == ".wav":
+        output_rate = output_rate or rate_for_saving(model, inputs)
+    names = load_labels(local(labels)) if labels else []
     model.path()  # a download has a partial file to clean up
     with ExitStack() as stack:
         with ending_on_interrupt():
@@ -64,7 +70,7 @@ def run(
     if names and top and all(each.label is None for each in ranked):
         warnings.warn(f"No output has a dimension of {len(names)}, as the labels do.", stacklevel=1)
     if output:
-        save_values(output, trial.values)
+        save_values(output, trial.values, rate=output_rate)
     fields = {name: value for name, value in vars(trial).items() if name != "values"}
     print_result(fields, _sections(trial), json)
 

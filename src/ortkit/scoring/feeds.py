@@ -35,7 +35,8 @@ _BATCH_VALUES = 2**16
 _VALUES_PER_INPUT = 256  # a run costs some time for each input, however few its rows
 _MOST_ROWS = 8192
 _MOST_LIST_ROWS = 64
-_BATCH_TOKENS = 512  # with more, a layer's values no longer fit the processor's cache
+_BATCH_TOKENS = 512  # for a thread: with more, a layer's values no longer fit its cache
+_MOST_THREADS, _THREADS_OF_A_DEVICE = 8, 32
 _MOST_WAITING_BYTES = 32 << 20
 
 
@@ -61,7 +62,9 @@ class Feeder:
         self._columns, self._decoders = columns, decoders
         self._types = {name: row_type(session, name) for name in columns}
         self._plain = _plain_columns(columns, decoders)
-        self._tokens = next((d.inputs[0] for d in decoders if isinstance(d, TextDecoder)), None)
+        self._tokens = next((d.step.ids for d in decoders if isinstance(d, TextDecoder)), None)
+        on_cpu = len(session.providers) == 1
+        self._threads = min(session.threads, _MOST_THREADS) if on_cpu else _THREADS_OF_A_DEVICE
         self.layout = BatchLayout(self._types, session.outputs)
 
     def batches(
@@ -136,10 +139,14 @@ class Feeder:
         yield from (self._gathered(cells, _stacked(each)) for each in waiting.values())
 
     def _usual_decoded_size(self, arrays: Feed) -> int:
-        size = _usual_size(sum(each.size for each in arrays.values()), len(arrays), lists=True)
+        """Enough to keep all threads busy."""
+        sizes = [
+            _MOST_LIST_ROWS,
+            _BATCH_VALUES * self._threads // sum(map(np.size, arrays.values())),
+        ]
         if self._tokens:
-            size = min(size, max(1, _BATCH_TOKENS // arrays[self._tokens].size))
-        return size
+            sizes.append(_BATCH_TOKENS * self._threads // arrays[self._tokens].size)
+        return max(1, min(sizes))
 
     def _decoded_rows(
         self, chunk: Chunk, rows: Rows

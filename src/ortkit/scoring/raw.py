@@ -2,7 +2,8 @@
 
 import os
 import warnings
-from collections.abc import Collection, Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -11,12 +12,14 @@ from typing import Any, NamedTuple, Self
 import ortkit
 from ortkit._base import checks
 from ortkit._base.wording import listing, option, option_name, quoted
-from ortkit.analysis.inputs import images, sounds
+from ortkit.analysis.inputs import images, media
 from ortkit.analysis.inputs.companions import address_of
 from ortkit.analysis.inputs.images import ImageSpec, Pictures
+from ortkit.analysis.inputs.media import NOUNS
 from ortkit.analysis.inputs.sounds import Sounds, SoundSpec
 from ortkit.analysis.inputs.texts import TextSpec, Tokenizer
 from ortkit.analysis.model_spec import ModelSpec
+from ortkit.analysis.sound_files import rate_of
 from ortkit.errors import InputError, OptionError
 from ortkit.scoring.decoders import Decoder, FileDecoder, TextDecoder
 from ortkit.scoring.inputs import Matched, expected_names
@@ -26,9 +29,6 @@ from ortkit.scoring.reading.lines import TEXT
 from ortkit.scoring.reading.listing import PATH, visible_files
 from ortkit.scoring.reading.request import ReadOptions
 
-SUFFIXES = {"image": images.SUFFIXES, "sound": sounds.SUFFIXES}
-_LAYOUTS = {"image": images.layout_of, "sound": sounds.layout_of}
-_NOUNS = {"image": "pictures", "sound": "sound"}
 _OF_LINES = ("", ".txt", ".text")
 
 
@@ -94,17 +94,20 @@ class Raw:
         if self.text or read.format or any(each and each.column for each in specs.values()):
             return None
         files = visible_files(sources)
-        by_kind = {k: [f for f in files if f.lower().endswith(SUFFIXES[k])] for k in SUFFIXES}
-        suited = [kind for kind in SUFFIXES if _inputs_for(kind, session)]
-        kind = max(SUFFIXES, key=lambda k: (bool(by_kind[k]) and k in suited, len(by_kind[k])))
-        chosen = by_kind[kind]
+        counts = Counter(filter(None, map(media.kind_of, files)))
+        if not counts:
+            return None
+        kind = max(
+            counts, key=lambda each: (bool(media.suited(each, session.inputs)), counts[each])
+        )
         tables = sum(named_format(f) is not None or f.endswith(arrays.SUFFIXES) for f in files)
         # A folder of tables may hold a chart, and one of pictures a table about them.
-        if not chosen or (tables and (tables >= len(chosen) or given or kind not in suited)):
+        if tables and (tables >= counts[kind] or given or not media.suited(kind, session.inputs)):
             return None
-        if others := [file for file in files if not file.lower().endswith(SUFFIXES[kind])]:
+        chosen = [file for file in files if media.kind_of(file) == kind]
+        if others := [file for file in files if media.kind_of(file) != kind]:
             names = listing(others, most=3)
-            warnings.warn(f"Passed over, as not named like {_NOUNS[kind]}: {names}.", stacklevel=2)
+            warnings.warn(f"Passed over, as not named like {NOUNS[kind]}: {names}.", stacklevel=2)
         if kind == "image":
             raw = replace(self, image=replace(self.image or ImageSpec(), column=PATH), sound=None)
         else:
@@ -151,10 +154,11 @@ class Raw:
                 continue
             if spec.column is None:
                 raise OptionError(
-                    f"There are options for {_NOUNS[kind]}, but no such files. "
+                    f"There are options for {NOUNS[kind]}, but no such files. "
                     f"For a table of their paths, name the column with {option(kind)}."
                 )
-            name, declared = _input_for(kind, session, columns)
+            advice = f"Give each of the others its {option('columns')}."
+            name, declared = media.input_for(kind, session.inputs, columns, advice)
             with _blaming(name):
                 if isinstance(spec, ImageSpec):
                     step: Pictures | Sounds = self._pictures(spec, declared)
@@ -191,7 +195,7 @@ class Raw:
             return step
         for file in files:  # of two rates, one at least is wrong
             with suppress(ValueError, OSError):
-                rate = sounds.rate_of(Path(file))
+                rate = rate_of(Path(file))
                 step = replace(step, rate=rate, authority=f"{quoted(file)} has")
                 break
         warnings.warn(
@@ -204,36 +208,6 @@ class Raw:
 
 def _has_lines(path: Path) -> bool:
     return Path(path.name.lower().removesuffix(".gz")).suffix in _OF_LINES
-
-
-def _inputs_for(
-    kind: str, session: ortkit.Session, taken: Collection[str] = ()
-) -> dict[str, ortkit.TensorType]:
-    """Those that are declared as only a picture, or only a waveform, would be."""
-    found = {}
-    for name, declared in session.inputs.items():
-        if isinstance(declared, ortkit.TensorType) and declared.shape and name not in taken:
-            with suppress(ValueError):
-                sizes = dict(zip(_LAYOUTS[kind](declared), declared.shape, strict=True))
-                if len(sizes) > 2 if kind == "image" else not isinstance(sizes["T"], int):
-                    found[name] = declared
-    return found
-
-
-def _input_for(
-    kind: str, session: ortkit.Session, taken: Collection[str]
-) -> tuple[str, ortkit.TensorType]:
-    free = {
-        name: each
-        for name, each in session.inputs.items()
-        if name not in taken and isinstance(each, ortkit.TensorType)
-    }
-    if len(found := _inputs_for(kind, session, taken) or free) != 1:
-        raise OptionError(
-            f"It is unclear which input takes the {_NOUNS[kind]}: {listing(found)}. "
-            f"Give each of the others its {option('columns')}."
-        )
-    return next(iter(found.items()))
 
 
 @contextmanager

@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,11 +15,16 @@ import ortkit
 from ortkit._base import checks
 from ortkit._base.files import PathLike
 from ortkit._base.text import parse_json, read_text
-from ortkit._base.wording import no_such, quoted
+from ortkit._base.wording import no_such, option, quoted
 from ortkit.analysis import files
+from ortkit.analysis.inputs import media, sounds
+from ortkit.analysis.inputs.companions import address_of
 from ortkit.analysis.inputs.generated import Attempt, Feed, Shapes, complete_inputs, making_options
 from ortkit.analysis.inputs.images import SUFFIXES, ImageSpec, read_image
+from ortkit.analysis.inputs.sounds import SoundSpec
+from ortkit.analysis.inputs.texts import TextSpec, Tokenizer
 from ortkit.analysis.model_spec import Model, ModelSpec, model_files, opened
+from ortkit.analysis.sound_files import rate_of
 
 _TEXT = (".txt", ".csv", ".tsv")
 _FILE_SUFFIXES = (".npy", ".pb", *_TEXT, *files.ARCHIVES, *SUFFIXES)
@@ -33,11 +38,15 @@ class FeedSpec:
     values: Mapping[str, Any] = field(default_factory=dict)
     """For each name: a file, a literal as text, or the value itself."""
     archives: tuple[str, ...] = ()
-    """Files or ONNX test-data folders that hold values by name. `values` wins over them."""
+    """Files or ONNX test-data folders that hold values by name. `values` wins over them.
+    A picture or a sound goes to the input that suits it."""
     shapes: Shapes = field(default_factory=dict)
     fill: str = "auto"
     seed: int = 0
     image: ImageSpec = field(default_factory=ImageSpec)
+    text: TextSpec | None = None
+    """With one, the input for tokens takes text, which gives the mask and the types too."""
+    sound: SoundSpec | None = None
 
     def __post_init__(self) -> None:
         vars(self).update(
@@ -45,6 +54,8 @@ class FeedSpec:
             values=dict(checks.mapping_of(_plain_value)("values", self.values)),
             archives=checks.tuple_of(checks.path_text)("archives", self.archives),
             image=checks.instance_of(ImageSpec)("image", self.image or ImageSpec()),
+            text=checks.optional(checks.instance_of(TextSpec))("text", self.text),
+            sound=checks.optional(checks.instance_of(SoundSpec))("sound", self.sound),
         )
 
     def make(self, session: Model, attempt: Attempt | None = None) -> Feed:
@@ -92,10 +103,26 @@ def files_read(model: ModelSpec, inputs: Inputs) -> list[PathLike]:
     named: list[PathLike] = []
     if isinstance(inputs := _plain(inputs), FeedSpec):
         texts = [each for each in inputs.values.values() if isinstance(each, str)]
+        texts += filter(None, [inputs.image.preprocessor, getattr(inputs.text, "tokenizer", None)])
         named += map(os.path.expanduser, [*texts, *inputs.archives])
         for archive in inputs.archives:
             named += Path(os.path.expanduser(archive)).glob("**/*put_*.pb")
     return [*model_files(model), *filter(os.path.isfile, named)]
+
+
+def rate_for_saving(model: ModelSpec, inputs: FeedSpec) -> int:
+    """Of a sound that the model makes: the one that is stated, or that of the sound it is given."""
+    with model.open(optimize="none") as session:
+        metadata = session.metadata.custom
+    if rate := sounds.stated(inputs.sound or SoundSpec(), metadata, [model.model])[0]:
+        return rate
+    for given in (*inputs.values.values(), *inputs.archives):
+        if isinstance(given, str) and media.kind_of(given) == "sound":
+            with files.reading(os.path.expanduser(given)) as file:
+                return rate_of(file)
+    raise ortkit.OptionError(
+        f"Nothing says at which rate the model makes sound. State it with {option('output_rate')}."
+    )
 
 
 def _plain_value(_: str, value: Any) -> Any:
@@ -105,19 +132,50 @@ def _plain_value(_: str, value: Any) -> Any:
 def _read_given(session: ortkit.Session, spec: FeedSpec) -> dict[str, Any]:
     types, shapes = {**session.inputs, **session.initializers}, spec.shapes
     given: dict[str, Any] = {}
+    values = dict(spec.values)
     for archive in spec.archives:
-        given |= files.load_values(os.path.expanduser(archive), types)
-    for name in [*given, *spec.values]:
+        if kind := media.kind_of(archive):
+            advice = f"Name it, as in {option('values', {'NAME': archive})}."
+            values[media.input_for(kind, session.inputs, values, advice)[0]] = archive
+        else:
+            given |= files.load_values(os.path.expanduser(archive), types)
+    for name in [*given, *values]:
         if name not in types:
             raise ortkit.InputError(no_such("input", name, types))
-    for name, value in spec.values.items():
+    if spec.text:
+        tokenizer = Tokenizer.of(spec.text, session.inputs, address_of(session))
+        given |= _tokens(tokenizer, values.pop(tokenizer.ids, None), spec.image)
+    waveforms = {}
+    for name, value in values.items():
         declared = types[name]
         if name in shapes and isinstance(declared, ortkit.TensorType):
             declared = ortkit.TensorType(declared.dtype, shapes[name])
-        given[name] = _read(name, value, declared, spec.image) if isinstance(value, str) else value
+        if not isinstance(value, str):
+            given[name] = value
+        elif media.kind_of(value) == "sound" and _holds_numbers(declared):
+            waveforms[name] = os.path.expanduser(value), declared
+        else:
+            given[name] = _read(name, value, declared, spec.image)
+    for name, (path, tensor) in waveforms.items():  # last, as another input may state the rate
+        with files.reading(path) as file:
+            given |= sounds.feed(session, name, tensor, file, spec.sound or SoundSpec(), given)
     for name in shapes.keys() & given.keys():
         given[name] = _reshaped(name, np.asarray(given[name]), shapes[name])
     return given
+
+
+def _tokens(tokenizer: Tokenizer, value: Any, image: ImageSpec) -> dict[str, Any]:
+    """Of a text, a list of them, or a file of lines."""
+    if isinstance(value, str):
+        value = _read(tokenizer.ids, value, ortkit.TensorType(object, [None]), image)
+    texts = np.ravel(np.array(value, object)).tolist()
+    if not texts or not all(isinstance(each, str) for each in texts):
+        example = option("values", {tokenizer.ids: "TEXT"})
+        raise ortkit.InputError(f"There is a tokenizer, but no text. Give one with {example}.")
+    try:
+        return tokenizer.feed(texts)
+    except ValueError as error:
+        raise ortkit.InputError(f"Input {tokenizer.ids!r}: {error}.") from None
 
 
 def _read(name: str, text: str, declared: ortkit.ValueType, image: ImageSpec) -> Any:
@@ -147,6 +205,10 @@ def _names_a_file(path: str) -> bool:
 
 def _holds_strings(declared: ortkit.ValueType) -> bool:
     return isinstance(declared, ortkit.TensorType) and declared.dtype.kind == "O"
+
+
+def _holds_numbers(declared: ortkit.ValueType) -> TypeGuard[ortkit.TensorType]:
+    return isinstance(declared, ortkit.TensorType) and declared.dtype.kind != "O"
 
 
 def _literal(text: str, declared: ortkit.ValueType) -> Any:

@@ -1,5 +1,6 @@
 """Text as tokens."""
 
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -119,7 +120,21 @@ class Tokenizer:
             for at, whole in enumerate(encodings)
         ]
 
-    def padded(self, arrays: Mapping[str, Array], length: int) -> dict[str, Array]:
+    @property
+    def ids(self) -> str:
+        """The name of the input that takes the tokens themselves."""
+        return next(name for name, (role, _) in self.inputs.items() if role == "ids")
+
+    def feed(self, texts: Sequence[Text]) -> dict[str, Array]:
+        """One batch, padded to its longest row. It warns of texts that are cut."""
+        rows = self.encode(texts)
+        if count := sum(row.truncated for row in rows):
+            warnings.warn(self.truncation_notice(count), stacklevel=2)
+        length = max(len(row.arrays[self.ids]) for row in rows)
+        padded = [self._padded(row.arrays, length) for row in rows]
+        return {name: np.stack([row[name] for row in padded]) for name in self.inputs}
+
+    def _padded(self, arrays: Mapping[str, Array], length: int) -> dict[str, Array]:
         """On the right, and masked."""
         return {
             name: np.pad(
@@ -152,7 +167,7 @@ class Tokenizer:
         arrays = {
             name: np.array(values[role], type_) for name, (role, type_) in self.inputs.items()
         }
-        return self.padded(arrays, self.length) if self.length else arrays
+        return self._padded(arrays, self.length) if self.length else arrays
 
 
 def _token_inputs(

@@ -12,12 +12,12 @@ from typing import Any
 from ortkit._base import checks
 from ortkit._base.files import PathLike
 from ortkit.analysis.inputs.images import ImageSpec
+from ortkit.analysis.inputs.media import kind_of
 from ortkit.analysis.inputs.samples import Sample
 from ortkit.analysis.inputs.sounds import SoundSpec
 from ortkit.analysis.inputs.texts import TextSpec
 from ortkit.analysis.model_spec import Model
 from ortkit.errors import InputError
-from ortkit.scoring import raw
 from ortkit.scoring.inputs import Columns
 from ortkit.scoring.reading.arrays import SUFFIXES
 from ortkit.scoring.reading.dataset import find_files
@@ -63,8 +63,7 @@ def sample_files(
 ) -> list[PathLike]:
     """Those that `read_samples` may read, which no result may overwrite."""
     paths = checks.tuple_of(checks.path_text)("sources", sources)
-    suffixes = tuple(suffix for each in raw.SUFFIXES.values() for suffix in each)
-    files: list[PathLike] = [f for f in visible_files(paths) if f.lower().endswith(suffixes)]
+    files: list[PathLike] = [file for file in visible_files(paths) if kind_of(file)]
     with suppress(InputError) if files else nullcontext():
         files += find_files(paths, read or ReadOptions(), _READERS)
     return files
