@@ -1,6 +1,7 @@
 """Reading files of sound, and writing WAV."""
 
 import re
+import warnings
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -56,13 +57,23 @@ def is_waveform(value: Any) -> bool:
 
 
 def write_wav(path: Path, waveform: Array, rate: int) -> None:
-    """Floats stay floats, so that nothing is clipped or rounded."""
+    """In 16 bits, which every program reads."""
     samples = np.squeeze(waveform)
     samples = samples.T if len(samples) <= MOST_CHANNELS else samples
-    dtype, subtype = (np.int16, "PCM_16") if samples.dtype == np.int16 else (np.float32, "FLOAT")
+    if samples.dtype != np.int16:
+        samples = samples.astype(np.float32)
+        if beyond := np.count_nonzero(~(np.abs(samples) <= 1)):
+            message = f"{beyond:,} samples are not between -1 and 1, and were clipped."
+            warnings.warn(f"{message} An npz file would keep them.", stacklevel=2)
+        samples = as_int16(np.nan_to_num(samples))
     with open(path, "wb") as file:
-        plain = np.ascontiguousarray(samples, dtype)
-        library().write(file.fileno(), plain, rate, subtype, format="WAV", closefd=False)
+        plain = np.ascontiguousarray(samples)
+        library().write(file.fileno(), plain, rate, "PCM_16", format="WAV", closefd=False)
+
+
+def as_int16(samples: Array) -> Array:
+    """Of floats from -1 to 1."""
+    return np.asarray(np.rint(samples.clip(-1, 1 - 2**-15) * 2**15), np.int16)
 
 
 def _opened(file: Any) -> Any:

@@ -13,7 +13,7 @@ from ortkit._base import checks
 from ortkit.analysis.inputs import preprocessor
 from ortkit.analysis.inputs.companions import address_of, beside, settings
 from ortkit.analysis.memory import require_room
-from ortkit.analysis.sound_files import MOST_CHANNELS, is_sample_type, rate_of, read_sound
+from ortkit.analysis.sound_files import MOST_CHANNELS, as_int16, is_sample_type, rate_of, read_sound
 from ortkit.types import Array
 
 SUFFIXES = (".wav", ".wave", ".flac", ".ogg", ".opus", ".mp3", ".aif", ".aiff")
@@ -94,7 +94,7 @@ class Sounds:
         whole = np.zeros((length, channels), np.float32)
         whole[: len(samples)] = samples
         if self.dtype == np.int16:
-            whole = np.rint(whole * 2**15).clip(-(2**15), 2**15 - 1)
+            whole = as_int16(whole)
         axes = whole.T if "CT" in self.layout else whole if "C" in self.layout else whole[:, 0]
         return np.ascontiguousarray(axes[None] if "N" in self.layout else axes, self.dtype)
 
