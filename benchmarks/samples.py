@@ -3,6 +3,7 @@
 import random
 import re
 from importlib import resources
+from importlib.resources.abc import Traversable
 from pydoc_data.topics import topics
 
 import numpy as np
@@ -23,17 +24,19 @@ def sentences() -> list[str]:
     return found
 
 
+def photographs() -> list[Traversable]:
+    return [resources.files(p) / n for p, names in _PHOTOGRAPHS.items() for n in names.split()]
+
+
 def pictures(count: int, seed: int) -> list[np.ndarray]:
     """Random square crops, each as a batch of one for a model that was trained on ImageNet."""
     from PIL import Image
 
-    files = [
-        resources.files(p) / name for p, names in _PHOTOGRAPHS.items() for name in names.split()
-    ]
-    photographs, chance = [Image.open(file).convert("RGB") for file in files], random.Random(seed)
+    images = [Image.open(file).convert("RGB") for file in photographs()]
+    chance = random.Random(seed)
     crops = []
     for number in range(count):
-        whole = photographs[number % len(photographs)]
+        whole = images[number % len(images)]
         side = int(min(whole.size) * chance.uniform(0.6, 1))
         left, top = (chance.randint(0, size - side) for size in whole.size)
         crop = np.float32(whole.resize((224, 224), box=(left, top, left + side, top + side)))

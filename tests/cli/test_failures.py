@@ -24,7 +24,7 @@ def only_error(done):
         ["--dim", "n=-1"],
         ["--dim", f"n={2**63}"],
         ["--dim", "n=1", "--dim", "n=2"],
-        ["-i", "a.png"],
+        ["-i", "a.txt"],
         ["--shape", "a=1,-3"],
         ["--provider", "cuda:0"],
         ["--std", "0"],

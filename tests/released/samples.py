@@ -285,6 +285,8 @@ def _analysis(folder):
     )
     yield "analysis.ModelSpec", analysis.ModelSpec("hf://owner/repo/model.onnx", *settings)
     yield "analysis.ImageSpec", image
+    yield "analysis.TextSpec", analysis.TextSpec("tokenizer.json", ("q", "p"), 128, "query: ")
+    yield "analysis.SoundSpec", analysis.SoundSpec(16000, "preprocessor_config.json", "path")
     yield "analysis.FeedSpec", analysis.FeedSpec({"x": "x.npy"}, ("a.npz",), {}, "zeros", 3, image)
     with model.open() as session:
         yield "analysis.Feed", analysis.complete_inputs(session, fill="ones")

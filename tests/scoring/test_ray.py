@@ -132,6 +132,21 @@ with connected(address) as ray:
         with pytest.raises(ortkit.OptionError, match="--column x=a,b,c"):
             score_files("add.onnx", "in.csv", "out.csv", columns={"x": ["x", "id"]}, **options)
 
+    from support import raw
+
+    raw.saved("in.txt", "a b\\nbad\\nc d e\\n"), raw.tokenizer(limit=4)
+    on_ray = {"engine": "ray", "address": address, "bad_rows": "bad.csv"}
+    with pytest.warns(UserWarning, match="1 text was cut"):
+        text = ortkit.analysis.TextSpec()
+        score_files(raw.encoder(), "in.txt", "out.parquet", text=text, pool="mean", **on_ray)
+    found = parquet.read_table("out.parquet")["embedding"].to_pylist()
+    assert np.allclose(found, [raw.mean_vector("a b"), raw.mean_vector("c d")], atol=1e-6)
+    raw.saved("in/1.png", b"broken"), raw.saved("in/2.png", raw.plain("blue"))
+    image = ortkit.analysis.ImageSpec(scale=1)
+    summary = score_files(raw.colours(), "in", "out.parquet", image=image, top=1, **on_ray)
+    assert summary.bad_rows == 1
+    assert parquet.read_table("out.parquet")["label_1"].to_pylist() == ["2"]
+
     results = score_on_ray(*scorer, failing, address=None)
     assert [next(results)[0], next(results)[0]] == [5, 6]
     with pytest.raises(ortkit.InputError, match="negative"):

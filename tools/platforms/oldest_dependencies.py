@@ -8,7 +8,7 @@ from tools.platforms import provisioning
 from tools.platforms.provisioning import NATIVE, ROOT, provided
 
 # Ray is left out: its version is pinned, and it has lower bounds of its own.
-EXTRAS = ("contrib", "hub", "image", "onnx", "safetensors", "scipy", "score")
+EXTRAS = ("contrib", "hub", "image", "onnx", "safetensors", "scipy", "score", "sound")
 FOR_TESTS = (
     *("filelock", "hypothesis", "onnxruntime==1.32.*", "onnxruntime-extensions"),
     *("pandas", "polars", "pycparser", "pytest", "pytest-timeout"),

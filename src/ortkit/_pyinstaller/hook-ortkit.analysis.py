@@ -1,5 +1,11 @@
 from ortkit._pyinstaller import installed
 
 hiddenimports = installed(
-    "huggingface_hub", "onnx", "PIL.Image", "PIL.ImageOps", "safetensors.numpy"
+    "huggingface_hub",
+    "onnx",
+    "PIL.Image",
+    "PIL.ImageOps",
+    "safetensors.numpy",
+    "soundfile",
+    "tokenizers",
 )
