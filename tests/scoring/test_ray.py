@@ -134,6 +134,7 @@ with connected(address) as ray:
 
     from support import raw
 
+    os.mkdir("elsewhere"), os.chdir("elsewhere")  # than the workers
     raw.saved("in.txt", "a b\\nbad\\nc d e\\n"), raw.tokenizer(limit=4)
     on_ray = {"engine": "ray", "address": address, "bad_rows": "bad.csv"}
     with pytest.warns(UserWarning, match="1 text was cut"):
@@ -146,6 +147,7 @@ with connected(address) as ray:
     summary = score_files(raw.colours(), "in", "out.parquet", image=image, top=1, **on_ray)
     assert summary.bad_rows == 1
     assert parquet.read_table("out.parquet")["label_1"].to_pylist() == ["2"]
+    os.chdir("..")
 
     results = score_on_ray(*scorer, failing, address=None)
     assert [next(results)[0], next(results)[0]] == [5, 6]

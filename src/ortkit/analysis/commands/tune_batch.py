@@ -72,7 +72,7 @@ def _as_rows(
     types, shared = {}, {}
     for name, value in samples[0].items():
         declared = session.inputs.get(name)
-        if isinstance(declared, ortkit.TensorType) and getattr(value, "shape", ()):
+        if isinstance(declared, ortkit.TensorType) and np.ndim(value):
             types[name] = declared
         else:
             shared[name] = value

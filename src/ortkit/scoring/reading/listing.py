@@ -3,6 +3,7 @@
 import glob
 import os
 import re
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -23,7 +24,7 @@ PATH = "path"
 UNIT = "file"
 
 _ROWS = 256
-_CLUTTER = ("thumbs.db", "desktop.ini", "__macosx", "@eadir")
+_CLUTTER = ("thumbs.db", "desktop.ini", "__macosx", "@eadir", "lost+found")
 
 
 @dataclass(frozen=True)
@@ -87,14 +88,17 @@ def visible_files(inputs: Sequence[PathLike]) -> list[str]:
             files.setdefault(os.path.abspath(path), path)
         elif (real := os.path.realpath(path)) not in entered:  # links may go round in a circle
             entered.add(real)
-            with os.scandir(path) as entries:
-                found = [(each.path, each.is_dir()) for each in entries if each.name[0] != "."]
+            try:
+                with os.scandir(path) as entries:
+                    found = [
+                        (each.path, os.path.isdir(each)) for each in entries if each.name[0] != "."
+                    ]
+            except OSError as error:
+                warnings.warn(f"Passed over {quoted(path)}: {error.strerror}.", stacklevel=2)
+                return
             for each in sorted(found, key=lambda each: natural(each[0])):
                 add(*each)
 
     for match in matches(inputs):
-        try:
-            add(match, os.path.isdir(match))
-        except OSError as error:
-            raise InputError(f"{error.filename} cannot be read: {error.strerror}.") from None
+        add(match, os.path.isdir(match))
     return list(files.values())
