@@ -33,6 +33,8 @@ _EXPORTS = {
     "options.session_options": "Optimize PrepackedWeights SessionOptions",
     "options.tuning": "Tuning",
     "providers.provider": "Provider",
+    "python_providers.parts": "ProviderGraph ProviderNode",
+    "python_providers.provider": "PythonProvider",
     "runtime": "Runtime RuntimeLike load_runtime",
     "runtime.devices": "Device",
     "runtime.logs": "LogLevel",
@@ -91,6 +93,11 @@ if TYPE_CHECKING:  # the exports again, for type checkers and editors
     )
     from ortkit.options.tuning import Tuning as Tuning
     from ortkit.providers.provider import Provider as Provider
+    from ortkit.python_providers.parts import (
+        ProviderGraph as ProviderGraph,
+        ProviderNode as ProviderNode,
+    )
+    from ortkit.python_providers.provider import PythonProvider as PythonProvider
     from ortkit.runtime import (
         Runtime as Runtime,
         RuntimeLike as RuntimeLike,

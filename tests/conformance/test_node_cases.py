@@ -10,10 +10,11 @@ import pytest
 from support import TESTS, missing, models, need, node_cases
 
 PASSING = 1747  # of 2,228, with the onnx and the runtime that the `test` extra pins
+PASSING_WITH_FALLBACK = 1832
 
 
 @pytest.mark.slow
-def test_no_case_fails_because_of_the_binding(runtime):
+def test_no_case_fails_because_of_the_binding_or_the_fallback(runtime):
     if need("onnxruntime").__version__ != runtime.version:
         missing("the official package of the runtime under test")
     command = [sys.executable, "-m", "support.node_cases"]
@@ -21,7 +22,10 @@ def test_no_case_fails_because_of_the_binding(runtime):
     assert done.returncode == 0, done.stderr
     results = [json.loads(line) for line in done.stdout.splitlines()]
     assert [result for result in results if result[1] == "binding"] == []
-    assert sum(verdict == "passed" for _, verdict, _ in results) >= PASSING
+    passed = {name for name, verdict, *_ in results if verdict == "passed"}
+    with_fallback = {name for name, *_, passes in results if passes}
+    assert len(passed) >= PASSING and len(with_fallback) >= PASSING_WITH_FALLBACK
+    assert passed - with_fallback == set()
 
 
 @pytest.mark.parametrize("fault", [np.negative, np.ravel, np.float64, list, np.linalg.inv])

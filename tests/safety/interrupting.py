@@ -28,6 +28,7 @@ from pathlib import Path
 
 import numpy as np
 from support import compile_c, decoders, minor_version, models, op_models
+from support.python_providers import Taking
 
 import ortkit
 from ortkit._native import COMPILED, native
@@ -233,6 +234,13 @@ def awaited_batches(folder):
     batcher = ortkit.Session(LOOP).batcher(shared={"steps": ENDLESS})
     logging.getLogger("asyncio").disabled = True
     return Awaited(lambda: batcher.run(0.0))
+
+
+@use
+def python_providers(folder):
+    model = models.unary("Neg")
+    providers = [Taking(["Neg"], np.negative)] if minor_version() >= 23 else []
+    return lambda: expect(ortkit.Session(model, providers=providers).function()(X), -X)
 
 
 @use

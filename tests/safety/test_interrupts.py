@@ -28,7 +28,7 @@ CALLS = [
     "tensors",
 ]
 SERVING = ["services", "endless_batches", "awaited_batches", "awaited_runs"]
-TOOLS = ["compat_callbacks", "scoring", "callers", "analysis"]
+TOOLS = ["python_providers", "compat_callbacks", "scoring", "callers", "analysis"]
 
 
 @pytest.mark.parametrize(

@@ -26,6 +26,7 @@ OBJECT_OUT = re.compile(r"(struct )?Ort\w+ \* \*")
 BORROWED = re.compile(
     r"Cast\w+|AllocatorGetInfo|GetTensorMemoryInfo|CreateEnv\w*|GetAllocatorWith\w+"
     r"|GetSharedAllocator|(Kernel|ShapeInfer)Context_\w+|KernelInfoGetConstantInput_tensor"
+    r"|Graph_GetParentNode|GetValueInfoTypeInfo|ValueInfo_GetInitializerValue"
 )
 # On success, these own the argument at that position.
 TAKES = {"AddNodeToGraph": 1, "AddGraphToModel": 1, "AddInitializerToGraph": 2}

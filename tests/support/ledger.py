@@ -48,8 +48,11 @@ RAW_ONLY = {
     "Pinning would fight the affinity mask.": "SetGlobalIntraOpThreadAffinity",
     "Ordinary builds return NULL.": "GetTrainingApi",
     "A session's profile covers its runs.": "RunOptions*Profiling",
-    "For the authors of execution providers, who get a graph from the engine.": """
-        Graph_* Node_* ValueInfo_* OpAttr_* GetValueInfo* *ExternalInitializerInfo* GetEpApi""",
+    "A provider in Python is shown nodes by name, with their types and weights, and no more.": """
+        Graph_GetGraphView Graph_Get*Initializers Graph_Get*Inputs Graph_Get*Outputs Graph_GetModel*
+        Graph_GetName Node_GetAttributeByName Node_GetGraph Node_GetId Node_Get*Subgraphs
+        ValueInfo_GetValue* ValueInfo_IsFromOuterScope ValueInfo_Is*Graph*
+        *ExternalInitializerInfo*""",
     "A Python kernel computes with numpy, not with the engine's operators.": """
         CreateOp InvokeOp ReleaseOp""",
     "A Python kernel runs on the host under the GIL, in numpy's memory.": """

@@ -1,4 +1,5 @@
-"""Run ONNX's node cases, and print a line of JSON for each: its name, verdict and the reason.
+"""Run ONNX's node cases, and print a line of JSON for each: its name, verdict and the reason, and
+whether it passes with the reference as a fallback.
 
 This process never loads an engine. Forked children do, so a crash costs only the case it was on.
 """
@@ -64,8 +65,8 @@ def attempt(run, case):
         return stage, error
 
 
-def with_ortkit(case):
-    with ortkit.Session(case.model.SerializeToString(), threads=1) as session:
+def with_ortkit(case, **options):
+    with ortkit.Session(case.model.SerializeToString(), threads=1, **options) as session:
         yield
         for feed in feeds(case):
             yield list(session.run(feed).values())
@@ -110,11 +111,20 @@ def widened(value):
     return value.astype("f") if small else value
 
 
+def mistake(case, result):
+    expected = [plain(list(outputs)) for _, outputs in case.data_sets]
+    return difference(result, expected, case.rtol, case.atol)
+
+
+def passes_with_fallback(case):
+    stage, result = attempt(lambda case: with_ortkit(case, providers=["cpu", "reference"]), case)
+    return stage == "done" and not mistake(case, result)
+
+
 def judge(case):
     stage, result = attempt(with_ortkit, case)
     if stage == "done":
-        expected = [plain(list(outputs)) for _, outputs in case.data_sets]
-        reason = difference(result, expected, case.rtol, case.atol)
+        reason = mistake(case, result)
         if not reason:
             return "passed", ""
     else:
@@ -170,8 +180,10 @@ def judge_crash(case):
 
 
 def report(cases):
-    for case, result in zip(cases, in_children(judge, cases), strict=True):
-        print(json.dumps([case.name, *(result or judge_crash(case))]), flush=True)
+    verdicts = [r or judge_crash(c) for c, r in zip(cases, in_children(judge, cases), strict=True)]
+    fallbacks = in_children(lambda case: [passes_with_fallback(case)], cases)
+    for case, verdict, passes in zip(cases, verdicts, fallbacks, strict=True):
+        print(json.dumps([case.name, *verdict, passes == [True]]), flush=True)
 
 
 if __name__ == "__main__":

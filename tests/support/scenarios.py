@@ -19,6 +19,7 @@ from ortkit.types import elements
 from ortkit.values import convert
 from ortkit.values.containers import share_opaque
 from support import decoders, forests, models, native_hooks, need, need_webgpu, op_models
+from support.python_providers import Taking
 
 SCENARIOS = []
 
@@ -369,6 +370,30 @@ def curious(x, *, context: ortkit.OpContext):
 @scenario
 def op_contexts(folder):
     with_op(curious)
+
+
+@scenario
+def python_providers(folder):
+    """The first takes a node with a weight and attributes; the second what the CPU cannot run."""
+    if not ortkit.load_runtime().compiled:
+        return
+    ones = numpy_helper.from_array(np.int16([1]))
+    nodes = [
+        models.node("Add", ["x", "w"], ["size"]),
+        models.node("ConstantOfShape", ["size"], ["ones"], value=ones),
+        models.node("LeakyRelu", ["f"], ["g"], alpha=0.5),
+        models.node("Relu", ["ones"], ["y"]),
+    ]
+    t = models.tensor
+    values = [t("x", "int64", [1]), t("f")], [t("y", "int16"), t("g")]
+    model = models.build(nodes, *values, {"w": np.int64([1])})
+    first = Taking(["Add", "ConstantOfShape", "LeakyRelu"], _ones_or_the_same)
+    session = load(model, providers=[first, "cpu", "reference"])
+    session.run({"x": np.int64([1]), "f": X})
+
+
+def _ones_or_the_same(x):
+    return [1, 1] if x.dtype == np.int64 else x
 
 
 @scenario

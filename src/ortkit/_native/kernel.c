@@ -1,11 +1,12 @@
 /* Kernel(engine, inputs, outputs, function, absent, native=0): the trampoline of a custom op.
  *
  * Each port is (dtype, element type); for a native kernel's output, the second is the input whose
- * shape it takes. `absent` holds the argument for each input that a node may leave out. The Python
- * subclass supplies the methods that are called by name. */
+ * shape it takes. A provider's output may add its declared sizes, which a result must have and a
+ * native kernel's buffer gets. `absent` holds the argument for each input that a node may leave
+ * out. The Python subclass supplies the methods that are called by name. */
 #include "kernel.h"
 
-static OrtStatus *compute(Kernel *kernel, void *context) {
+OrtStatus *kernel_compute(Kernel *kernel, void *context) {
     return (kernel->native ? kernel_compute_natively : kernel_compute_in_python)(kernel, context);
 }
 
@@ -19,10 +20,11 @@ static int parse_ports(PyObject *descriptions, Declared **ports, Py_ssize_t *cou
         return -1;
     }
     for (Py_ssize_t index = 0; index < *count; index++) {
-        PyObject *dtype;
+        PyObject *dtype, *sizes = Py_None;
         int element;
-        if (!PyArg_ParseTuple(PyTuple_GetItem(descriptions, index), "Oi", &dtype, &element) ||
-            declared_parse(&(*ports)[index], dtype, element, Py_None) < 0)
+        PyObject *description = PyTuple_GetItem(descriptions, index);
+        if (!PyArg_ParseTuple(description, "Oi|O", &dtype, &element, &sizes) ||
+            declared_parse(&(*ports)[index], dtype, element, sizes) < 0)
             return -1;
     }
     return 0;
@@ -53,6 +55,8 @@ static int kernel_traverse(Kernel *self, visitproc visit, void *arg) {
 static void kernel_dealloc(Kernel *self) {
     PyTypeObject *type = Py_TYPE((PyObject *)self);
     PyObject_GC_UnTrack(self);
+    for (Py_ssize_t index = 0; self->outputs && index < self->output_count; index++)
+        declared_clear(&self->outputs[index]);
     free(self->inputs);
     free(self->outputs);
     Py_XDECREF(self->arguments);
@@ -88,7 +92,8 @@ int kernel_add_to(PyObject *module) {
     };
     if (kernel_memory_init() < 0 ||
         add_object(module, "Kernel", PyType_FromSpec(&kernel_spec)) < 0 ||
-        add_object(module, "KERNEL_COMPUTE", PyLong_FromVoidPtr((void *)compute)) < 0 ||
+        add_object(module, "PROVIDER_FUNCTIONS", provider_functions()) < 0 ||
+        add_object(module, "KERNEL_COMPUTE", PyLong_FromVoidPtr((void *)kernel_compute)) < 0 ||
         add_object(module, "KERNEL_DESTROY", PyLong_FromVoidPtr((void *)destroy)) < 0)
         return -1;
     return PyModule_AddFunctions(module, functions);

@@ -15,11 +15,20 @@ typedef struct {
     long had_large_result; /* in the last call; atomic */
 } Kernel;
 
-/* Both are called without the GIL. */
+/* In a declared shape, a size under -1 is tied: it is that of one axis of one input. */
+static inline bool is_tied(npy_intp size) { return size < -1; }
+static inline Py_ssize_t tied_input(npy_intp size) { return (-2 - size) / NPY_MAXDIMS; }
+static inline int tied_axis(npy_intp size) { return (int)((-2 - size) % NPY_MAXDIMS); }
+
+/* These are called without the GIL. */
+OrtStatus *kernel_compute(Kernel *kernel, void *context);
 OrtStatus *kernel_compute_in_python(Kernel *kernel, void *context);
 OrtStatus *kernel_compute_natively(Kernel *kernel, void *context);
 
 long kernel_python_calls(void);
+
+/* provider.c: {name: address} */
+PyObject *provider_functions(void);
 
 /* kernel_memory.c. Below this size, copying a result is as cheap as giving it away. */
 enum { GIVEN_BYTES = 64 << 10 };

@@ -3,6 +3,22 @@
 
 enum { MOST_NATIVE_PORTS = 64 };
 
+/* False if an input lacks the axis that a size is tied to. */
+static bool fill_shape(int64_t *shape, const Declared *declared, int64_t **inputs) {
+    shape[0] = 1;
+    shape[1] = declared->rank;
+    for (int axis = 0; axis < declared->rank; axis++) {
+        npy_intp size = declared->dims[axis];
+        if (is_tied(size)) {
+            const int64_t *input = inputs[tied_input(size)];
+            if (tied_axis(size) >= input[1]) return false;
+            size = input[2 + tied_axis(size)];
+        }
+        shape[0] = (uint64_t)shape[0] * (shape[2 + axis] = size); /* the engine refuses overflow */
+    }
+    return true;
+}
+
 OrtStatus *kernel_compute_natively(Kernel *kernel, void *context) {
     Engine *engine = kernel->engine;
     void *data[MOST_NATIVE_PORTS];
@@ -24,7 +40,10 @@ OrtStatus *kernel_compute_natively(Kernel *kernel, void *context) {
         status = engine->GetTensorMutableData(value, &data[port]);
     }
     for (Py_ssize_t index = 0; !status && index < kernel->output_count; index++, port++) {
-        int64_t *shape = shapes[port] = shapes[kernel->outputs[index].element];
+        const Declared *declared = &kernel->outputs[index];
+        int64_t *shape = shapes[port] = declared->dims ? rows[port] : shapes[declared->element];
+        if (declared->dims && !fill_shape(shape, declared, shapes))
+            return engine->CreateStatus(STATUS_FAIL, "An input lacks a declared dimension.");
         status = engine->KernelContext_GetOutput(context, index, (npy_intp *)shape + 2, shape[1],
                                                  &value);
         if (!status) status = engine->GetTensorMutableData(value, &data[port]);

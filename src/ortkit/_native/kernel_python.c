@@ -54,16 +54,31 @@ static PyObject *read_inputs(Kernel *kernel, void *context) {
     return arguments;
 }
 
-static PyObject *result_at(Kernel *kernel, PyObject *result, Py_ssize_t index) {
-    return kernel->output_count == 1 ? result : PyTuple_GetItem(result, index);
+static PyObject *result_at(PyObject *result, Py_ssize_t index) {
+    return PyTuple_CheckExact(result) ? PyTuple_GetItem(result, index) : result;
 }
 
-static bool results_fit(Kernel *kernel, PyObject *result) {
+static bool ties_hold(PyArrayObject *array, const Declared *declared, PyObject *arguments) {
+    for (int axis = 0; axis < declared->rank; axis++) {
+        npy_intp size = declared->dims[axis];
+        if (!is_tied(size)) continue;
+        PyArrayObject *input = (PyArrayObject *)PyTuple_GetItem(arguments, tied_input(size));
+        if (!PyArray_Check((PyObject *)input) || tied_axis(size) >= PyArray_NDIM(input) ||
+            PyArray_DIM(input, tied_axis(size)) != PyArray_DIM(array, axis))
+            return false;
+    }
+    return true;
+}
+
+static bool results_fit(Kernel *kernel, PyObject *result, PyObject *arguments) {
     Py_ssize_t count = kernel->output_count;
-    if (count != 1 && !(count && PyTuple_CheckExact(result) && PyTuple_Size(result) == count))
-        return false;
-    for (Py_ssize_t index = 0; index < count; index++)
-        if (!array_fits(result_at(kernel, result, index), &kernel->outputs[index])) return false;
+    if (!count || count != (PyTuple_CheckExact(result) ? PyTuple_Size(result) : 1)) return false;
+    for (Py_ssize_t index = 0; index < count; index++) {
+        PyObject *each = result_at(result, index);
+        const Declared *declared = &kernel->outputs[index];
+        if (!array_fits(each, declared) || !ties_hold((PyArrayObject *)each, declared, arguments))
+            return false;
+    }
     return true;
 }
 
@@ -72,7 +87,7 @@ static int write_outputs(Kernel *kernel, void *context, PyObject *result) {
     Engine *engine = kernel->engine;
     long any_large = 0;
     for (Py_ssize_t index = 0; index < kernel->output_count; index++) {
-        PyArrayObject *array = (PyArrayObject *)result_at(kernel, result, index);
+        PyArrayObject *array = (PyArrayObject *)result_at(result, index);
         OrtValue *value = NULL;
         void *data;
         Py_ssize_t refused;
@@ -119,7 +134,8 @@ static int compute_in_python(Kernel *kernel, void *context) {
     if (arguments && kernel->function == Py_None) {
         outcome = call_back(kernel, "_compute_with_context", context, arguments);
     } else if (arguments && (result = call(kernel, arguments))) {
-        outcome = results_fit(kernel, result) ? write_outputs(kernel, context, result) : 1;
+        bool fit = results_fit(kernel, result, arguments);
+        outcome = fit ? write_outputs(kernel, context, result) : 1;
         if (outcome > 0) outcome = call_back(kernel, "_deliver", context, result);
     }
     Py_XDECREF(result);

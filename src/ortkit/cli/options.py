@@ -62,7 +62,7 @@ def option(metavar: str, text: str, *flags: str, **settings: Any) -> Any:
 
 def _complete_provider(incomplete: str) -> list[str]:
     usual = ("auto", "cpu", "cuda", "tensorrt", "webgpu", "coreml", "directml", "openvino", "qnn")
-    return [name for name in usual if name.startswith(incomplete)]
+    return [name for name in (*usual, "reference") if name.startswith(incomplete)]
 
 
 Repeated = list[str] | None

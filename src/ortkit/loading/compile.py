@@ -15,7 +15,7 @@ from ortkit.capi.cdata import CData, c_path, ffi
 from ortkit.errors import FailError, InputError, OptionError
 from ortkit.formats import outline
 from ortkit.loading import errors, weights
-from ortkit.loading.engine_options import optimization_level
+from ortkit.loading.engine_options import optimization_level, refuse_to_save
 from ortkit.loading.job import Job
 from ortkit.loading.load import (
     configured,
@@ -81,6 +81,8 @@ def compile_model(
     checks.known_keywords("compile_model()", keywords, [*SessionOptions.__dataclass_fields__, *own])
     base = SessionOptions(optimize="basic") if options is None else options
     merged = checks.instance_of(SessionOptions)("options", base).replace(**keywords)
+    if any(merged._in_python):
+        refuse_to_save()
     embed = checks.flag("embed", embed)
     target = checks.optional(checks.path)("path", path)
     _check_destination(target, embed, weights_file)

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from itertools import takewhile
 
-from ortkit._base.wording import listing, option, printable
+from ortkit._base.wording import flags, listing, option, printable
+from ortkit._native import COMPILED
 from ortkit.capi import messages
 from ortkit.errors import (
     Error,
@@ -85,11 +86,11 @@ def _bad_node(error: Error, job: Job, create: Create) -> str | None:
             # Another provider may have a kernel for what the CPU fails at first.
             if not job.options._on_cpu_only and culprit.error.detail != error.detail:
                 return None
-            return " ".join(_no_kernel(culprit, trials))
+            return " ".join(_no_kernel(culprit, trials, job))
         return " ".join(_refused(culprit, trials, phrase))
 
 
-def _no_kernel(culprit: Culprit, trials: Trials) -> Iterator[str]:
+def _no_kernel(culprit: Culprit, trials: Trials, job: Job) -> Iterator[str]:
     yield f"the CPU has no kernel for {_described(culprit)}."
     lacking, op = messages.says(culprit.error, messages.NO_KERNEL), _op(culprit.node)
     if lacking and lacking[1] and lacking[1] != op:
@@ -97,10 +98,24 @@ def _no_kernel(culprit: Culprit, trials: Trials) -> Iterator[str]:
     if not (remedies := list(_other_types(culprit, trials) or _other_opset(culprit, trials))):
         remedies = [f"It may need another provider: see {option('providers')}."]
     yield from remedies
+    if _reference_may_help(culprit, job):
+        both = "--provider cpu --provider reference" if flags else "providers=['cpu', 'reference']"
+        yield f"With {both}, such nodes run in onnx.reference, slowly."
     domain = culprit.node.text(NodeProto.domain)
     yield (
         f"Or write {op} in Python, for every type that the model's {op} nodes get, with "
         f"@ortkit.op({domain!r}, ...), and pass {option('ops')}."
+    )
+
+
+def _reference_may_help(culprit: Culprit, job: Job) -> bool:
+    """It runs ONNX's own operators, on tensors."""
+    return (
+        COMPILED
+        and job.env.api.version >= 23
+        and not any(job.options._in_python)
+        and culprit.node.text(NodeProto.domain) in ("", "ai.onnx", "ai.onnx.ml")
+        and all(isinstance(each, TensorType) for each in culprit.inputs.values())
     )
 
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NoReturn, cast
 
 from ortkit._base.wording import quoted
 from ortkit.capi.cdata import CData, c_path, constant, encode
@@ -11,12 +12,14 @@ from ortkit.handle import Handle
 from ortkit.loading.job import EngineSession
 from ortkit.loading.source import Source
 from ortkit.options.session_options import Optimize, SessionOptions
+from ortkit.providers.catalogue import CPU
 from ortkit.runtime import Environment, logs
 from ortkit.runtime.cpus import default_threads
 
 if TYPE_CHECKING:
     from ortkit.providers.append import Added
     from ortkit.providers.provider import Provider
+    from ortkit.python_providers.provider import PythonProvider
 
 _LEVELS: dict[Optimize, str] = {
     "none": "ORT_DISABLE_ALL",
@@ -31,6 +34,14 @@ def optimization_level(env: Environment, optimize: Optimize) -> int:
     if optimize == "layout":
         env.api.require(23, "optimize='layout'")
     return constant(_LEVELS[optimize])
+
+
+def refuse_to_save() -> NoReturn:
+    """The engine fails on a compiled node, or in ORT format moves it to the CPU in silence."""
+    raise OptionError(
+        "A saved model cannot hold what runs in Python. Leave out the provider 'reference', and "
+        "any PythonProvider."
+    )
 
 
 def _shares_threads(env: Environment, options: SessionOptions) -> bool:
@@ -71,7 +82,10 @@ class EngineOptions:
         self.touched: list[str] = []
         """The devices that loading and running may use, named or left to a policy."""
         self.added: list[Added] = []
+        self._lineup: list[Provider | PythonProvider] = []
+        self._names: list[str] = []
         self._providers: list[Provider] = []
+        """Those of the lineup that `added` is for: neither the CPU nor any in Python."""
         self._set_placement()
         self.accelerated = bool(self.added or options.device_policy)
         self.flushes_denormals = options.config.get("session.set_denormal_as_zero") == "1"
@@ -104,7 +118,7 @@ class EngineOptions:
         return EngineSession(
             handle,
             self.threads,
-            providers=tuple(each.name for each in self.added),
+            providers=tuple(self._names),
             devices=devices,
             touched=tuple(self.touched),
             lends_outputs=not (self.uses_arena or self.accelerated),
@@ -119,7 +133,7 @@ class EngineOptions:
         # An op that runs a session from a worker could wait for that same worker. A library's op
         # may call Python too, and with no device the engine has only one stream of nodes anyway.
         may_call_back = options.ops or (options.op_libraries and options._on_cpu_only)
-        if options.parallel and not may_call_back:
+        if options.parallel and not may_call_back and not any(options._in_python):
             checked.SetSessionExecutionMode(self.pointer, constant("ORT_PARALLEL"))
         if not options.parallel and (options.inter_op_threads or 1) > 1:
             raise OptionError("inter_op_threads has no effect without parallel=True.")
@@ -182,8 +196,8 @@ class EngineOptions:
         # while it is added.
         for key, value in (self.config | dict(options.config)).items():
             self.api.checked.AddSessionConfigEntry(self.pointer, encode(key), encode(value))
-        if self._providers:
-            self._add_providers()
+        for provider in self._lineup:
+            self._add_provider(provider)
 
     def _choose_providers(self) -> None:
         from ortkit.providers import selection
@@ -193,17 +207,36 @@ class EngineOptions:
             raise OptionError("Give providers or device_policy, not both.")
         if options.device_policy:
             self.touched += selection.set_policy(env, self.pointer, options.device_policy)
-        self._providers = selection.accelerators(env, options.providers)
-        if any(each.name == "XnnpackExecutionProvider" for each in self._providers):
+        if any(options._in_python):
+            from ortkit.python_providers import lineup
+
+            self._lineup = lineup.arranged(env, cast("Sequence[PythonProvider]", options.providers))
+        else:
+            self._lineup = [*selection.accelerators(env, cast("list[Provider]", options.providers))]
+        if any(each.name == "XnnpackExecutionProvider" for each in self._lineup):
             # It has a thread pool of its own, which spinning workers would starve.
             self.config["session.intra_op.allow_spinning"] = "0"
 
-    def _add_providers(self) -> None:
+    def _add_provider(self, provider: Provider | PythonProvider) -> None:
         from ortkit.providers import append, catalogue
+        from ortkit.providers.provider import Provider
 
-        self.added = [append.add_provider(self.env, self.pointer, each) for each in self._providers]
-        places = (each.device or catalogue.look_up(each.name).device for each in self.added)
-        self.touched += filter(None, places)
+        if isinstance(provider, Provider) and provider.name != CPU.official:
+            self._providers.append(provider)
+            self.added.append(added := append.add_provider(self.env, self.pointer, provider))
+            self.touched += filter(None, [added.device or catalogue.look_up(added.name).device])
+            self._names.append(added.name)
+            return
+        from ortkit.python_providers import lineup
+
+        if self.options.save_optimized:
+            refuse_to_save()
+        if isinstance(provider, Provider):
+            lineup.add_cpu(self.env, self.pointer)
+        else:
+            after_cpu = CPU.official in self._names
+            self.parents.append(lineup.add(self.env, self.pointer, provider, after_cpu=after_cpu))
+        self._names.append(provider.name)
 
     def _set_memory(self) -> None:
         checked, options = self.api.checked, self.options
@@ -212,7 +245,7 @@ class EngineOptions:
         pattern = checked.EnableMemPattern if options.memory_pattern else checked.DisableMemPattern
         pattern(self.pointer)
         # The key takes all of the Env's allocators, so a session with a device keeps its own.
-        plain = not options.arena and options._on_cpu_only
+        plain = not options.arena and options._on_host
         if self.env.host_memory.shared or (self.env.host_memory.recycles and plain):
             self.config["session.use_env_allocators"] = "1"
 

@@ -79,11 +79,16 @@ def diagnosing(job: Job) -> Iterator[None]:
     try:
         yield
     except Error as error:
-        if error.detail is None:
+        if not _is_the_engines(error):
             raise
         from ortkit.loading.diagnosis import diagnosed
 
         raise diagnosed(error, job, create) from None
+
+
+def _is_the_engines(error: Error) -> bool:
+    """One with a note came out of the user's op or provider, and reaches the caller as it is."""
+    return error.detail is not None and not hasattr(error, "__notes__")
 
 
 def _look_in_cache(job: Job) -> Entry | None:
@@ -198,7 +203,7 @@ def configured(job: Job) -> Iterator[EngineOptions]:
         weights.lend(job, engine)
         yield engine
     except Error as error:
-        if error.detail is None:
+        if not _is_the_engines(error):
             raise
         engine.blame_provider()
         raise errors.explain(error, job) from None

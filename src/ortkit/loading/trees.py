@@ -123,6 +123,8 @@ class _Edit:
             yield "the session writes a compiled model, which must not depend on ortkit"
         if any(each.compiled for each in needed(self._job)):
             yield "a provider looks for its compiled code beside the model's own file"
+        if options._python_before_cpu:
+            yield "a provider in Python must be offered the model's own nodes"
         if any(op.domain == trees.DOMAIN for op in options.ops):
             yield f"the session has ops of its own for {trees.DOMAIN}"
         if any(outline.every(NodeProto, data, nodes_with=TREES_DOMAIN.encode())):

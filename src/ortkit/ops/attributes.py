@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ortkit.capi import messages
+from ortkit.capi import Api, messages
 from ortkit.capi.cdata import NULL, CData, encode, ffi
 from ortkit.capi.enums import OrtOpAttrType
 from ortkit.errors import FailError, InvalidArgumentError, OpError, UnsupportedError
@@ -198,21 +198,25 @@ def kernel_reader(env: Environment, info: CData) -> Reader:
     return read
 
 
+def read_as(api: Api, kind: OrtOpAttrType, found: CData) -> Any:
+    """An `OrtOpAttr` that holds a number, a string, or a list of one of them."""
+    size = ffi.new("size_t*")
+    with suppress(*MISMATCH):  # it fails, but tells the size
+        api.checked.ReadOpAttr(found, kind, NULL, 0, size)
+    buffer = ffi.new("char[]", size[0] + 8)
+    api.checked.ReadOpAttr(found, kind, buffer, len(buffer), size)
+    data, name = bytes(ffi.buffer(buffer, size[0])), kind.name.removeprefix("ORT_OP_ATTR_")
+    if name == "STRINGS":
+        return data.split(b"\0")[:-1]
+    if name == "STRING":  # older engines count a closing NUL
+        return data.removesuffix(b"\0") if api.version < 23 else data
+    values = np.frombuffer(data, np.int64 if name.startswith("INT") else np.float32).tolist()
+    return values if name.endswith("S") else values[0]
+
+
 def inference_reader(env: Environment, context: CData) -> Reader:
     """For a shape function, which the engine gives other calls."""
     api = env.api
-
-    def read_as(kind: OrtOpAttrType, found: CData) -> Any:
-        size = ffi.new("size_t*")
-        with suppress(*MISMATCH):  # it fails, but tells the size
-            api.checked.ReadOpAttr(found, kind, NULL, 0, size)
-        buffer = ffi.new("char[]", size[0] + 8)
-        api.checked.ReadOpAttr(found, kind, buffer, len(buffer), size)
-        data, name = bytes(ffi.buffer(buffer, size[0])), kind.name.removeprefix("ORT_OP_ATTR_")
-        if name.startswith("STRING"):
-            return data.split(b"\0")[:-1] if name == "STRINGS" else data.removesuffix(b"\0")
-        values = np.frombuffer(data, np.int64 if name.startswith("INT") else np.float32).tolist()
-        return values if name.endswith("S") else values[0]
 
     def read(attribute: Attribute) -> Any:
         if attribute.item is np.ndarray:
@@ -223,7 +227,7 @@ def inference_reader(env: Environment, context: CData) -> Reader:
             return None
         kinds = [kind for kind in OrtOpAttrType if 0 < kind <= OrtOpAttrType.ORT_OP_ATTR_STRINGS]
         return _first_found(
-            [lambda found, kind=kind: read_as(kind, found) for kind in kinds], found
+            [lambda found, kind=kind: read_as(api, kind, found) for kind in kinds], found
         )
 
     return read

@@ -159,7 +159,6 @@ def op(
         "replaceable": replaceable,
     }
 
-
     def declare(kernel: Any) -> Any:
         return Op(kernel, domain, settings)
 

@@ -96,7 +96,7 @@ _FIELDS = dict(ffi.typeof("OrtCustomOp").fields)
 _NO_NAME = ffi.new("char[]", b"?")
 
 
-def _fail_the_load(kind: type, error: BaseException, traceback: Any) -> None:
+def fail_the_load(kind: type, error: BaseException, traceback: Any) -> None:
     """cffi would print the error, and carry on."""
     native.fail_flight(threading.get_ident(), error.with_traceback(traceback))
 
@@ -108,7 +108,7 @@ def _callback(field: str, answer: Callable[..., Any], **fallback: Any) -> CData:
         return answer(_by_address[address(struct)](), *arguments)
 
     whole = functools.partial(native.shielded, call) if field.startswith("Get") else call
-    return ffi.callback(_FIELDS[field].type, whole, onerror=_fail_the_load, **fallback)
+    return ffi.callback(_FIELDS[field].type, whole, onerror=fail_the_load, **fallback)
 
 
 def _characteristic(formal: Formal) -> int:

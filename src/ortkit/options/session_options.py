@@ -110,7 +110,9 @@ _sizes = checks.mapping_of(checks.integer(0, 2**63 - 1))
 # These import what they check only when it is given, since every load makes a SessionOptions.
 
 
-def _providers(name: str, value: Any) -> tuple[ortkit.Provider, ...] | Literal["auto"]:
+def _providers(
+    name: str, value: Any
+) -> tuple[ortkit.Provider | ortkit.PythonProvider, ...] | Literal["auto"]:
     if value is None:
         return ()
     from ortkit.providers.provider import as_provider, is_pair
@@ -118,7 +120,19 @@ def _providers(name: str, value: Any) -> tuple[ortkit.Provider, ...] | Literal["
     given = checks.tuple_of(lambda _, each: each)(name, [value] if is_pair(value) else value)
     if len(given) == 1 and isinstance(given[0], str) and given[0].casefold() == "auto":
         return "auto"
-    return tuple(as_provider(each) for each in given)
+    return tuple(each if _is_python_provider(each) else as_provider(each) for each in given)
+
+
+def _is_python_provider(value: object) -> bool:
+    from ortkit.providers.provider import Provider
+
+    if isinstance(value, str | Provider):
+        return False
+    from ortkit.python_providers.provider import PythonProvider
+
+    if isinstance(value, type) and issubclass(value, PythonProvider):
+        checks.refuse("A provider", f"an instance, as in {value.__name__}()", value)
+    return isinstance(value, PythonProvider)
 
 
 def _ops(name: str, value: Any) -> tuple[ortkit.Op | ortkit.NativeOp, ...]:
@@ -162,8 +176,9 @@ class SessionKeywords(TypedDict, total=False):
     providers: (
         str
         | ortkit.Provider
+        | ortkit.PythonProvider
         | ortkit.Device
-        | Sequence[str | ortkit.Provider | ortkit.Device]
+        | Sequence[str | ortkit.Provider | ortkit.PythonProvider | ortkit.Device]
         | None
     )
     device_policy: Policy | None
@@ -211,8 +226,10 @@ class SessionKeywords(TypedDict, total=False):
 class SessionOptions(Options):
     """Everything that a session is made with, besides its model and its runtime."""
 
-    providers: tuple[ortkit.Provider, ...] | Literal["auto"] = option(None, _providers)
-    """In order of preference; "auto" takes the best that works. The CPU always comes last."""
+    providers: tuple[ortkit.Provider | ortkit.PythonProvider, ...] | Literal["auto"] = option(
+        None, _providers
+    )
+    """In order of preference; "auto" takes the best that works. The CPU is last unless named."""
     device_policy: Policy | None = option(None, checks.optional(checks.one_of(get_args(Policy))))
     """Let the engine choose among `runtime.devices` instead."""
     cpu_fallback: bool = option(True, checks.flag)
@@ -289,3 +306,25 @@ class SessionOptions(Options):
         if self.device_policy or self.providers == "auto":
             return False
         return all(each.name == CPU.official for each in self.providers)
+
+    @property
+    def _on_host(self) -> bool:
+        """Whether its only providers are the CPU and those in Python."""
+        if self.device_policy or self.providers == "auto":
+            return False
+        pairs = zip(self.providers, self._in_python, strict=True)
+        return all(in_python or each.name == CPU.official for each, in_python in pairs)
+
+    @property
+    def _python_before_cpu(self) -> bool:
+        """Whether a provider in Python has its pick of the nodes, and is no mere fallback."""
+        if self.providers == "auto" or True not in self._in_python:
+            return False
+        ahead = self.providers[: self._in_python.index(True)]
+        return all(each.name != CPU.official for each in ahead)
+
+    @property
+    def _in_python(self) -> tuple[bool, ...]:
+        """For each of the providers, whether it is written in Python."""
+        listed: tuple[Any, ...] = () if self.providers == "auto" else self.providers
+        return tuple(_is_python_provider(each) or each._is_reference for each in listed)

@@ -70,6 +70,8 @@ def adapter_of(device: Device) -> int:
 
 def add_provider(env: Environment, options: CData, provider: Provider) -> Added:
     entry = catalogue.look_up(provider.name)
+    if provider._is_reference:
+        raise ProviderError("The provider 'reference' computes on the host, and has no device.")
     drivers.refuse_inherited(provider.name)
     unknown = entry.route == "directml" and _chooses_adapter(provider)
     try:

@@ -33,6 +33,8 @@ class Entry(NamedTuple):
 
 
 CPU = Entry("cpu", "CPU")
+REFERENCE = Entry("reference", "Reference")
+"""ortkit's own, written in Python. The engine's routes do not add it."""
 _NVIDIA = "onnxruntime-gpu[cuda,cudnn], and NVIDIA's driver"
 _TENSORRT = f"tensorrt<11, {_NVIDIA}"  # the provider links to libnvinfer.so.10
 _GRAPHICS = "a Vulkan, Direct3D 12 or Metal driver"
@@ -119,6 +121,7 @@ _ENTRIES = (
     Entry("dnnl", "Dnnl", route="options_object"),
     Entry("cann", "CANN", "onnxruntime-cann", "options_object", device="cann", memory="Cann"),
     Entry("vitisai", "VitisAI"),
+    REFERENCE,
 )
 _BY_NAME = {name.casefold(): entry for entry in _ENTRIES for name in (entry.short, entry.stem)}
 

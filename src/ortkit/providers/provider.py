@@ -54,6 +54,11 @@ class Provider:
         )
 
     @property
+    def _is_reference(self) -> bool:
+        """Whether it is ortkit's own, and not a plug-in of the same name."""
+        return self.name == catalogue.REFERENCE.official and not (self.library or self.device)
+
+    @property
     def _on_callers_stream(self) -> bool:
         return self.options.get("user_compute_stream", "0") != "0"
 

@@ -67,7 +67,10 @@ def accelerators(env: Environment, asked: Sequence[Provider] | Literal["auto"]) 
     if len(set(names)) < len(names):
         raise OptionError("providers names a provider twice.")
     if catalogue.CPU.official in names[:-1]:
-        raise OptionError("'cpu' takes every node, so it must come last in providers.")
+        raise OptionError(
+            "'cpu' takes every node, so it must come last in providers. Only 'reference' or a "
+            "PythonProvider may follow it, for the nodes that it has no kernel for."
+        )
     if any(catalogue.look_up(name).short == "auto" for name in names):
         raise OptionError("'auto' stands alone: providers='auto'.")
     if any(

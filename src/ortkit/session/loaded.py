@@ -62,7 +62,7 @@ class Loaded:
     def turn(self) -> AbstractContextManager[object]:
         """Hold it around a run. The engine's own lock would wait for ever inside another."""
         session = self.session
-        if self.options.ops and self.takes_turns:
+        if self.takes_turns and (self.options.ops or any(self.options._in_python)):
             flight = (threading.get_ident(), address(session.handle.pointer))
             if flight in native.list_flights():
                 raise UnsupportedError(

@@ -131,8 +131,8 @@ class Session:
         """The active execution providers, in order of preference."""
         chosen = self._loaded.session.providers
         if self.options.device_policy:
-            chosen = tuple(node.provider for node in self.placement)
-        return (*dict.fromkeys(name for name in chosen if name != CPU.official), CPU.official)
+            chosen = tuple(n.provider for n in self.placement if n.provider != CPU.official)
+        return tuple(dict.fromkeys([*chosen, CPU.official]))
 
     @property
     def placement(self) -> tuple[Placement, ...]:

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from ortkit._native.twin import compiled_only
 
     Forests, read_repeated = compiled_only.Forests, compiled_only.read_repeated
+    PROVIDER_FUNCTIONS = compiled_only.PROVIDER_FUNCTIONS
 
 __all__ = [
     "KERNEL_COMPUTE",

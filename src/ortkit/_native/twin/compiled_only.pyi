@@ -1,8 +1,11 @@
-"""The types of what has no twin: without the extension, tree ensembles stay with the engine."""
+"""The types of what has no twin: without the extension, tree ensembles stay with the engine,
+and providers in Python are refused."""
 
 from typing import Any
 
 from ortkit._native.twin.engine import Engine
+
+PROVIDER_FUNCTIONS: dict[str, int]
 
 class Forests:
     def __init__(self, engine: Engine, threads: int, level: int, sliced_from: int) -> None: ...

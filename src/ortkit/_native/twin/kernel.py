@@ -25,7 +25,7 @@ class Kernel:
         self,
         engine: Engine,
         inputs: tuple[tuple[Any, int], ...],
-        outputs: tuple[tuple[Any, int], ...],
+        outputs: tuple[tuple[Any, ...], ...],
         function: Callable[..., Any] | None,
         absent: tuple[Any, ...],
         native: int = 0,

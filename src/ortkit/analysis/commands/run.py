@@ -101,7 +101,7 @@ def trying(
 
 def _device(session: ortkit.Session) -> str:
     """The memory of the first provider that has its own."""
-    asked = {each.name: each for each in session.options.providers if not isinstance(each, str)}
+    asked = {p.name: p for p in session.options.providers if isinstance(p, ortkit.Provider)}
     for name in session.providers[:-1]:
         provider = asked.get(name) or ortkit.Provider(name)
         place = provider.device or f"{name}:{provider.options.get('device_id', 0)}"

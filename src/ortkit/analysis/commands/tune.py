@@ -132,7 +132,7 @@ def _given(model: ModelSpec) -> dict[str, Any]:
     if options.device_policy or options.providers == "auto":
         given["providers"] = None
     elif options.providers:
-        plain = {ortkit.Provider(name): name for name in ortkit.Tuning.PROVIDERS}
+        plain: dict[object, str] = {ortkit.Provider(name): name for name in ortkit.Tuning.PROVIDERS}
         names = [plain.get(each) for each in options.providers]
         given["providers"] = names if all(names) else None
     return given
