@@ -329,6 +329,9 @@ def test_an_io_binding_decodes_in_one_buffer(package, by_address):
         if end == 3:
             binding.clear_binding_inputs()
             binding.clear_binding_outputs()
+    binding.copy_outputs_to_cpu()[0][:] = 0
+    assert_decoded(y.numpy(), TOKENS)
+    assert (y.shape(), y.data_ptr()) == ([1, 1, HEADS * SIZE], y.numpy().ctypes.data)
     assert package is onnxruntime or set(binding._binding.in_place) == set(PRESENT)
     with pytest.raises(RuntimeError):
         run([*TOKENS, 2])

@@ -23,6 +23,7 @@ class IOBinding:
     def __init__(self, session: _InferenceSession) -> None:
         self._session = session._session
         self._binding = self._session.bind(in_place=True)
+        self._binding._bare = True
         # Many programs bind everything again before each run. What has not changed is skipped.
         self._tensors: dict[str, ortkit.Tensor] = {}
         self._wrapped: dict[str, tuple[object, ortkit.Tensor]] = {}
@@ -31,7 +32,7 @@ class IOBinding:
         self._targets: dict[str, str | ortkit.Tensor] = {}
         self._targets_changed = False
         self._results: dict[str, Any] = {}
-        self._values: dict[str, OrtValue] = {}
+        self._values: dict[str, tuple[Any, OrtValue]] = {}
         self._filled_after: dict[str, ortkit.Tensor] = {}
 
     def bind_cpu_input(self, name: str, arr_on_cpu: Any) -> None:
@@ -106,9 +107,9 @@ class IOBinding:
         """In the order in which they were first bound."""
         results, values = self._results, self._values
         for name in self._targets:
-            if name not in values or values[name]._value is not results.get(name):
-                values[name] = OrtValue._of(results.get(name))
-        return [values[name] for name in self._targets]
+            if name not in values or values[name][0] is not results.get(name):
+                values[name] = results.get(name), OrtValue._of_result(results.get(name))
+        return [values[name][1] for name in self._targets]
 
     def get_outputs_as_ortvaluevector(self) -> OrtValueVector:
         return OrtValueVector(self.get_outputs())
@@ -185,4 +186,4 @@ def _tensor_at(
 
 
 def _host_copy(value: Any) -> Any:
-    return np.array(value, copy=True) if isinstance(value, ortkit.Tensor) else value
+    return np.array(value, copy=True) if isinstance(value, ortkit.Tensor | np.ndarray) else value

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import warnings
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NoReturn, Self
@@ -52,8 +53,8 @@ def numeric_dtype(element_type: Any) -> np.dtype[Any]:
 class OrtValue:
     """A value that a session takes or returns. It keeps alive whatever memory it shares."""
 
-    _value: Any
-    """What ortkit takes for it: a Tensor, a SparseTensor, a list, a dict, or None if absent."""
+    _array: NDArray[Any] | None = None
+    """A result, which becomes a Tensor only when it must: that takes longer than a small run."""
     _sparse: SparseTensor | None = None
     _copied = False
     """Made from a host array that it could not share, so a write would never reach that array."""
@@ -71,6 +72,23 @@ class OrtValue:
         made = cls.__new__(cls)
         made._value = ortkit.Tensor(value) if isinstance(value, np.ndarray) else value
         return made
+
+    @classmethod
+    def _of_result(cls, value: Any) -> Self:
+        made = cls.__new__(cls)
+        setattr(made, "_array" if isinstance(value, np.ndarray) else "_value", value)
+        return made
+
+    @functools.cached_property
+    def _value(self) -> Any:
+        """What ortkit takes for it: a Tensor, a SparseTensor, a list, a dict, or None if absent."""
+        return ortkit.Tensor(self._array)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy of `_array` would no longer be the memory of the copy of `_value`."""
+        state = vars(self) | {"_value": self._value}
+        state.pop("_array", None)
+        return state
 
     @property
     def _ortvalue(self) -> Self:
@@ -215,6 +233,8 @@ class OrtValue:
 
     def numpy(self) -> NDArray[Any]:
         """A view of host memory, or a download from a device."""
+        if self._array is not None:
+            return self._array.view()
         with as_runtime_error():
             return self._tensor.numpy()
 

@@ -30,6 +30,7 @@ from ortkit.values import convert, dense, policy
 from ortkit.values.tensor import Tensor, on_device
 
 T = TypeVar("T")
+_BY_NAME = (dict, type(None), Mapping)
 _Control = AbstractContextManager[int]
 """Yields the address of the run's `OrtRunOptions`."""
 
@@ -61,6 +62,7 @@ class Binding:
         self._may_share = checks.flag("in_place", in_place)
         self._overlaps: Overlaps | None = None
         self._host_run: HostRun | None = None
+        self._bare = False  # set by compat, which wraps results itself; see HostRun.run
         self._inputs: dict[str, Input] = {}
         self._outputs: dict[str, Output] = {}
         # An engine binding that no run is using, empty, with the session that it was made for.
@@ -95,7 +97,7 @@ class Binding:
         If any is refused, none changes.
         """
         self._refuse_if_closed()
-        if not all(isinstance(given, Mapping | None) for given in (inputs, outputs)):
+        if not (isinstance(inputs, _BY_NAME) and isinstance(outputs, _BY_NAME)):
             raise InputError("inputs and outputs must be dictionaries by name.")
         inputs, bound_inputs = inputs or {}, dict(self._inputs)
         for name in chosen_names(list(inputs), self._types, "input"):
@@ -196,7 +198,7 @@ class Binding:
             ready = self._host_run
             if ready is None or ready.overlaps is not overlaps or ready.outputs is not outputs:
                 ready = self._host_run = HostRun(self._loaded, inputs, outputs, overlaps)
-            return ready.run(inputs, control or nullcontext(0))
+            return ready.run(inputs, control or nullcontext(0), self._bare)
         control = control or controlled(self._loaded, None, None)
         targets = {name: each.target for name, each in outputs.items()}
         targets |= dict.fromkeys(overlaps.copied)

@@ -4,6 +4,8 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from ortkit.handle import Handle
 from ortkit.providers.device_memory import DeviceMemory
 from ortkit.runtime import Environment, runtime_of
@@ -77,8 +79,10 @@ class HostRun:
         )
         self._results: dict[str, Any] = {}
 
-    def run(self, inputs: dict[str, Input], control: AbstractContextManager[int]) -> dict[str, Any]:
-        """As `Binding.run`."""
+    def run(
+        self, inputs: dict[str, Input], control: AbstractContextManager[int], bare: bool
+    ) -> dict[str, Any]:
+        """As `Binding.run`. With `bare`, a new tensor of floats is left as an array."""
         # A small array is fed as a copy, so one that is to be shared goes as a Handle.
         covered, env = self.overlaps.covered, self._loaded.env
         fed = [each if each.value or n in covered else each.memory for n, each in inputs.items()]
@@ -87,18 +91,20 @@ class HostRun:
         results, kept = {}, self._results
         for name, target, result in zip(self.outputs, self._targets, made, strict=True):
             if target is None:
-                results[name] = self._deliver(name, result)
+                results[name] = self._deliver(name, result, bare)
             elif (tensor := kept.get(name)) is not None and not tensor.closed:
                 results[name] = tensor
             else:
                 results[name] = kept[name] = self.outputs[name].filled(env)
         return results
 
-    def _deliver(self, name: str, result: Any) -> Any:
+    def _deliver(self, name: str, result: Any, bare: bool) -> Any:
         env, output = self._loaded.env, self.outputs[name]
         if output.buffer is not None:
             buffers.copy_into(name, output.buffer, result)
             return output.filled(env)
+        if bare and isinstance(result, np.ndarray) and result.dtype.char in "efd":
+            return result
         if isinstance(self._loaded.description.outputs[name], TensorType):
             return Tensor._adopt(env, dense.tensor_from_array(env, result), wrapped=result)
         return result
