@@ -6,15 +6,13 @@ from typing import Self
 
 
 class Error(Exception):
-    """The base class.
-
-    `code` is the engine's `OrtErrorCode` and `detail` its unedited message, with C++ signatures
-    and build paths. Both are None for a fault that ortkit found by itself, unless the class has a
-    code of its own.
-    """
+    """The base class of every exception that ortkit raises."""
 
     code: int | None = None
+    """The engine's `OrtErrorCode`. None for a fault that ortkit found by itself, unless the class
+    has a code of its own."""
     detail: str | None = None
+    """The engine's unedited message, with C++ signatures and build paths, if there was one."""
 
     def caused_by(self, engine_error: Error) -> Self:
         """Take over the code and detail of the engine's error that this one explains."""
@@ -35,7 +33,7 @@ class OptionError(Error, ValueError):
 
 
 class ClosedError(Error):
-    """The object was closed."""
+    """The session or other object was used after it was closed."""
 
 
 class LibraryError(Error, OSError):
@@ -71,85 +69,86 @@ class QueueFullError(Error):
 
 
 class FailError(Error):
-    """ORT_FAIL: the engine's code for most failures."""
+    """The engine failed, and gave no more exact code (ORT_FAIL). Most of its failures are these."""
 
     code = 1
 
 
 class InvalidArgumentError(Error):
-    """ORT_INVALID_ARGUMENT."""
+    """The engine refused an argument or an input (ORT_INVALID_ARGUMENT)."""
 
     code = 2
 
 
 class NoSuchFileError(Error, FileNotFoundError):
-    """ORT_NO_SUCHFILE."""
+    """A model's file, or another that was named, does not exist (ORT_NO_SUCHFILE)."""
 
     code = 3
 
 
 class NoModelError(Error):
-    """ORT_NO_MODEL."""
+    """The engine was given no model to load (ORT_NO_MODEL)."""
 
     code = 4
 
 
 class EngineError(Error):
-    """ORT_ENGINE_ERROR."""
+    """A library that the engine calls on failed (ORT_ENGINE_ERROR)."""
 
     code = 5
 
 
 class RuntimeExceptionError(Error):
-    """ORT_RUNTIME_EXCEPTION: a C++ exception inside the engine."""
+    """A C++ exception was thrown inside the engine (ORT_RUNTIME_EXCEPTION)."""
 
     code = 6
 
 
 class InvalidProtobufError(Error):
-    """ORT_INVALID_PROTOBUF: the data is not a whole model."""
+    """The data is not a whole ONNX model (ORT_INVALID_PROTOBUF)."""
 
     code = 7
 
 
 class ModelLoadedError(Error):
-    """ORT_MODEL_LOADED."""
+    """The engine's session already holds a model (ORT_MODEL_LOADED)."""
 
     code = 8
 
 
 class UnimplementedError(Error):
-    """ORT_NOT_IMPLEMENTED: usually an operator with no kernel for the given types."""
+    """The engine lacks something, usually an operator for these types (ORT_NOT_IMPLEMENTED)."""
 
     code = 9
 
 
 class InvalidGraphError(Error):
-    """ORT_INVALID_GRAPH."""
+    """The model's graph breaks a rule of ONNX (ORT_INVALID_GRAPH)."""
 
     code = 10
 
 
 class ProviderFailError(ProviderError):
-    """ORT_EP_FAIL."""
+    """An execution provider reported a failure (ORT_EP_FAIL)."""
 
     code = 11
 
 
 class LoadCancelledError(Error):
-    """ORT_MODEL_LOAD_CANCELED."""
+    """The load of a model was cancelled (ORT_MODEL_LOAD_CANCELED)."""
 
     code = 12
 
 
 class RequiresCompilationError(Error):
-    """ORT_MODEL_REQUIRES_COMPILATION."""
+    """The model must be compiled first, and the options forbid that
+    (ORT_MODEL_REQUIRES_COMPILATION)."""
 
     code = 13
 
 
 class NotFoundError(Error):
-    """ORT_NOT_FOUND."""
+    """The engine did not find the item that it was asked for (ORT_NOT_FOUND)."""
 
     code = 14
 

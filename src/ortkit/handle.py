@@ -100,10 +100,11 @@ class Resource:
 
     @property
     def closed(self) -> bool:
+        """Whether `close` has been called."""
         return self._handle.closed
 
     def close(self) -> None:
-        """Give up this object. What still depends on it keeps working, and frees it last."""
+        """Release this object. What still depends on it keeps working, and frees it when done."""
         self._handle.close()
 
     def _refuse_if_closed(self) -> None:

@@ -1,4 +1,11 @@
-"""What the command does, as functions that return data."""
+"""What the command does, as functions that return data. A notebook shows a result as tables.
+
+A model is a path, an hf:// address, a `ModelSpec`, or a `Session`, which stays open. Inputs are a
+dictionary of them all, a `FeedSpec`, or nothing, to have them all made up.
+
+Work that needs other options, such as profiling, optimising, tuning or a sweep, loads a session's
+file again. It raises `UnsupportedError` if the session has no file, or the file has changed.
+"""
 
 from ortkit._base.pickles import publish
 from ortkit.analysis import tables  # noqa: F401  # for notebooks

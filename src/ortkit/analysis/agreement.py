@@ -25,14 +25,18 @@ class Difference:
     """How one output differs from the expected one."""
 
     agree: bool
+    """Whether every value is within the tolerance."""
     problem: str | None = None
-    """Why values could not be set side by side: another shape, say, or a missing output."""
+    """Why the values could not be compared: another shape, say, or a missing output."""
     count: int = 0
+    """How many values were compared."""
     mismatches: int = 0
-    """The values beyond the tolerance."""
+    """How many of them are beyond the tolerance."""
     max_error: float = 0.0
-    """Absolute. Infinite where only one side is NaN or infinite, or where strings differ."""
+    """The largest absolute error. It is infinite where only one side is NaN or infinite, or where
+    strings differ."""
     mean_error: float = 0.0
+    """The mean absolute error."""
     worst: Place | None = None
     """Where the largest error among the mismatches is: positions, and the keys of maps."""
     worst_values: tuple[Any, Any] | None = None
@@ -41,8 +45,12 @@ class Difference:
 
 @dataclass(frozen=True)
 class Agreement:
+    """What `compare_outputs` found. In an `if`, it is true when the outputs agree."""
+
     agree: bool
+    """Whether every output agrees."""
     outputs: dict[str, Difference]
+    """How each output differs, by name."""
 
     def __bool__(self) -> bool:
         return self.agree

@@ -17,7 +17,10 @@ _NEAR_ZERO = 0.5
 
 @dataclass(frozen=True)
 class Fidelity:
-    """One output, over all samples. Integers and strings have only `agreement`."""
+    """How near one output is to the original's, over all samples.
+
+    Integers and strings have only `agreement`.
+    """
 
     agreement: float | None
     """The share of rows whose greatest value is in the same place along the last axis, or the
@@ -29,8 +32,11 @@ class Fidelity:
     divided by the usual size. It is infinite if shapes, NaN or infinities differ.
     """
     mean_error: float | None = None
+    """The mean, over the samples, of the error that `max_error` describes."""
     min_cosine: float | None = None
+    """The cosine similarity to the original, for the worst sample."""
     mean_cosine: float | None = None
+    """The mean cosine similarity over the samples."""
     sqnr: float | None = None
     """The power of the original over that of the error, in decibels."""
     worst_sample: int | None = None

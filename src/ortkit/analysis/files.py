@@ -206,7 +206,8 @@ def safetensors_dtype(name: str, code: str) -> np.dtype[Any]:
 
 
 def load_labels(path: PathLike) -> list[str]:
-    """One to a line; or JSON: a list, an object by index, or a configuration with ``id2label``."""
+    """Read the names of classes: one to a line; or from JSON, as a list, an object by index, or a
+    configuration with `id2label`."""
     with reading(path) as file:
         if file.suffix.lower() == ".json":
             labels = _labels_in(parse_json(read_text(file)))

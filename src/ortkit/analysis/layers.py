@@ -22,21 +22,27 @@ _WORK = "Ranking the layers"
 
 @dataclass(frozen=True)
 class Layer:
-    """The original's nodes from one value that both models have to the next."""
+    """A part of a model, and the error that it adds to a changed copy.
+
+    It is the original's nodes from one value that both models have to the next.
+    """
 
     position: int
-    """Of `node` in the main graph, from 0."""
+    """The number of `node` in the main graph, from 0."""
     node: str
     """The layer's first node with weights, or else its last."""
     op: str
+    """The operator of `node`."""
     value: str
-    """What the layer computes."""
+    """The name of the value that the layer computes."""
     nodes: int
+    """How many nodes it has."""
     error: float
-    """Over all samples: the L2 norm of what it adds, over that of its result."""
+    """The L2 norm of the error that it adds, over that of its result, for all samples together."""
 
     @property
     def label(self) -> str:
+        """A short description, such as "Conv and 2 more"."""
         return self.op if self.nodes == 1 else f"{self.op} and {self.nodes - 1:,} more"
 
 

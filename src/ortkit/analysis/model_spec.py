@@ -26,24 +26,35 @@ _CONTRIB_DOMAINS = {"ai.onnx.contrib", "com.microsoft.extensions"}
 
 @dataclass(frozen=True)
 class ModelSpec:
-    """Plain values, so it pickles; `dataclasses.replace` makes a variant."""
+    """A model and how to load it: the command's model options, for the functions here.
+
+    It can be pickled, and `dataclasses.replace` makes a variant.
+    """
 
     model: str
     """A path, or ``hf://owner/repo/file``. Any path object, here or below, becomes text."""
     runtime: str | None = None
+    """The library to use, by path or version. None is the default one."""
     providers: tuple[ortkit.Provider | str, ...] = ()
+    """Where the model runs, in order of preference."""
     threads: int | None = None
+    """How many threads share the work of one operator."""
     optimize: str | None = None
+    """How far to optimise the graph, from "none" to "all". None leaves the default."""
     dims: Mapping[str, int] = field(default_factory=dict)
+    """Fixed sizes for free dimensions, by name."""
     ops: tuple[str, ...] = ()
-    """Each is a module's name or a ``.py`` file, optionally followed by ``:name``."""
+    """Where to import custom operators from: each a module's name or a `.py` file, optionally
+    followed by `:name`."""
     op_libraries: tuple[str, ...] = ()
+    """The paths of native libraries of operators."""
     tuning: str | None = None
     """A tuning file. The other fields win over it."""
     cache: bool | str | None = None
     """True for the user's load cache, or a folder."""
     fast_trees: bool | None = field(default=None, repr=False)
-    """None is True, except where two runtimes are compared."""
+    """Whether tree ensembles run on ortkit's kernel. None is True, except where two runtimes are
+    compared."""
 
     def __post_init__(self) -> None:
         """Paths become text. `Session` checks the rest."""
@@ -60,7 +71,7 @@ class ModelSpec:
         return hub.fetch(self.model) if self.model.startswith(HUB) else Path(self.model)
 
     def open(self, **overrides: Any) -> ortkit.Session:
-        """A new session. The keywords are those of `Session`, and win over the fields."""
+        """Load a new session. The keywords are those of `Session`, and win over the fields."""
         chosen = {
             "runtime": self.runtime,
             "providers": self.providers,

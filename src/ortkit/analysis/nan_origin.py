@@ -38,17 +38,21 @@ class NanOrigin:
     """The first value to hold the NaN, or else the infinity, that reaches an output."""
 
     kind: Literal["nan", "+inf", "-inf"]
+    """Which was found: "nan", "+inf" or "-inf"."""
     source: Literal["node", "weight", "input"]
     """Whether a node made it, or it was in the model or the feed already."""
     value: str
+    """The name of the value that holds it."""
     type: str
+    """That value's element type and shape."""
     count: int
     """How many of the value's elements are of that kind."""
     node: str
     """The node that made it, or that read the weight. An input has none."""
     op: str
+    """The operator of `node`."""
     position: int | None
-    """Of the node in its graph, from 0."""
+    """The node's number in its graph, from 0."""
     inside: tuple[str, ...]
     """The control-flow nodes around that graph, outermost first."""
     operands: dict[str, tuple[float, float]]
@@ -60,8 +64,13 @@ class NanOrigin:
 
 
 def find_nan(model: Model, inputs: Inputs = None) -> NanOrigin | None:
-    """Where the NaN in the outputs starts or, if they have none, the infinity. None if they are
-    finite. Inputs that a `FeedSpec` does not give are made up."""
+    """Find where the NaN in a model's outputs starts or, if they have none, the infinity.
+
+    It returns None if they are finite. Inputs that a `FeedSpec` does not give are made up. What
+    reaches no output, such as the -inf of an attention mask, is passed over. The search enters
+    subgraphs and functions, and tries the optimised graph if the one as written stays finite. It
+    cannot read `.ort` files, and with external data it needs ONNX Runtime 1.18.
+    """
     outputs: dict[str, Any] = {}
     with opened(model) as session:
         feed = feed_for(session, inputs, lambda values: outputs.update(session.run(values)))

@@ -14,30 +14,39 @@ from ortkit.types.elements import UNKNOWN, matching
 
 @dataclass(frozen=True)
 class Ranked:
+    """One of the largest values in an output."""
+
     index: tuple[int | str, ...]
-    """In a sequence it starts with the item's position; in a map it is the key."""
+    """Where it is. In a sequence this starts with the item's position; in a map it is the key."""
     value: float
+    """The value itself."""
     label: str | None = None
+    """The name of its class, if labels were given."""
 
 
 @dataclass(frozen=True)
 class Summary:
+    """A short description of an input or an output."""
+
     dtype: str
     """An element type, "sparse" and one, "sequence", "map", "opaque" or "none"."""
     shape: tuple[int, ...]
-    """For a sequence or map, its length."""
+    """A tensor's shape, or the length of a sequence or map."""
     first: tuple[Any, ...]
     """The first values, in row-major order: a map's pairs, or the types of a sequence's items."""
     top: tuple[Ranked, ...]
     """The largest values, NaN aside. Of equal ones, the earlier comes first."""
     nan_count: int
+    """How many values are NaN."""
     infinity_count: int = 0
+    """How many values are infinite."""
 
 
 def summarize(value: Any, *, first: int = 5, top: int = 5, labels: Sequence[str] = ()) -> Summary:
-    """Of anything that a run returns. A sparse tensor's stored values stand for it.
+    """Describe any value that a run returns, with its `first` and its `top` largest elements.
 
-    `labels` name the places along the last axis that has as many, or the integer keys of maps.
+    A sparse tensor's stored values stand for it. `labels` name the places along the last axis that
+    has as many, or the integer keys of maps.
     """
     if not isinstance(labels, Collection | None):
         checks.refuse("labels", "a list of names", labels, " `load_labels` reads a file of them.")

@@ -70,23 +70,34 @@ def _mean(times: Iterator[float]) -> float:
 
 @dataclass(frozen=True)
 class Bin:
+    """One bar of a histogram of run times."""
+
     low: float
+    """Where it starts, in seconds."""
     high: float
+    """Where it ends, in seconds."""
     count: int
+    """How many runs took a time in between."""
 
 
 @dataclass(frozen=True)
 class Latency:
-    """Seconds for one run. A percentile is the nearest rank, to within 0.1%."""
+    """How long single runs took, in seconds. A percentile is the nearest rank, to within 0.1%."""
 
     mean: float
+    """The average."""
     min: float
+    """The fastest run."""
     p50: float
+    """The median."""
     p90: float
+    """The time within which 90% of the runs ended."""
     p99: float
+    """The time within which 99% of the runs ended."""
     max: float
+    """The slowest run."""
     histogram: tuple[Bin, ...]
-    """Bins of equal ratio up to p99, then one for the rest, so that a stall hides nothing."""
+    """Bins of equal ratio up to `p99`, then one for all slower runs."""
 
 
 class Tally:

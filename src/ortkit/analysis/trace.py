@@ -78,20 +78,27 @@ def _arguments(text: str) -> dict[str, Any]:
 
 @dataclass(frozen=True)
 class NodeTime:
+    """The time of one node in a `Profile`."""
+
     name: str
+    """The node's name in the optimised graph."""
     op: str
+    """Its operator."""
     provider: str
+    """The provider that ran it."""
     inside: tuple[str, ...]
     """The control-flow nodes whose bodies hold it, outermost first."""
     calls: float
-    """In one run, on average; so is `seconds`."""
+    """How often it ran in one run of the model, on average."""
     seconds: float
-    """Its own time: that of the nodes inside it is theirs."""
+    """Its time in one run, on average, without that of any nodes inside it."""
     share: float
-    """Of the time in all nodes."""
+    """Its fraction of the time in all nodes."""
     input_shapes: Shapes = ()
-    """In its slowest call. The engine leaves out weights that it has pre-packed."""
+    """The shapes of its inputs in its slowest call, without the weights that the engine
+    pre-packed."""
     output_shapes: Shapes = ()
+    """The shapes of its outputs in that call."""
 
 
 def shapes_label(node: NodeTime) -> str:
@@ -107,12 +114,20 @@ def shapes_label(node: NodeTime) -> str:
 
 @dataclass(frozen=True)
 class OperatorTime:
+    """The time of all the nodes of one operator on one provider, in a `Profile`."""
+
     op: str
+    """The operator."""
     provider: str
+    """The provider that ran these nodes."""
     nodes: int
+    """How many nodes there are."""
     calls: float
+    """How often they ran in one run of the model, on average."""
     seconds: float
+    """Their time in one run, on average."""
     share: float
+    """Their fraction of the time in all nodes."""
 
 
 class _Node(NamedTuple):

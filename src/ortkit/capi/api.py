@@ -23,21 +23,30 @@ class _MissingFunctionError(UnsupportedError, AttributeError):
 
 
 class Api:
-    """Every function of the C API as an attribute with its C name.
+    """Every function of the C API, as an attribute with its C name. Nothing here prevents a crash.
 
-    `api.Name` is the bare cffi function: pass its status to `check`. `api.checked.Name` does that
-    itself, and allocates and returns the trailing out-parameters that the call leaves off.
+    `api.Name` is the bare cffi function: pass the status that it returns to `check`. A function
+    that is newer than the library raises `UnsupportedError`, and `hasattr` tells beforehand. Get an
+    Api from `Runtime.api` or `load_api`, and never pass one library's objects to another.
     """
 
     ffi = ffi
+    """The cffi `FFI` that knows the API's types, for `ffi.new` and `ffi.string`."""
     path = staticmethod(cdata.c_path)
+    """Turns a path into an `ORTCHAR_T` string, which is wide on Windows."""
 
     def __init__(self, table: CData, version: int, release: str, library_path: Path) -> None:
         self.table = table
+        """The pointer to the `OrtApi` table."""
         self.version = version
+        """The version of the C API in use: the newest that both the library and ortkit know."""
         self.release = release
+        """The library's own version, such as "1.20.1"."""
         self.library_path = library_path
+        """The library's file."""
         self.checked: Any = _Checked(self)
+        """`api.checked.Name(...)` calls a function and raises its status. It allocates and returns
+        the trailing out-parameters that the call leaves off."""
 
     def __getattr__(self, name: str) -> Any:
         if name not in _FUNCTIONS:

@@ -30,11 +30,14 @@ _DISTRIBUTION = re.compile(
 
 @public
 class Library(NamedTuple):
-    """A library file. `version` is what its name, its package or the file says, if anything."""
+    """An ONNX Runtime library file that `find_libraries` found."""
 
     path: Path
+    """Where the file is."""
     origin: str
+    """Which step of the search found it, such as "bundled" or "managed"."""
     version: str | None
+    """What its name, its package or the file says. None if only loading it would tell."""
 
 
 class Place(NamedTuple):

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from ortkit import Op
 
     OPS: tuple[Op, ...]
+    """Every operator of the three families."""
 else:
 
     def __getattr__(name):

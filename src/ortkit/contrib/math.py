@@ -128,3 +128,4 @@ OPS = (
     SplitSignalSegments,
     MergeSignalSegments,
 )
+"""The operators on numbers and signals."""

@@ -49,23 +49,29 @@ class CacheEntry(NamedTuple):
     """One optimised model in a `Cache`."""
 
     path: Path
+    """The entry's own folder."""
     model: str
+    """The name of the model that it was made from."""
     runtime: str
+    """The version of ONNX Runtime that made it."""
     size: int
+    """The bytes that it takes on disk."""
     last_used: float
-    """In seconds since the epoch."""
+    """When a session last loaded it, in seconds since the epoch."""
 
 
 @public
 @dataclass(frozen=True, init=False)
 class Cache:
-    """Where `Session(cache=...)` keeps optimised models, and how many bytes of them.
+    """A folder in which `Session(cache=...)` keeps optimised models, so that they load faster.
 
-    Past `limit`, the least recently used go. Removing an entry never hurts a session that uses it.
+    Removing an entry never hurts a session that uses it.
     """
 
     folder: Path
+    """Where the entries are. By default it is in the user's cache folder."""
     limit: int
+    """The most bytes to keep, 4 GiB by default. Past it, the least recently used entries go."""
 
     def __init__(self, folder: PathLike | None = None, *, limit: int = 4 << 30) -> None:
         self.__dict__.update(
@@ -74,7 +80,7 @@ class Cache:
         )
 
     def entries(self) -> list[CacheEntry]:
-        """The most recently used first."""
+        """List the entries, the most recently used first."""
         found = []
         for path in self._children():
             if _KEY.fullmatch(path.name):

@@ -24,9 +24,10 @@ _version = checks.integer(1, 2**31 - 1)
 @public
 @dataclass(frozen=True, init=False)
 class Graph(Parts, Assembled):
-    """Nodes, in any order, with their inputs, outputs and weights. A `Session` takes it as a model.
+    """A small model written in Python, which `Session` takes in place of a file.
 
-    `opsets` maps a domain to its version; a bare number is the version of ONNX's own domain.
+    The nodes may come in any order. `opsets` maps a domain to its version; a bare number is the
+    version of ONNX's own domain. Loading one needs ONNX Runtime 1.22.
     """
 
     def __init__(
@@ -49,8 +50,11 @@ class Graph(Parts, Assembled):
             _refuse_cycles(self.nodes)
 
     def before(self, model: Any) -> Source:
-        """A model for `Session`, in which this graph's outputs feed `model`'s inputs of the same
-        names. Its inputs are this graph's, then those of `model` that are left."""
+        """Put this graph in front of `model`, and return the joined model for `Session`.
+
+        This graph's outputs feed `model`'s inputs of the same names. The result's inputs are this
+        graph's, then those of `model` that are left.
+        """
         return JoinedSource.of(self, open_source(model))
 
     def _source(self) -> Source:

@@ -54,17 +54,24 @@ Attribute: TypeAlias = Scalar | tuple[Scalar, ...] | Weight
 @public
 @dataclass(frozen=True, init=False)
 class Node:
-    """One use of an operator. The other keywords are its attributes.
+    """One use of an operator in a `Graph`. Any other keyword is an attribute of the node.
 
-    One name may stand for a list of one. An empty name skips an optional input or output.
+    For `inputs` and `outputs`, one name may stand for a list of one. An empty name skips an
+    optional input or output.
     """
 
     op: str
+    """The operator's name, such as "Add"."""
     inputs: tuple[str, ...]
+    """The names of the values that it reads."""
     outputs: tuple[str, ...]
+    """The names of the values that it makes."""
     domain: str
+    """The operator's domain. ONNX's own is the empty string."""
     name: str
+    """The node's name, for messages and profiles. It may be empty."""
     attributes: Mapping[str, Attribute]
+    """The operator's settings, by name."""
 
     def __init__(
         self,
@@ -106,10 +113,15 @@ class Parts:
     """The content of a `Graph`."""
 
     nodes: tuple[Node, ...]
+    """The nodes."""
     inputs: Mapping[str, TensorType]
+    """The type of each input, by name."""
     outputs: Mapping[str, TensorType]
+    """The type of each output, by name."""
     initializers: Mapping[str, Weight]
+    """The weights, by name."""
     opsets: Mapping[str, int]
+    """The version of each operator domain."""
 
 
 def plain_name(name: object, *, may_be_empty: bool = False) -> str:

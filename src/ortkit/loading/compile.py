@@ -70,12 +70,14 @@ def compile_model(
     must_compile: bool = False,
     **keywords: Unpack[SessionKeywords],
 ) -> bytes | Path:
-    """Do ahead of time what a session does as it loads. Returns the model's bytes, or `path`.
+    """Do ahead of time what a session does as it loads. Return the new model's bytes, or `path`.
 
-    With `embed=False`, what a provider compiles goes into files beside `path`. `weights_file`
-    names a file there for the weights. With `must_compile`, it fails unless a provider compiles
-    some node. The other keywords are those of `SessionOptions`; without `options`, `optimize` is
+    With `embed=False`, what a provider compiles goes into files beside `path`. `weights_file` names
+    a file there for the weights. With `must_compile`, it fails unless a provider compiles some
+    node. The other keywords are those of `SessionOptions`; without `options`, `optimize` is
     "basic", whose result suits any machine.
+
+    It needs ONNX Runtime 1.22; `must_compile` needs 1.23, and compiling a `Graph` 1.25.
     """
     own = ["options", "runtime", "embed", "weights_file", "must_compile"]
     checks.known_keywords("compile_model()", keywords, [*SessionOptions.__dataclass_fields__, *own])

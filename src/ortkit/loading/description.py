@@ -24,12 +24,19 @@ class Metadata:
     """What a model's author wrote about it."""
 
     producer: str
+    """The program that wrote the model, such as "pytorch"."""
     graph_name: str
+    """The name of the main graph."""
     domain: str
+    """The model's namespace, such as "com.example"."""
     description: str
+    """The model's own documentation."""
     graph_description: str
+    """The main graph's documentation."""
     version: int
+    """The author's version number for the model."""
     custom: Mapping[str, str]
+    """Any other keys and values that the author stored."""
 
 
 @public
@@ -37,9 +44,13 @@ class Placement(NamedTuple):
     """A node, and the provider that runs it."""
 
     node: str
+    """The node's name."""
     op: str
+    """Its operator, such as "Conv"."""
     domain: str
+    """The operator's domain."""
     provider: str
+    """The official name of the provider."""
 
 
 class Description(NamedTuple):

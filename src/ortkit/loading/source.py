@@ -322,18 +322,24 @@ def _status_of(path: Path) -> os.stat_result:
 
 @public
 class ModelHeader(NamedTuple):
-    """Only the "onnx" format is looked into; the others have no opsets or files here."""
+    """What `read_header` tells of a model. Only for the "onnx" format are the last two filled
+    in."""
 
     format: Literal["onnx", "ort", "unknown"]
+    """What kind of file it is: "onnx", "ort" or "unknown"."""
     opsets: Mapping[str, int]
+    """The version of each operator domain that the model uses."""
     external_files: tuple[str, ...]
-    """As the model names them, relative to its folder. They are not checked, or known to exist."""
+    """The files of external data, as the model names them: relative to its folder. They are not
+    checked, or known to exist."""
 
 
 @public
 def read_header(model: Any) -> ModelHeader:
-    """What a model needs, read with no runtime and without its weights. It takes what `Session`
-    takes."""
+    """Tell a model's format, opsets and other files, without loading a runtime or its weights.
+
+    `model` is anything that `Session` takes.
+    """
     with open_source(model).view() as data:
         if outline.is_ort_format(data):
             return ModelHeader("ort", FrozenMap(), ())

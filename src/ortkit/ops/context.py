@@ -59,7 +59,11 @@ def _text(env: Environment, function: str, *subject: Any) -> str:
 
 @public
 class OpContext:
-    """Given to a keyword-only parameter with this annotation, in a kernel or its constructor."""
+    """What an op may ask about its node and its run.
+
+    To get one, give the op's function or constructor a keyword-only parameter with this annotation.
+    `output` and `stream` work only during the call.
+    """
 
     def __init__(self, facts: NodeFacts, call: Handle | None = None) -> None:
         self._facts, self._call = facts, call
@@ -72,7 +76,8 @@ class OpContext:
 
     @property
     def outputs(self) -> tuple[bool, ...]:
-        """For each declared output, and each further variadic one: whether the node has it."""
+        """For each output, whether the node uses it. In a constructor it needs ONNX Runtime 1.14;
+        before that version, an output skipped in the middle counts as used."""
         facts = self._facts
         if facts.outputs is not None:
             present = tuple(map(bool, facts.outputs))
@@ -83,14 +88,16 @@ class OpContext:
         return present + (False,) * (len(facts.signature.outputs) - len(present))
 
     def constant(self, index: int) -> Array | None:
-        """An input that is one of the model's weights, known at load; None for any other."""
+        """The input at `index` if it is one of the model's weights, or else None. It needs ONNX
+        Runtime 1.15."""
         self._facts.env.api.require(15, "OpContext.constant")
         return self._facts.constants.get(index)
 
     def output(self, index: int, shape: int | Iterable[int]) -> Array:
-        """A zeroed array of an output's type, to fill in place. Return it, or None in its place.
+        """Make a zeroed array for the output at `index`, to fill in place.
 
-        It is numpy's memory and is copied to the engine's, so keeping it is safe.
+        Return it, or None in its place. It is copied to the engine afterwards, so keeping it is
+        safe. For an output of a generic type it needs ONNX Runtime 1.14.
         """
         with self._during_call():
             if not 0 <= index < len(self.outputs):
@@ -114,7 +121,7 @@ class OpContext:
 
     @cached_property
     def logger(self) -> logging.Logger:
-        """Its records pass through the run's log, so they follow its level and carry its id."""
+        """A logger whose records go to the run's log, so they follow its level and carry its id."""
         if self._call is None or self._facts.env.api.version < 15:
             return messages.logger()
         logger = logging.Logger(f"ortkit.{self.node}")

@@ -32,7 +32,8 @@ MOST_PORTS = 64
 
 @public
 class Op(Generic[P, R]):
-    """A function or class declared as an operator. Calling it calls that function or class."""
+    """A function or class that `op` declared as an operator. Calling it calls that function or
+    class."""
 
     def __init__(self, kernel: Any, domain: str, settings: Mapping[str, Any]) -> None:
         # Declarations stack: each adds an overload, or another name or domain.
@@ -71,10 +72,12 @@ class Op(Generic[P, R]):
 
     @property
     def domain(self) -> str:
+        """The domain of the nodes that it serves."""
         return self._domain
 
     @property
     def name(self) -> str:
+        """The operator name of the nodes that it serves."""
         return self._name
 
     @property
@@ -142,12 +145,22 @@ def op(
     shapes: Callable[..., Any] | None = None,
     replaceable: bool = False,
 ) -> Callable[[Callable[P, R]], Op[P, R]]:
-    """Declare a function, or a class whose instances are callable, as an operator.
+    """Declare a function, or a class whose instances are callable, as an operator of `domain`.
 
-    A type is an element type's name, a variable ("T", narrowed by `types`) or "any". A trailing
-    "?" makes it optional, and "..." variadic. `opsets` are the first and last versions of the
-    domain that it serves. `shapes` infers the outputs' shapes from the inputs'. A `replaceable`
-    op gives way to any other of its name.
+    Give the result to a session as `ops=[...]`. The function's positional parameters are the node's
+    inputs, and its keyword-only ones the node's attributes.
+
+    - `inputs` and `outputs` list a type for each: an element type's name, a variable such as "T",
+      or "any". A trailing "?" makes it optional, and "..." variadic.
+    - `name` is the operator's name in the model; by default, the function's.
+    - `types` narrows a variable, as in `{"T": ["float32", "int64"]}`.
+    - `opsets` are the first and last versions of the domain that it serves.
+    - `shapes` is a function from the inputs' shapes to the outputs', which helps the optimiser.
+    - A `replaceable` op gives way to any other of its name.
+
+    Variadic types and tensor attributes need ONNX Runtime 1.14. Overloads, a variable on several
+    inputs and "any" outputs need 1.16. `shapes` needs 1.17, as do `opsets` in an ORT-format model.
+    An attribute that is a list of strings needs 1.25.
     """
     settings = {
         "inputs": inputs,
@@ -194,7 +207,10 @@ def _opset_range(opsets: Any) -> range:
 
 @public
 class NativeOp:
-    """An `OrtCustomOp` that you filled in yourself, from its address. `owner` is kept alive."""
+    """An operator in machine code, from the address of an `OrtCustomOp` that you filled in.
+
+    `owner` is kept alive with it. `from_kernel` is the simpler way to make one.
+    """
 
     _cacheable = False
 
@@ -218,11 +234,12 @@ class NativeOp:
         outputs: Sequence[Any],
         like: Sequence[int] | None = None,
     ) -> Self:
-        """An op that calls `int kernel(void **data, int64_t **shapes)` without the GIL.
+        """Make an op that calls `int kernel(void **data, int64_t **shapes)` without the GIL.
 
         `kernel` is a Numba cfunc, a ctypes or cffi function, or an address. Both arrays list the
         inputs and then the outputs; a shape is {item count, rank, sizes...}. Each output has the
-        shape of the input that `like` gives for it: by default, the first. Non-zero means failure.
+        shape of the input that `like` gives for it: by default, the first. The kernel returns 0, or
+        anything else for a failure. It needs ONNX Runtime 1.16.
         """
         _check_names(domain, name)
         made, signature = cls.__new__(cls), Signature.parse(inputs, outputs, None)
@@ -242,10 +259,12 @@ class NativeOp:
 
     @property
     def domain(self) -> str:
+        """The domain of the nodes that it serves."""
         return self._domain
 
     @property
     def name(self) -> str:
+        """The operator name of the nodes that it serves."""
         return self._name
 
     def __reduce__(self) -> NoReturn:

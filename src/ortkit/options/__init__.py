@@ -30,7 +30,7 @@ class Options:
             self.__dict__[name] = fields[name].metadata["check"](name, value)
 
     def replace(self, **keywords: Any) -> Self:
-        """A copy with some options changed."""
+        """Return a copy with these options changed."""
         return type(self)(**{**self.__dict__, **keywords})
 
     def _changed(self) -> dict[str, Any]:

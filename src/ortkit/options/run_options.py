@@ -19,7 +19,10 @@ from ortkit.runtime.logs import LogLevel
 
 @public
 class LoraAdapter(Resource):
-    """The weights of an `.onnx_adapter` file, from its path or its bytes, for `RunOptions`."""
+    """The weights of an `.onnx_adapter` file, from its path or its bytes.
+
+    Give it to a run as `RunOptions(adapters=...)`. It needs ONNX Runtime 1.20.
+    """
 
     def __init__(self, adapter: Any, *, runtime: RuntimeLike = None) -> None:
         self._env = env = environment_of(runtime)
@@ -59,14 +62,22 @@ class RunKeywords(TypedDict, total=False):
 @with_hints
 @dataclass(frozen=True, init=False, repr=False)
 class RunOptions(Options):
-    """Settings for single runs. One object may serve any number of them, also at once."""
+    """Settings for single runs, given as `options=`. Each field is a keyword.
+
+    One object may serve any number of runs, also at once. Reuse it: the engine's options are then
+    set up only once.
+    """
 
     tag: str = option("", checks.text)
-    """Appears in the `log_id` of the run's log records."""
+    """A name for the run, which appears in the `log_id` of its log records."""
     log_level: LogLevel | None = option(None, checks.optional(checks.one_of(logs.LEVELS)))
+    """The least severe log records that the run makes. None takes the session's level."""
     log_verbosity: int = option(0, checks.integer(0, 2**31 - 1))
+    """How much detail the "verbose" level gives, from 0 up."""
     config: Mapping[str, str] = option(None, checks.mapping_of(checks.config_value))
+    """The engine's own keys for a run, such as "gpu_graph_id"."""
     adapters: tuple[LoraAdapter, ...] = option((), checks.tuple_of(checks.instance_of(LoraAdapter)))
+    """One or more `LoraAdapter`s, which feed the model's overridable initializers."""
 
     def __init__(self, **keywords: Unpack[RunKeywords]) -> None:
         super().__init__(**keywords)

@@ -24,6 +24,7 @@ from ortkit.runtime.logs import LEVELS, LogLevel
 from ortkit.types import Array
 
 Optimize: TypeAlias = Literal["none", "basic", "extended", "layout", "all"]
+"""How far the engine optimises a graph. Each level includes those before it."""
 Policy: TypeAlias = Literal[
     "prefer_cpu",
     "prefer_gpu",
@@ -84,7 +85,7 @@ def _external_data(name: str, value: Any) -> Path | Arrays | None:
 class PrepackedWeights:
     """Lets sessions share the rearranged copies that kernels make of their `initializers`.
 
-    Give one to each session as `prepacked=`. It lives as long as the last of them.
+    Give the same one to each session as `prepacked=`. It lives as long as the last of them.
     """
 
     def __init__(self) -> None:
@@ -224,79 +225,148 @@ class SessionKeywords(TypedDict, total=False):
 @with_hints
 @dataclass(frozen=True, init=False, repr=False)
 class SessionOptions(Options):
-    """Everything that a session is made with, besides its model and its runtime."""
+    """Everything that a session is made with, besides its model and its runtime.
+
+    Each field is a keyword, here and of `Session`. The object is frozen, and can be pickled. A bad
+    value raises `OptionError`, and an unknown keyword a `TypeError` that suggests the nearest.
+    """
 
     providers: tuple[ortkit.Provider | ortkit.PythonProvider, ...] | Literal["auto"] = option(
         None, _providers
     )
     """In order of preference; "auto" takes the best that works. The CPU is last unless named."""
     device_policy: Policy | None = option(None, checks.optional(checks.one_of(get_args(Policy))))
-    """Let the engine choose among `runtime.devices` instead."""
+    """Let the engine choose among `Runtime.devices`, in place of `providers`.
+
+    It is "prefer_cpu", "prefer_gpu", "prefer_npu", "max_performance", "max_efficiency" or
+    "min_overall_power". With no such device the session runs on the CPU. It needs ONNX Runtime
+    1.24.
+    """
     cpu_fallback: bool = option(True, checks.flag)
-    """Whether nodes that no other provider takes may run on the CPU."""
+    """Whether nodes that no other provider takes may run on the CPU. With False such a load raises
+    `ProviderError`, which needs ONNX Runtime 1.16."""
 
     ops: tuple[ortkit.Op | ortkit.NativeOp, ...] = option(None, _ops)
-    """Custom operators, for this session only."""
+    """Custom operators for this session only: what `op` declared, `NativeOp`s, or collections of
+    them such as `ortkit.contrib.OPS`."""
     op_libraries: tuple[Path, ...] = option(None, checks.tuple_of(checks.path))
-    """Shared libraries that export `RegisterCustomOps`."""
+    """The paths of native libraries of operators, which export `RegisterCustomOps`."""
     built_in_extensions: bool = option(False, checks.flag)
-    """The operators of onnxruntime-extensions, in a library that was built with them."""
+    """Use the operators of onnxruntime-extensions, in a library that was built with them. Any other
+    library raises `UnsupportedError`, and only that is tested."""
 
     threads: int | None = option(None, _thread_count)
-    """Inside one operator. None follows the affinity mask and the cgroup quota, or takes the
-    runtime's shared pool if it has one."""
+    """How many threads share the work of one operator, up to 1,024. None takes as many as the
+    affinity mask and the cgroup quota allow, or the runtime's shared pool if it has one."""
     inter_op_threads: int | None = option(None, _thread_count)
-    """Across operators, with `parallel`."""
+    """How many threads run different operators at once. It applies only with `parallel`."""
     parallel: bool = option(False, checks.flag)
-    """Run independent branches of the graph at the same time."""
+    """Run independent branches of the graph at the same time. It does not go with `ops`."""
     spin: Spin = option("in_runs", _spin)
-    """When idle workers spin rather than sleep."""
+    """When idle workers spin rather than sleep, which answers sooner but uses CPU time: "in_runs",
+    "always" (or True) or "never" (or False)."""
     thread_hooks: ortkit.ThreadHooks | None = option(None, checks.optional(_thread_hooks))
     """Native functions that start and join the session's own workers."""
 
     optimize: Optimize = option("all", checks.one_of(get_args(Optimize)))
+    """How far the engine optimises the graph as it loads: "none", "basic", "extended", "layout" or
+    "all". "layout" needs ONNX Runtime 1.23."""
     dims: Mapping[str, int] = option(None, _sizes)
-    """Fixed sizes for free dimensions, by name."""
+    """Fixed sizes for free dimensions, by name, as in `{"batch": 1}`. The engine can then optimise
+    more, and refuses other sizes. A name that the model lacks is an error."""
     denoted_dims: Mapping[str, int] = option(None, _sizes)
-    """The same by denotation, such as "DATA_BATCH"."""
+    """Fixed sizes for free dimensions, by their denotation, such as "DATA_BATCH"."""
     deterministic: bool = option(False, checks.flag)
+    """Prefer kernels that give the same result each time. It needs ONNX Runtime 1.17."""
     seed: int | None = option(None, checks.optional(checks.integer(0, 2**64 - 1)))
-    """Makes the random nodes draw the same numbers after each load."""
+    """Make the random nodes draw the same series of numbers after each load; 0 to 2**64 - 1.
+
+    - It covers `RandomNormal`, `RandomUniform`, their `Like` forms, `Bernoulli`, `Multinomial` and
+      the dropouts, in subgraphs and functions too. A node with a `seed` attribute keeps its own.
+      Microsoft's `Sampling` takes its seed as an input.
+    - Each run still draws new numbers, and no two nodes share theirs. The numbers depend on the
+      provider and on the library's build.
+    - An opened pickle, and a forked child that loads the model again, start the series again. Give
+      workers different seeds if they must draw different numbers.
+    - The seeds are written into the nodes, so `save_optimized` and `compile_model` keep them. An
+      ORT-format model cannot be edited: if it has a random node, this raises `OptionError`.
+    """
     extra_outputs: tuple[str, ...] = option(None, checks.tuple_of(checks.text))
-    """Values inside the model, by name, to return after its own outputs."""
+    """The names of values inside the model, to return after its own outputs.
+
+    Any value of the main graph will do, but not one in a subgraph, a function or an ORT-format
+    model. The engine no longer fuses such a value away, so the run may be slower and round
+    differently. `save_optimized` and `compile_model` keep the new outputs. With external data it
+    needs ONNX Runtime 1.18.
+    """
     save_optimized: Path | None = option(None, checks.optional(checks.path))
-    """Write the optimised model here; in ORT format if the name ends in `.ort`."""
+    """Write the optimised model to this path; in ORT format if the name ends in `.ort`.
+
+    Above the level "extended" the file suits only this kind of CPU. A link is written through,
+    unless it leads to the model itself or the model has files beside it. In another folder, the
+    external weights that the model still needs are copied to a file named by its contents, such as
+    `saved.1f0c93a7be5d2c48.data`. Beside the original, it uses the original's files.
+    """
     cache: ortkit.Cache | bool | None = option(None, _cache)
-    """Keep the optimised graph, and load that next time: in the user's cache, or in a folder."""
+    """Keep the optimised graph, and load that next time. True uses the user's cache; a folder or a
+    `Cache` names another."""
     strict: bool = option(False, checks.flag)
-    """Refuse any input that would need a conversion."""
+    """Refuse any input that would need a conversion or a copy, such as a list or an array of
+    another dtype, and inputs that disagree on the size of a named dimension. Strings and
+    dictionaries are always converted."""
     zipmap: bool = option(True, checks.flag)
-    """False returns the scores that feed a ZipMap, and not its list of dictionaries."""
+    """With False, a classifier's ZipMap output is one array of scores, in place of a list of
+    dictionaries. `Session.labels` has the class of each column.
+
+    False raises `OptionError` for an `.ort` file, a model with external data or a `Graph`, and for
+    a ZipMap that lies in a subgraph or feeds another node.
+    """
     fast_trees: bool = option(True, checks.flag)
     """Run tree ensembles on ortkit's own kernel. False leaves them to the engine."""
 
     arena: bool = option(False, checks.flag)
-    """Keep freed CPU memory for later runs."""
+    """Use the engine's CPU arena, which keeps freed memory for later runs. Outputs are then copied
+    out of it."""
     memory_pattern: bool = option(True, checks.flag)
     """Plan one allocation for a whole run, once a shape has been seen."""
 
     initializers: Mapping[str, Array] = option(None, _arrays)
-    """Weights to use in place of the model's own. Sessions given the same array share it."""
+    """Arrays that replace the model's weights of those names.
+
+    An array that fits is used in place, so sessions given the same one share it: do not change it
+    afterwards. A `Graph` takes its weights itself. Replacing a weight that is in another file needs
+    ONNX Runtime 1.12.
+    """
     external_initializers: Mapping[str, Array] = option(None, _arrays)
-    """The values of weights that the model says are in another file."""
+    """Arrays for weights that the model says are in another file. The engine copies them. It needs
+    ONNX Runtime 1.12."""
     external_data: Path | Mapping[str, Array | Path] | None = option(None, _external_data)
-    """Where the files that the model names are: a folder, or for each name a path or bytes."""
+    """Where the model's other files are: a folder, or a path or bytes for every name in the model.
+
+    By default they are in the model's own folder, so a model given as bytes needs this option. A
+    name must be relative. With links followed, its file must lie in that folder, in the blobs of
+    the Hugging Face cache if the folder is a snapshot there, or beside the model's real file if the
+    folder has a link to that. Any other raises `FailError`, unless it is given here by name. It
+    needs ONNX Runtime 1.18.
+    """
     prepacked: PrepackedWeights | None = option(
         None, checks.optional(checks.instance_of(PrepackedWeights))
     )
+    """Sessions given the same `PrepackedWeights` also share the rearranged copies that kernels make
+    of their `initializers`."""
 
     profile: Path | None = option(None, _profile_prefix)
-    """Trace each run into a file whose name starts so. `Session.end_profiling` completes it."""
+    """Trace each run. It is True, or the start of the trace file's path. `Session.end_profiling`
+    writes the file."""
     log_id: str = option("", checks.text)
+    """A name that this session's log records carry as their `log_id`."""
     log_level: LogLevel | None = option(None, checks.optional(checks.one_of(LEVELS)))
+    """The least severe log records that this session makes. None takes the runtime's level."""
     log_verbosity: int = option(0, checks.integer(0, 2**31 - 1))
+    """How much detail the "verbose" level gives, from 0 up."""
     config: Mapping[str, str] = option(None, checks.mapping_of(checks.config_value))
-    """The engine's own keys. They win over those that other options set."""
+    """The engine's own configuration keys. They win over those that other options set, and the
+    engine ignores one that it does not know."""
 
     def __init__(self, **keywords: Unpack[SessionKeywords]) -> None:
         super().__init__(**keywords)

@@ -43,22 +43,32 @@ _SAMPLES, _SAMPLE_SIZE = 16, 4096
 @public
 @dataclass(frozen=True)
 class Tuning:
-    """Session options, with what they were chosen for and on."""
+    """The contents of a tuning file: session options, and the model and machine they were chosen
+    for.
+
+    `ortkit tune` writes such a file, and `Session(tuning=path)` uses it.
+    """
 
     # Nothing here may name a file, a library or an engine key: these files get passed around.
     OPTIONS: ClassVar[tuple[str, ...]] = (
         *("providers", "optimize", "dims", "threads", "inter_op_threads"),
         *("parallel", "spin", "arena", "memory_pattern"),
     )
+    """The session options that a file may set."""
     PROVIDERS: ClassVar[tuple[str, ...]] = (
         *("cuda", "tensorrt", "rocm", "migraphx", "directml", "coreml"),
         *("openvino", "qnn", "webgpu", "xnnpack", "dnnl", "cpu"),
     )
+    """The providers that a file may name."""
 
     options: dict[str, Any]
+    """The keywords for `Session`."""
     goal: str
+    """What was improved: "latency", "throughput" or "memory"."""
     model: dict[str, Any]
+    """The name and a fingerprint of the model's file."""
     machine: dict[str, Any]
+    """The processor, the number of cores and the runtime's version."""
     batch_size: int | None = None
     """The rows in one run that got through some samples fastest."""
 
@@ -74,13 +84,14 @@ class Tuning:
 
     @classmethod
     def of(cls, options: Mapping[str, Any], goal: str, model: PathLike, runtime: Runtime) -> Tuning:
-        """For this model file, on this machine."""
+        """Make one that records these options as chosen for this model file, on this machine."""
         with mapped(model) as data:
             described = {"name": Path(model).name, "fingerprint": _fingerprint(data)}
         return cls(dict(options), goal, described, _machine(runtime))
 
     @classmethod
     def load(cls, path: PathLike) -> Tuning:
+        """Read a tuning file."""
         path = checks.path("tuning", path)
         label = f"The tuning file {quoted(path)}"
         stored = _read_object(path, label)
@@ -97,7 +108,7 @@ class Tuning:
             raise OptionError(f"{label} cannot be used. {error}") from None
 
     def save(self, path: PathLike) -> None:
-        """Only another tuning file is ever replaced."""
+        """Write the file. It refuses to replace anything but another tuning file."""
         self.check_target(path)
         parts = {name: part for name, part in asdict(self).items() if part is not None}
         text = json.dumps({"format": _FORMAT, "version": _VERSION, **parts}, indent=2)

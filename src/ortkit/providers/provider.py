@@ -20,18 +20,37 @@ from ortkit.runtime.devices import Device
 @public
 @dataclass(frozen=True, init=False, repr=False)
 class Provider:
-    """An execution provider, by short or official name or by one of `runtime.devices`.
+    """An execution provider with its options, for a session's `providers`.
 
-    The other keywords are the provider's own options. An `optional` one is left out if it is
-    missing or does not start. `library` is the path of a plug-in provider.
+    `name` is a short or official name in any case, or one of `Runtime.devices`. The short names are
+    cpu, cuda, tensorrt, nv_tensorrt_rtx, rocm, migraphx, openvino, directml, coreml, qnn, xnnpack,
+    webgpu, azure, dnnl, cann and vitisai. migraphx and plug-ins need ONNX Runtime 1.23, and the
+    WebGPU plug-in 1.24.4.
+
+    Any other keyword is an option of the provider itself, as ONNX Runtime documents it. Some
+    providers, WebGPU among them, ignore one that they do not know. These matter to ortkit too:
+
+    - `device_id` chooses the GPU. For DirectML it is the adapter's number in DXGI, 0 by default.
+    - `performance_preference` or `device_filter` lets DirectML choose. It does not tell which
+      adapter it took, so that session downloads device inputs and gives its outputs on the host.
+    - `user_compute_stream` is the address of a CUDA stream to work on. A binding then does not wait
+      for the whole GPU before each run.
+    - `enable_cuda_graph`, `trt_cuda_graph_enable`, `enable_hip_graph` and `enableGraphCapture` have
+      CUDA, TensorRT, ROCm and WebGPU record the first run and replay it. Later runs must have the
+      same shapes and outputs, and the same device tensors.
+    - CUDA's `gpu_external_*` and `tunable_op_*` are dropped by the C API, so ortkit warns.
     """
 
     name: str
-    """The official name."""
+    """The official name, such as "CUDAExecutionProvider"."""
     options: Mapping[str, str]
+    """The provider's own options, as text. True is "1", or "true" for OpenVINO and DirectML."""
     optional: bool
+    """Whether to leave it out if it is missing or does not start. The reason is logged as INFO."""
     library: Path | None
+    """The path of a plug-in provider. A package named `onnxruntime-ep-NAME` needs none."""
     device: Device | None
+    """The `Device` that it was made from, if any."""
 
     def __init__(
         self,

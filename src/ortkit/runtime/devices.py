@@ -39,13 +39,19 @@ class Device:
     """A piece of hardware as one provider sees it. Put it in a session's `providers` to use it."""
 
     provider: str
+    """The official name of the provider that offers it."""
     index: int
-    """Among that provider's devices."""
+    """Its number among that provider's devices, from 0."""
     type: DeviceType
+    """The kind of hardware: "cpu", "gpu" or "npu"."""
     vendor: str
+    """The maker's name."""
     vendor_id: int
+    """The maker's number, such as a PCI vendor ID."""
     hardware_id: int
+    """The maker's number for this hardware."""
     metadata: Mapping[str, str]
+    """What else the engine knows of the hardware."""
 
 
 def engine_devices(env: Environment) -> dict[Device, CData]:

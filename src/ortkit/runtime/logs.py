@@ -10,6 +10,7 @@ from ortkit.capi.cdata import ffi
 from ortkit.capi.messages import logger, plain_message
 
 LogLevel: TypeAlias = Literal["verbose", "info", "warning", "error", "fatal"]
+"""How severe a log record of the engine is, from least to most."""
 
 # In the order of OrtLoggingLevel, with the numbers of `logging`.
 LEVELS: dict[LogLevel, int] = {"verbose": 10, "info": 20, "warning": 30, "error": 40, "fatal": 50}

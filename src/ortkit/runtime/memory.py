@@ -50,11 +50,14 @@ class MemoryInfo:
     name: str = "Cpu"
     """The engine's name for it, such as "Cpu", "Cuda" or "CudaPinned"."""
     device_id: int = 0
+    """Which device of its kind the memory is on."""
     _: KW_ONLY
     allocator: AllocatorKind = "device"
-    """Whether it comes straight from the device, or through an arena."""
+    """How it is allocated: straight from the "device", through an "arena", or as "read_only"
+    memory, which needs ONNX Runtime 1.23."""
     kind: MemoryKind = "default"
-    """The two others are host memory that a device's provider reads or writes."""
+    """It is "default" for the device's own memory. "cpu_input" and "cpu_output" are host memory
+    that a device's provider reads or writes."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.name, str) or not self.name or "\0" in self.name:
@@ -100,18 +103,21 @@ def engine_memory_info(api: Api, info: MemoryInfo) -> AbstractContextManager[CDa
 @public
 @dataclass(frozen=True, kw_only=True)
 class Arena:
-    """How an arena takes memory from the system. Sizes are bytes; None is the engine's default."""
+    """The settings of a pool of memory that sessions share, for `Runtime.share_allocator`.
+
+    Sizes are bytes, and None leaves the engine's default.
+    """
 
     limit: int | None = None
     """The most it may hold. A run that needs more fails."""
     growth: Literal["double", "exact"] = "double"
     """Whether each new region doubles the last, or is just what was asked for."""
     first_chunk: int | None = None
-    """The first region, when doubling."""
+    """The size of the first region, when regions double."""
     regrowth_chunk: int | None = None
-    """The first region after the arena has shrunk, when doubling."""
+    """The size of the first region after the arena has shrunk, when regions double."""
     largest_doubling: int | None = None
-    """Where the doubling stops."""
+    """The size at which regions stop doubling. It needs ONNX Runtime 1.16."""
     most_waste: int | None = None
     """A chunk is split if more than this would lie unused."""
 
@@ -177,10 +183,11 @@ class Allocator(Resource):
 
     @property
     def info(self) -> MemoryInfo:
+        """The kind of memory that it gives."""
         return self._info
 
     def allocate(self, size: int) -> memoryview:
-        """Zeroed bytes of host memory. They go back to the allocator with their last view."""
+        """Take `size` zeroed bytes of host memory. They are given back with their last view."""
         size = checks.integer(1, 2**62 - 1)("size", size)
         if not self._info.on_host:
             raise ProviderError(f"The processor cannot reach {self._info}: use Tensor.zeros.")
@@ -196,7 +203,8 @@ class Allocator(Resource):
         return block.data
 
     def stats(self) -> dict[str, int]:
-        """Counters under the engine's names, such as "InUse". Only an arena keeps any."""
+        """An arena's counters, under the engine's names, such as "InUse". Other allocators keep
+        none. It needs ONNX Runtime 1.23."""
         api = self._env.api
         api.require(23, "Allocator.stats()")
         with self._handle as pointer, api.owning(api.checked.AllocatorGetStats(pointer)) as pairs:

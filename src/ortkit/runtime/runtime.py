@@ -26,7 +26,7 @@ from ortkit.runtime.logs import LogLevel
 
 @public
 class Runtime:
-    """One ONNX Runtime library. Get it from `load_runtime`."""
+    """One loaded ONNX Runtime library. Get it from `load_runtime`."""
 
     def __init__(self, environment: Environment, origin: str) -> None:
         self._environment = environment
@@ -34,11 +34,12 @@ class Runtime:
 
     @property
     def api(self) -> Api:
-        """Every C function, under its C name."""
+        """The raw C API: every function of this library, under its C name."""
         return self._environment.api
 
     @property
     def version(self) -> str:
+        """The library's version, such as "1.20.1"."""
         return self.api.release
 
     @property
@@ -48,20 +49,22 @@ class Runtime:
 
     @property
     def path(self) -> Path:
+        """The library's file."""
         return self.api.library_path
 
     @property
     def origin(self) -> str:
-        """How the library was found."""
+        """How the library was found, such as "bundled"."""
         return self._origin
 
     @property
     def compiled(self) -> bool:
-        """Whether calls take ortkit's compiled path, and not its slower Python twin."""
+        """Whether calls go through ortkit's C extension, and not its slower stand-in in Python."""
         return COMPILED
 
     @property
     def build_info(self) -> str:
+        """The library's own account of how it was built. It needs ONNX Runtime 1.15."""
         return decode(self.api.GetBuildInfoString())
 
     @property
@@ -75,7 +78,10 @@ class Runtime:
 
     @property
     def devices(self) -> tuple[ortkit.Device, ...]:
-        """What a session can choose from. Every installed plug-in package is registered first."""
+        """Each piece of hardware, once for each provider that offers it.
+
+        Reading this registers every installed plug-in package. It needs ONNX Runtime 1.22.
+        """
         from ortkit.runtime.devices import register_all_packages
 
         self.api.require(22, "Runtime.devices")
@@ -84,7 +90,7 @@ class Runtime:
 
     @property
     def registered_devices(self) -> tuple[ortkit.Device, ...]:
-        """As `devices`, without registering anything."""
+        """The devices of the providers known so far. Unlike `devices`, it registers no plug-in."""
         from ortkit.runtime.devices import engine_devices
 
         self.api.require(22, "Runtime.registered_devices")
@@ -92,7 +98,7 @@ class Runtime:
 
     @property
     def current_gpu(self) -> int:
-        """The CUDA or ROCm device that this thread uses."""
+        """The number of the CUDA or ROCm device that this thread uses. Assign to change it."""
         with _needing_gpu():
             return int(self.api.checked.GetCurrentGpuDeviceId())
 
@@ -113,11 +119,16 @@ class Runtime:
 
     @property
     def thread_pool(self) -> ortkit.ThreadPool | None:
+        """The pool that sessions share, if `load_runtime` was given one."""
         return self._environment.pool
 
     @property
     def log_level(self) -> LogLevel:
-        """The least severe records that the engine makes. Sessions take it as they load."""
+        """The least severe records that the engine makes; "warning" by default.
+
+        They go to the `ortkit` logger as each call returns, at most 100,000 for one call. Sessions
+        take the level as they load. Assigning to it needs ONNX Runtime 1.14.
+        """
         return self._environment.log_level
 
     @log_level.setter
@@ -143,7 +154,9 @@ class Runtime:
     def share_allocator(self, arena: ortkit.Arena | Any = None, *, owner: object = None) -> None:
         """Have the sessions that load from now on share one arena of host memory.
 
-        In its place, give a pointer to a native `OrtAllocator`. `owner` is then kept for good.
+        In place of an `Arena`, give a pointer to your own `OrtAllocator`, whose `Info` is plain
+        "Cpu" memory. `owner` is then kept until the process ends. Do not share or unshare while
+        another thread loads a session.
         """
         from ortkit.runtime.memory import Arena, native_allocator
 
@@ -179,6 +192,7 @@ def _needing_gpu() -> Iterator[None]:
 
 
 RuntimeLike: TypeAlias = Runtime | PathLike | None
+"""What a `runtime=` takes: a `Runtime`, a path, a folder, a version, or None for the default."""
 
 
 class _Registry:
@@ -212,10 +226,17 @@ def load_runtime(
     thread_pool: ortkit.ThreadPool | None = None,
     telemetry: bool | None = None,
 ) -> Runtime:
-    """Load a library by path or by version ("1.20"), or else the first that the search finds.
+    """Load an ONNX Runtime library, 1.10 or later, and return its one `Runtime`.
 
-    There is one Runtime for each library. `thread_pool` and `telemetry` can be set only by the call
-    that loads it; a later call that asks for something else raises `OptionError`.
+    `library` is a path, a folder or a version such as "1.20". Without it, the variable
+    `ORTKIT_LIBRARY` decides; neither choice ever falls back. Otherwise the first that loads is
+    taken: of an installed official package, ortkit's bundled copy, the conda prefix and the
+    system's folders. The current directory is never searched.
+
+    `thread_pool` starts workers that all sessions share. `telemetry=True` lets an official build
+    upload usage data, unless `ORT_DISABLE_TELEMETRY` is set; by default ortkit sets that variable.
+    Only the call that loads the library can choose these two: a later call that asks for something
+    else raises `OptionError`.
     """
     if not isinstance(library, Runtime | str | os.PathLike | None):
         raise OptionError(f"A runtime is a path, or a version such as '1.20'; got {library!r}.")

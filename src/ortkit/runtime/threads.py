@@ -13,13 +13,19 @@ from ortkit.runtime.cpus import thread_count
 @public
 @dataclass(frozen=True, init=False)
 class ThreadHooks:
-    """Native functions that start and join the engine's workers. What is given is kept alive."""
+    """Native functions that start and join the engine's workers.
+
+    Each is a ctypes or cffi pointer, a Numba cfunc or an address, and a wrong one crashes the
+    process. What is given is kept alive, and so is `owner`. A session with hooks has workers of its
+    own, and cannot be pickled.
+    """
 
     create: int
     """`void *create(void *argument, void (*work)(void *), void *parameter)`. It must not fail."""
     join: int
     """`void join(void *thread)`, given what `create` returned."""
     argument: int
+    """The pointer that `create` gets first."""
     _owners: object = field(repr=False, compare=False)
 
     def __init__(
@@ -50,9 +56,10 @@ class ThreadPool:
     """Worker threads that the sessions of a runtime share, instead of each starting its own."""
 
     threads: int | None = None
-    """Inside one operator. None follows the affinity mask and the cgroup quota."""
+    """How many threads share the work of one operator. None takes as many as the affinity mask and
+    the cgroup quota allow."""
     inter_op_threads: int = 1
-    """Across operators, for sessions with `parallel=True`."""
+    """How many threads run different operators at once, for sessions with `parallel=True`."""
     spin: bool = False
     """Whether idle workers spin for a while before they sleep."""
     flush_denormals: bool = False

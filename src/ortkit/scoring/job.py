@@ -39,15 +39,21 @@ class ScoreSummary:
     """What `score_files` read and wrote."""
 
     output: str
+    """The file or folder that was written."""
     rows: int
+    """How many rows were scored."""
     bad_rows: int
+    """How many rows could not be scored, and were set aside."""
     blank_rows: int
-    """Skipped, as they hold nothing."""
+    """How many rows were skipped because they hold nothing."""
     resumed_rows: int
     """How many of `rows` an earlier attempt wrote."""
     input_files: int
+    """How many files were read."""
     input_bytes: int
+    """The size of those files."""
     seconds: float
+    """How long the job took."""
     truncated_rows: int = 0
     """How many of `rows` are of a text that was cut."""
     decoded: tuple[str, ...] = ()

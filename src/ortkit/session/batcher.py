@@ -54,8 +54,11 @@ class Batcher:
     async def run(
         self, row: Any, *, timeout: float | None = None, cancel: CancelToken | None = None
     ) -> dict[str, Any]:
-        """As `Session.run_one`. `timeout` includes the wait, and cancelling the task withdraws the
-        request. A full queue raises `QueueFullError` at once."""
+        """Run one example in the next batch, and return its outputs, as `Session.run_one` does.
+
+        `timeout` includes the wait, and cancelling the task withdraws the request. A full queue
+        raises `QueueFullError` at once.
+        """
         began = 0.0 if self._counters is None else time.perf_counter()
         loop, timer = asyncio.get_running_loop(), None
         request = Request(asyncio.Future(loop=loop), loop)
@@ -77,7 +80,8 @@ class Batcher:
     def run_sync(
         self, row: Any, *, timeout: float | None = None, cancel: CancelToken | None = None
     ) -> dict[str, Any]:
-        """As `run`, for a thread, which it blocks."""
+        """The same as `run`, for code without asyncio: it blocks the thread until the result is
+        in."""
         refuse_during_exit()
         began = 0.0 if self._counters is None else time.perf_counter()
         request = Request(queue.SimpleQueue(), None)

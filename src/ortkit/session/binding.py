@@ -51,9 +51,10 @@ def _as_tensor(env: Environment, bound: Input) -> Tensor:
 
 @public
 class Binding:
-    """Get one from `Session.bind`. It holds what is bound, even if you close or drop that.
+    """Inputs and outputs that stay fixed for repeated runs. Get one from `Session.bind`.
 
-    An array or tensor that fits is not copied, so each run sees what it holds by then.
+    An array or tensor that fits is not copied, so each run sees what it holds by then. The binding
+    keeps what is bound, even if you close or drop that.
     """
 
     def __init__(self, loaded: Loaded, in_place: bool = False) -> None:
@@ -72,11 +73,12 @@ class Binding:
 
     @property
     def inputs(self) -> tuple[str, ...]:
-        """The names that are bound."""
+        """The names of the inputs that are bound."""
         return tuple(self._inputs)
 
     @property
     def outputs(self) -> tuple[str, ...]:
+        """The names of the outputs that are bound."""
         return tuple(self._outputs)
 
     @property
@@ -87,14 +89,16 @@ class Binding:
 
     @property
     def closed(self) -> bool:
+        """Whether it has been closed."""
         return self._closed or self._loaded.closed
 
     def bind(
         self, inputs: Mapping[str, Any] | None = None, outputs: Mapping[str, Any] | None = None
     ) -> Self:
-        """Add or replace bindings. An output goes to a device, or into an array or a Tensor.
+        """Add or replace bindings. If any is refused, none changes.
 
-        If any is refused, none changes.
+        An output goes to a device, by name, where each run makes a new tensor; or into your array
+        or `Tensor`, which each run overwrites.
         """
         self._refuse_if_closed()
         if not (isinstance(inputs, _BY_NAME) and isinstance(outputs, _BY_NAME)):
@@ -112,9 +116,11 @@ class Binding:
         return self
 
     def clear_inputs(self) -> None:
+        """Forget the inputs that are bound."""
         self._inputs = {}
 
     def clear_outputs(self) -> None:
+        """Forget the outputs that are bound."""
         self._outputs, self._host_run = {}, None
 
     def synchronize(self) -> None:
@@ -134,9 +140,11 @@ class Binding:
         cancel: CancelToken | None = None,
         options: RunOptions | None = None,
     ) -> dict[str, Any]:
-        """Run with what is bound, and return the bound outputs; tensors come as `Tensor`.
+        """Run with what is bound, and return the bound outputs by name; tensors come as `Tensor`.
 
-        With none bound, all outputs go to the session's first device.
+        With no output bound, all go to the session's first device. Another library may still be
+        writing to a shared tensor, so each run first waits for the whole device, unless the session
+        has a `user_compute_stream`. The keywords are those of `Session.run`.
         """
         if timeout is None and cancel is None and options is None:
             return self._run(None, None)

@@ -54,7 +54,7 @@ class _Run:
 
 @public
 class CancelToken:
-    """Pass it to runs as `cancel=`; `cancel()` then stops them all with `RunCancelled`.
+    """Stops runs from another thread. Pass it as `cancel=`, and call `cancel` later.
 
     A token stays cancelled, and stops later runs before they start.
     """
@@ -65,10 +65,12 @@ class CancelToken:
 
     @property
     def cancelled(self) -> bool:
+        """Whether `cancel` has been called."""
         return self._cancelled
 
     def cancel(self) -> None:
-        """Safe from any thread. It does not wait for the runs to end."""
+        """Make each run that has this token raise `RunCancelled`. It does not wait for them to
+        end."""
         self._cancelled = True
         for run in self._runs.copy():
             run.stop()

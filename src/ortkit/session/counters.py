@@ -44,7 +44,7 @@ class Counters:
 
     @property
     def calls(self) -> int:
-        """How many have ended, in whatever way."""
+        """How many calls have ended, with a result or an error."""
         return sum(self.latencies.values())
 
     @property
@@ -61,7 +61,8 @@ class Counters:
 
     @property
     def latencies(self) -> dict[float, int]:
-        """How many calls took at most each number of seconds, and more than the one before."""
+        """A histogram: for each bound in seconds, how many calls took between the bound before and
+        it."""
         with self._lock:
             return dict(zip(_SECONDS, self._latencies, strict=True))
 

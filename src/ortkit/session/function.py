@@ -39,11 +39,11 @@ def _signature(function: "Function") -> Signature:
 
 @public
 class Function(Plan):
-    """`f(*inputs, out=None)` returns one output bare, and several as a tuple.
+    """A model as a plain call, `f(*inputs, out=None)`. Get one from `Session.function`.
 
-    `out` is an array for the output, or a tuple with an array or None for each. `timeout`,
-    `cancel` and `options` are those of `Session.run`. Get a Function from `Session.function`; it
-    keeps the model loaded until the session is closed.
+    It returns one output bare, and several as a tuple. `out` is an array to write the output into,
+    or a tuple with an array or None for each. `timeout`, `cancel` and `options` are those of
+    `Session.run`. It keeps the model loaded until the session is closed.
     """
 
     __signature__ = LazySignature(of_instance=_signature)
@@ -62,10 +62,12 @@ class Function(Plan):
 
     @property
     def inputs(self) -> tuple[str, ...]:
+        """The names of the inputs, in the order of the arguments."""
         return self._inputs
 
     @property
     def outputs(self) -> tuple[str, ...]:
+        """The names of the outputs, in the order of the results."""
         return self._outputs
 
     async def run_async(
@@ -76,7 +78,8 @@ class Function(Plan):
         cancel: CancelToken | None = None,
         options: RunOptions | None = None,
     ) -> Any:
-        """As a call, on one of ortkit's threads. Cancelling the task stops the run."""
+        """Await a call, which runs on one of ortkit's threads. Cancelling the task stops the
+        run."""
         from ortkit.session.aio import run_off_the_loop
 
         def run(loaded: Loaded, token: CancelToken) -> Any:

@@ -51,30 +51,31 @@ class Service:
 
     @property
     def session(self) -> Session:
-        """The current one. Do not keep it: the next swap closes it."""
+        """The session that serves calls now. Do not keep it: the next swap closes it."""
         return self._session
 
     @property
     def closed(self) -> bool:
+        """Whether it has been closed."""
         with self._lock:
             return self._session.closed
 
     def run(
         self, inputs: Feed, outputs: Sequence[str] | None = None, **keywords: Any
     ) -> dict[str, Any]:
-        """As `Session.run`."""
+        """Run the current model, as `Session.run` does."""
         return self._call("run", inputs, outputs, keywords)
 
     def run_one(
         self, row: Any, outputs: Sequence[str] | None = None, **keywords: Any
     ) -> dict[str, Any]:
-        """As `Session.run_one`."""
+        """Run one example on the current model, as `Session.run_one` does."""
         return self._call("run_one", row, outputs, keywords)
 
     async def run_async(
         self, inputs: Feed, outputs: Sequence[str] | None = None, **keywords: Any
     ) -> dict[str, Any]:
-        """As `Session.run_async`."""
+        """Await a run of the current model, as `Session.run_async` does."""
         with self._counted():
             while True:
                 session = self._session
@@ -85,7 +86,7 @@ class Service:
                         raise
 
     def batcher(self, **keywords: Any) -> ortkit.Batcher:
-        """As `Session.batcher`. It goes on to each new model."""
+        """Make a batcher as `Session.batcher` does. After a swap it uses the new model."""
         with self._lock:
             batcher = self._session.batcher(**{"counters": self._counters, **keywords})
             self._batchers.add(weakref.ref(batcher, self._batchers.discard))

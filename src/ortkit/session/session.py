@@ -60,9 +60,11 @@ def _run_sharing(
 class Session:
     """A loaded model. Any number of threads may run it at once.
 
-    `model` is a path, an hf:// address, bytes or any other buffer, a binary file or a ModelProto.
-    The keywords are those of `SessionOptions`, and override `options`. Both override `tuning`, a
-    file that `ortkit tune` wrote.
+    - `model` is a path, an hf:// address, bytes or any other buffer, a binary file, a ModelProto or
+      a `Graph`.
+    - Every field of `SessionOptions` is a keyword here, and wins over `options`.
+    - `runtime` chooses the library, as for `load_runtime`.
+    - `tuning` is a file that `ortkit tune` wrote. Options given here win over it.
     """
 
     def __init__(
@@ -98,10 +100,12 @@ class Session:
 
     @property
     def inputs(self) -> Mapping[str, ValueType]:
+        """The type of each input, by name, in the model's order."""
         return self._loaded.description.inputs
 
     @property
     def outputs(self) -> Mapping[str, ValueType]:
+        """The type of each output, by name, in the model's order."""
         return self._loaded.description.outputs
 
     @property
@@ -111,19 +115,23 @@ class Session:
 
     @property
     def labels(self) -> Mapping[str, tuple[int, ...] | tuple[str, ...]]:
-        """For each output of a ZipMap: the class of each column that `zipmap=False` returns."""
+        """A classifier's classes: for each ZipMap output, that of each column with
+        `zipmap=False`."""
         return self._loaded.description.labels
 
     @property
     def metadata(self) -> Metadata:
+        """What the model's author wrote about it."""
         return self._loaded.description.metadata
 
     @property
     def options(self) -> SessionOptions:
+        """The options that it was loaded with."""
         return self._loaded.options
 
     @property
     def runtime(self) -> Runtime:
+        """The ONNX Runtime library that runs it."""
         return runtime_of(self._loaded.env)
 
     @property
@@ -136,8 +144,11 @@ class Session:
 
     @property
     def placement(self) -> tuple[Placement, ...]:
-        """The provider of each node, as the engine shared them out: before the fusions that each
-        provider then makes. It is empty for an ORT-format model."""
+        """Which provider runs each node. It needs ONNX Runtime 1.24.
+
+        The nodes are those from before each provider's own fusions. The list is empty for an
+        ORT-format model.
+        """
         self._loaded.env.api.require(24, "Session.placement")
         with self._loaded.current() as session:
             return tuple(read_placement(self._loaded.env, session))
@@ -149,14 +160,17 @@ class Session:
 
     @property
     def optimize(self) -> Optimize:
+        """The level to which the graph was optimised."""
         return self.options.optimize
 
     @property
     def dims(self) -> Mapping[str, int]:
+        """The sizes that the `dims` option fixed, by name."""
         return self.options.dims
 
     @property
     def closed(self) -> bool:
+        """Whether `close` has been called."""
         return self._loaded.closed
 
     def run(
@@ -168,10 +182,14 @@ class Session:
         cancel: CancelToken | None = None,
         options: ortkit.RunOptions | None = None,
     ) -> dict[str, Any]:
-        """Run the model. The result has all outputs in the model's order, or those named.
+        """Run the model, and return its outputs by name: all of them, or those in `outputs`.
 
-        `inputs` is a dictionary by name, or a pandas, Polars or Arrow table of rows.
-        `timeout` (in seconds), `cancel` and Ctrl-C stop it before its next node.
+        `inputs` is a dictionary by name, or a pandas, Polars or Arrow table of rows. A value that
+        fits its input is not copied. Any other is converted if that changes nothing but a float's
+        rounding, and otherwise raises `InputError`.
+
+        `timeout` (in seconds), `cancel` and Ctrl-C stop the run before its next node. Only an
+        optional output can be None: if any other is left unwritten, the run raises `FailError`.
         """
         plan = self._plan if outputs is None else self._plan_for(outputs)
         if timeout is None and cancel is None and options is None:
@@ -213,7 +231,7 @@ class Session:
         cancel: CancelToken | None = None,
         options: ortkit.RunOptions | None = None,
     ) -> dict[str, Any]:
-        """As `run`, on one of ortkit's threads. Cancelling the task stops the run."""
+        """Await a `run`, which happens on one of ortkit's threads. Cancelling the task stops it."""
         from ortkit.session.aio import run_off_the_loop
 
         feed = inputs.copy() if type(inputs) is dict else self._plan._as_dict(inputs)
@@ -227,7 +245,11 @@ class Session:
     def function(
         self, inputs: Sequence[str] | None = None, outputs: Sequence[str] | None = None
     ) -> ortkit.Function:
-        """The model as a positional call: the fastest way to run it. None means all, in order."""
+        """Return the model as a call with positional arguments: the fastest way to run it.
+
+        `inputs` and `outputs` choose the names and their order. By default they are all of the
+        model's, in its order.
+        """
         from ortkit.session.function import Function
 
         return Function(self._loaded, inputs, outputs)
@@ -247,9 +269,15 @@ class Session:
     ) -> Iterator[dict[str, Any]]:
         """Run single examples in batches, and lazily yield each one's outputs, in order.
 
-        `rows` is a table, or an iterable of what `run_one` takes. `pad` gives the value to fill
-        each input of varying size with; rows are then grouped by size within `window` rows, and
-        outputs trimmed. `shared` inputs go to every batch as they are. `timeout` is for each run.
+        - `rows` is a table, or an iterable of what `run_one` takes. It may be endless.
+        - `batch_size` is the most rows in a run, 32 by default. A size that the model fixes wins.
+        - `pad` gives the value to fill each input of varying size with, and outputs are trimmed
+          again. Without it, only rows of the same shape share a batch.
+        - `window` is how many rows are read ahead and grouped by size: by default one batch, or 32
+          batches with `pad`.
+        - `shared` holds the inputs that have no batch axis. They go to every batch as they are.
+        - `columns` names the fields of a row that make up an input, in order.
+        - `outputs`, `timeout` and `options` are those of `run`, for each batch.
         """
         from ortkit.options.run_options import RunOptions
         from ortkit.session.batches import Batches
@@ -281,9 +309,10 @@ class Session:
         options: ortkit.RunOptions | None = None,
         counters: ortkit.Counters | None = None,
     ) -> ortkit.Batcher:
-        """Run the single examples of concurrent callers together, up to `max_batch` at a time.
+        """Make a `Batcher`, which runs the examples of concurrent callers together.
 
-        At most `max_queue` may wait. `counters` counts them, and the rest is as for `map`.
+        A batch has up to `max_batch` of them, and at most `max_queue` may wait. `counters` counts
+        the calls. The other keywords are those of `map`.
         """
         from ortkit.session.batcher import Batcher
         from ortkit.session.requests import Settings
@@ -342,7 +371,7 @@ class Session:
 
     @property
     def profiling_start_ns(self) -> int:
-        """The clock reading that the times in the trace count from."""
+        """The clock reading, in nanoseconds, that the times in a profile's trace count from."""
         with self._loaded.current() as session:
             return int(self._loaded.env.api.checked.SessionGetProfilingStartTimeNs(session))
 

@@ -82,7 +82,7 @@ class Stateful:
 
     @property
     def feedback(self) -> dict[str, str]:
-        """Each input that is state, and the output that feeds it."""
+        """For each input that is state, the name of the output that feeds it in the next step."""
         return dict(self._feedback)
 
     @property
@@ -120,7 +120,7 @@ class Stateful:
         cancel: CancelToken | None = None,
         options: RunOptions | None = None,
     ) -> dict[str, Any]:
-        """One step. The outputs that are state are returned only if `outputs` names them."""
+        """Run one step. The outputs that are state are returned only if `outputs` names them."""
         state = self._state
         shown, feed = self._request(inputs, outputs)
         results = self._step(self._loaded, state, feed, shown, timeout, cancel, options)

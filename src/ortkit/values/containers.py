@@ -220,7 +220,8 @@ class OpaqueValue(Value):
     """A value of a type that was compiled into a custom build of ONNX Runtime.
 
     `data` is a buffer with the C struct that the type's author chose as its container. The engine
-    may keep pointing into it, so the value holds a copy.
+    may keep pointing into it, so the value holds a copy. Stock builds know no such type, and raise
+    `UnsupportedError`; so making and reading a real one is untested.
     """
 
     def __init__(self, type: OpaqueType, data: Any, *, runtime: Runtime | None = None) -> None:
@@ -242,8 +243,8 @@ class OpaqueValue(Value):
         self._env, self._handle = env, Handle(env.api, pointer, "opaque value", keep=container)
 
     def read(self, type: OpaqueType, size: int) -> bytes:
-        """The container of `size` bytes. The engine does not say which type a value has: an
-        output's is in `session.outputs`."""
+        """Return the value's struct, of `size` bytes. The engine cannot tell a value's `type`: an
+        output's is in `Session.outputs`."""
         container = bytearray(size)
         with self._handle as value:
             get = self._env.api.checked.GetOpaqueValue

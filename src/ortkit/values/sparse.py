@@ -30,9 +30,11 @@ _PICKLE_VERSION = 1
 
 @public
 class SparseTensor:
-    """An immutable sparse tensor, whose entries are in range, unique and in row-major order.
+    """An immutable, picklable sparse tensor.
 
-    Make one with `coo`, `csr`, `blocks`, `from_scipy` or `from_dense`. They copy their arguments.
+    Make one with `coo`, `csr`, `blocks`, `from_scipy` or `from_dense`. They copy their arguments,
+    check every index and sort the entries. A duplicate in plain arrays raises `InputError`. A
+    tensor with no stored value goes into a model, and comes back, as COO.
     """
 
     __slots__ = ("_flat", "_format", "_indices", "_shape", "_values")
@@ -47,7 +49,8 @@ class SparseTensor:
 
     @staticmethod
     def coo(values: Any, indices: Any, shape: Iterable[int]) -> SparseTensor:
-        """`indices` has a row of coordinates for each value, or each value's flat position."""
+        """Make one from `values` and their `indices`: a row of coordinates, or a flat position,
+        each."""
         sizes, stored, places = _sizes(shape), _stored(values, 1), _integers(indices, "indices")
         if flat := places.ndim == 1:
             _check_range(places[:, None], (math.prod(sizes),))
@@ -58,7 +61,8 @@ class SparseTensor:
 
     @staticmethod
     def csr(values: Any, indices: Any, indptr: Any, shape: Iterable[int]) -> SparseTensor:
-        """Row `i` has `values[indptr[i]:indptr[i + 1]]`, in the columns that `indices` gives."""
+        """Make a matrix in which row `i` has `values[indptr[i]:indptr[i + 1]]`, in the columns that
+        the same slice of `indices` gives."""
         sizes, stored = _sizes(shape, rank=2), _stored(values, 1)
         columns, starts = _integers(indices, "indices"), _integers(indptr, "indptr")
         if columns.shape != stored.shape:
@@ -72,7 +76,11 @@ class SparseTensor:
 
     @staticmethod
     def blocks(values: Any, indices: Any, shape: Iterable[int]) -> SparseTensor:
-        """`values` is (count, height, width); `indices` is (count, 2), and counts in blocks."""
+        """Make a matrix of blocks. `values` is (count, height, width); `indices` is (count, 2), and
+        counts in blocks.
+
+        `SparseToDenseMatMul` does not take this format: use `to_coo`.
+        """
         sizes, stored = _sizes(shape, rank=2), _stored(values, 3)
         height, width = stored.shape[1:]
         if not height or not width or sizes[0] % height or sizes[1] % width:
@@ -82,14 +90,15 @@ class SparseTensor:
 
     @staticmethod
     def from_dense(array: Any) -> SparseTensor:
-        """The items that are not zero or the empty string, as COO."""
+        """Make a COO tensor of the items that are not zero or the empty string."""
         dense = policy.to_array(array)
         present = dense != _zero(dense.dtype)
         return SparseTensor.coo(dense[present], np.argwhere(present), dense.shape)
 
     @staticmethod
     def from_scipy(matrix: Any) -> SparseTensor:
-        """COO and BSR keep their format, and the others become CSR. Duplicates are summed."""
+        """Convert a SciPy array. COO and BSR keep their format, and the others become CSR.
+        Duplicates are summed."""
         if not is_scipy_sparse(matrix):
             raise InputError(f"expected a SciPy sparse array, got {type(matrix).__name__}.")
         try:
@@ -110,15 +119,17 @@ class SparseTensor:
 
     @property
     def format(self) -> Format:
+        """How the entries are stored: "coo", "csr" or "block"."""
         return self._format
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """That of the dense form."""
+        """The shape of the dense form."""
         return self._shape
 
     @property
     def dtype(self) -> np.dtype[Any]:
+        """The type of the values."""
         return self._values.dtype
 
     @property
@@ -137,6 +148,7 @@ class SparseTensor:
         return self._row_starts(self._shape[0]) if self._format == "csr" else None
 
     def to_coo(self) -> SparseTensor:
+        """Return the same tensor in COO format."""
         if self._format != "block":
             return _assemble("coo", self._shape, self._values, self._indices, self._shape)
         block = self._values.shape[1:]
@@ -144,13 +156,14 @@ class SparseTensor:
         return SparseTensor.coo(self._values.reshape(-1), places.reshape(-1, 2), self._shape)
 
     def to_dense(self) -> Array:
+        """Return it as an ordinary array."""
         entries = self.to_coo() if self._format == "block" else self
         dense = np.full(self._shape, _zero(self.dtype), self.dtype)
         dense[tuple(entries._indices.T)] = entries._values
         return dense
 
     def to_scipy(self) -> Any:
-        """A new `coo_array`, `csr_array` or `bsr_array`."""
+        """Return a new `coo_array`, `csr_array` or `bsr_array`. It needs the `scipy` extra."""
         scipy = import_extra("scipy.sparse", extra="scipy", purpose="SparseTensor.to_scipy")
         if self.dtype.kind not in "biuf" or self.dtype.isbuiltin == 2 or self.dtype == np.float16:
             name = elements.matching(self.dtype).name

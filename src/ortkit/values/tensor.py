@@ -41,12 +41,19 @@ def _text_or_none(data: Any) -> Element | None:
 
 @public
 class Tensor(Value):
-    """A dense tensor of the engine.
+    """A dense tensor of the engine: to convert an input once, or to keep data on a device.
 
-    Data that already fits is shared, not copied, so later writes to it are seen by later runs.
-    Anything else is converted as a model's input would be. Strings, and the types that are packed
-    several to a byte, are always copied. With a `device`, the data is uploaded; without one it
-    stays where it is, also if that is another library's device memory.
+    Data that already fits is shared, not copied, so later runs see later writes to it. Anything
+    else is converted as a model's input would be. Strings, and the 4-bit and 2-bit types, are
+    always copied. `tensor[i, j]` reads or writes one element; for slices use `numpy`. A pickle
+    holds the values alone, and opens as a writable tensor of the default runtime.
+
+    With a `device`, such as "webgpu" or "cuda:1", the data is uploaded. Without one it stays where
+    it is, also in another library's contiguous device memory; `__cuda_array_interface__` is taken
+    to mean the first GPU. A device holds no strings, and refuses indexing and pickling.
+
+    Other libraries take a tensor by DLPack, but not one of strings, 4-bit or 2-bit types. A
+    read-only one needs a versioned capsule, as of numpy 2.1, or `copy=True`.
     """
 
     _device: DeviceMemory | None
@@ -89,7 +96,10 @@ class Tensor(Value):
         runtime: RuntimeLike = None,
         allocator: Allocator | None = None,
     ) -> Self:
-        """A tensor in the engine's memory, with every bit zero, or every string empty."""
+        """Make a tensor in the engine's memory, with every bit zero or every string empty.
+
+        In `float8_e8m0fnu`, which has no zero, that is the smallest value.
+        """
         sizes, element = dense.checked_shape(shape), elements.element_of(dtype)
         if allocator is None:
             allocator = default_allocator(environment_of(runtime))
@@ -135,7 +145,8 @@ class Tensor(Value):
         device_id: int = 0,
         runtime: RuntimeLike = None,
     ) -> Self:
-        """As `from_pointer`, for the address of an `ID3D12Resource` that DirectML can use."""
+        """Share the `ID3D12Resource` at an address with DirectML, as `from_pointer` shares
+        memory."""
         env = environment_of(runtime)
         place, element = device_memory(env, f"directml:{device_id}"), elements.element_of(dtype)
         assert place is not None
@@ -157,24 +168,27 @@ class Tensor(Value):
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        """`object` for strings."""
+        """The type of the elements; `object` for strings."""
         return self._element.dtype
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """The size of each dimension."""
         return self._shape
 
     @property
     def ndim(self) -> int:
+        """The number of dimensions."""
         return len(self._shape)
 
     @property
     def size(self) -> int:
+        """The number of elements."""
         return math.prod(self._shape)
 
     @property
     def nbytes(self) -> int:
-        """As the engine holds it: packed types take less than in numpy, strings their UTF-8."""
+        """The bytes that the engine holds: 4-bit and 2-bit types packed, and strings as UTF-8."""
         if self._element is not elements.STRING:
             return self._element.bytes_for(self.size)
         with self._items_lock, self._handle as value:
@@ -182,14 +196,17 @@ class Tensor(Value):
 
     @property
     def device(self) -> str:
+        """The name of the device that holds the data; "cpu" for the host."""
         return self._device.name if self._device else HOST
 
     @property
     def runtime(self) -> Runtime:
+        """The library that it belongs to. It can feed a session of any."""
         return runtime_of(self._env)
 
     @property
     def memory_info(self) -> MemoryInfo:
+        """The engine's description of the memory that it lies in."""
         return self._memory
 
     @property
@@ -201,7 +218,10 @@ class Tensor(Value):
             return address(self._env.api.checked.GetTensorMutableData(value))
 
     def numpy(self) -> Array:
-        """A view, which outlives the tensor; a copy for a device, strings and packed types."""
+        """Return the data as an array: a view that outlives the tensor, read-only if the data is.
+
+        From a device, and for strings and the 4-bit and 2-bit types, it is a copy.
+        """
         if self._device:
             return self.to(HOST).numpy()
         view, handle = self._view, self._on_host()
@@ -211,7 +231,7 @@ class Tensor(Value):
             return dense.array_from_tensor(self._env, value)
 
     def to(self, device: str | Device, *, copy: bool = False) -> Self:
-        """The tensor on a device: itself if it is there already, unless `copy` is set."""
+        """Return the tensor on `device`: itself if it is there already, unless `copy` is set."""
         env, place = self._env, device_memory(self._env, device)
         with self._handle:
             if place is self._device and not copy:
@@ -317,7 +337,8 @@ class Tensor(Value):
         return dense.tensor_from_array(env, array) if wanted.packed else array
 
     def close(self) -> None:
-        """Give up this tensor. Its views and capsules stay valid, and free the memory last."""
+        """Release the tensor. Its views and DLPack capsules stay valid, and the last frees the
+        memory."""
         super().close()
         self._view = None
 

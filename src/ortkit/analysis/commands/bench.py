@@ -26,32 +26,49 @@ _size: checks.Check[Any] = checks.optional(checks.integer(0))
 
 @dataclass(frozen=True)
 class Measurement:
+    """The timings of one setting in a `Benchmark`."""
+
     setting: dict[str, int]
-    """This point's swept values."""
+    """The values that the sweep set for this measurement; empty without a sweep."""
     providers: tuple[str, ...]
+    """The providers that were active."""
     threads: int
+    """How many threads an operator could use."""
     concurrency: int
+    """How many callers shared the session."""
     shapes: dict[str, tuple[int, ...]]
+    """The shape of each input."""
     load_seconds: float | None
-    """None for a session that was passed in."""
+    """How long the model took to load. None for a session that was passed in."""
     first_run_seconds: float
+    """How long the first run took."""
     warmup: int
+    """How many untimed runs came before the timed ones."""
     runs: int
+    """How many runs were timed."""
     seconds: float
+    """How long the timed runs took in all."""
     cpu_seconds: float
-    """Of the whole process during `seconds`, threads that spin while they wait included."""
+    """The CPU time of the whole process during `seconds`, that of spinning threads included."""
     runs_per_second: float
+    """The throughput of all callers together."""
     latency: Latency
+    """How long single runs took."""
     peak_memory: int | None
-    """The process's most resident bytes during the runs; None if an earlier peak hides it."""
+    """The most bytes that the process had resident during the runs. None if an earlier peak hides
+    it."""
     load_peak_memory: int | None
-    """The same during the load, which often needs more."""
+    """The most resident bytes during the load, which often needs more than the runs."""
 
 
 @dataclass(frozen=True)
 class Benchmark:
+    """What `benchmark_model` measured."""
+
     runtime: LibraryInfo
+    """The library that ran the model."""
     points: tuple[Measurement, ...]
+    """One measurement, or one for each combination of a sweep."""
 
 
 @dataclass(frozen=True)
@@ -72,11 +89,12 @@ def benchmark_model(
     sweep: Mapping[str, Sequence[int]] | None = None,
     progress: Progress | None = None,
 ) -> Benchmark:
-    """Time a model, in a new session for each point, or in the session that is passed.
+    """Measure a model's latency, throughput, memory and CPU time, as `ortkit bench` does.
 
-    A point ends after `seconds` or `runs`, whichever is first; with neither, after 3 seconds.
-    Before it, each caller makes `warmup` runs, or runs for up to half a second. `sweep` maps
-    "threads", "concurrency" or a dimension's name to its values; each combination is a point.
+    A measurement ends after `seconds` or `runs`, whichever is first; with neither, after 3 seconds.
+    `concurrency` callers share the session, and each first makes `warmup` runs, or runs for up to
+    half a second. `sweep` maps "threads", "concurrency" or a dimension's name to the values to try.
+    Each combination is measured in a new session, unless a session is passed.
     """
     bounds = _bounds(seconds, runs, warmup)
     progress = checks.optional(checks.function)("progress", progress or None)

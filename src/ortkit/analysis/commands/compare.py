@@ -24,12 +24,18 @@ _SEARCH = "Finding the node that diverges"
 
 @dataclass(frozen=True)
 class Side:
+    """One of the two things that were compared, and how it ran."""
+
     source: str
-    """A model, or the file of saved outputs, which has none of the other fields."""
+    """The model, or the file of saved outputs. For such a file the other fields are empty."""
     runtime: LibraryInfo | None = None
+    """The library that ran it."""
     providers: tuple[str, ...] = ()
+    """The providers that were active."""
     optimize: str | None = None
+    """The level to which its graph was optimised."""
     threads: int | None = None
+    """How many threads an operator could use."""
     seconds: float | None = None
     """The median time of a run."""
     fast_trees: int = 0
@@ -38,30 +44,42 @@ class Side:
 
 @dataclass(frozen=True)
 class Divergence:
+    """The first node whose result differs between two models."""
+
     position: int
-    """Among the nodes of the first model's main graph, from 0."""
+    """The node's number in the first model's main graph, from 0."""
     node: str
+    """The node's name, which may be empty."""
     op: str
+    """Its operator."""
     value: str
     """The name of the node's output, or of the last that a quantiser has merged with it."""
     difference: Difference | None
-    """None if the node is right alone, and results differ only when it is fused with others."""
+    """How that value differs. None if the node is right alone, and the results differ only when it
+    is fused with others."""
 
 
 @dataclass(frozen=True)
 class Comparison:
+    """Whether two models, or two ways to run one, give the same results, and which is faster."""
+
     agree: bool
+    """Whether every output is within the tolerance."""
     a: Side
     """The reference."""
     b: Side
+    """What is compared with the reference."""
     generated: tuple[str, ...]
     """The names of the inputs that were made up."""
     outputs: dict[str, Difference]
+    """How each output differs, by name."""
     speedup: float | None = None
-    """A's time over B's, from rounds in which they take turns."""
+    """A's time over B's, so above 1 if B is faster. It comes from rounds in which they take
+    turns."""
     speedup_quartiles: tuple[float, float] | None = None
     """Half of the rounds gave a ratio between these."""
     divergence: Divergence | None = None
+    """The first node that differs, if one was looked for and found."""
     no_divergence: str | None = None
     """Why a search for the node that diverges found none."""
 
@@ -76,9 +94,11 @@ def compare_models(
     seconds: float = 1.0,
     locate: bool = True,
 ) -> Comparison:
-    """Run both on inputs made for `a`, and time them for `seconds`, unless that is 0.
+    """Run two models on the same inputs, and compare their outputs and speed.
 
-    If the results differ, `locate` looks for the first node that diverges.
+    `a` is the reference, and the inputs are made for it. `rtol` and `atol` are those of
+    `compare_outputs`. The two are timed for `seconds`, unless that is 0. If the results differ,
+    `locate` looks for the first node that diverges.
     """
     rtol, atol = tolerances(rtol, atol)
     seconds = seconds and checks.not_negative("seconds", seconds)
@@ -111,7 +131,11 @@ def compare_with_saved(
     rtol: float | None = None,
     atol: float | None = None,
 ) -> Comparison:
-    """`saved` is a dict of outputs, an npz, safetensors or JSON file, or a test-data folder."""
+    """Run a model, and compare its outputs with `saved` ones.
+
+    `saved` is a dictionary, an npz, safetensors or JSON file, or an ONNX test-data folder. `rtol`
+    and `atol` are those of `compare_outputs`.
+    """
     rtol, atol = tolerances(rtol, atol)
     source = "a dictionary" if isinstance(saved, Mapping) else checks.path_text("saved", saved)
     model = checked_model(model)
@@ -189,9 +213,10 @@ def find_divergence(
     rtol: float | None = None,
     atol: float | None = None,
 ) -> Divergence | None:
-    """Compare the values that both graphs compute, by name and in the order of the first.
+    """Find the first node whose result differs between two models.
 
-    Needs the `onnx` extra, and memory for every value of both graphs at once.
+    It compares the values that both graphs compute, by name and in the order of the first. It needs
+    the `onnx` extra, and memory for every value of both graphs at once.
     """
     rtol, atol = tolerances(rtol, atol)
     first, second = checked_pair(first, second)

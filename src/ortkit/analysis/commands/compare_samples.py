@@ -24,22 +24,30 @@ _Feed = Mapping[str, Any]
 
 @dataclass(frozen=True)
 class SampleComparison:
+    """How near a model's outputs are to a reference's, over many samples."""
+
     agree: bool
+    """Whether there is no failure."""
     a: Side
     """The reference."""
     b: Side
+    """The model that was judged."""
     samples: int
+    """How many samples ran."""
     outputs: dict[str, Fidelity]
+    """How near each output is, by name."""
     limits: dict[str, float]
-    """Those that were given."""
+    """The limits that were given, by their keywords."""
     failures: tuple[str, ...]
+    """A sentence for each way in which an output fails."""
     layers: tuple[Layer, ...] = ()
-    """The one that adds the most error comes first."""
+    """The layers, starting with the one that adds the most error."""
     no_layers: str | None = None
-    """Why they could not be ranked."""
+    """Why the layers could not be ranked, if so."""
     speedup: float | None = None
     """A's time over B's on the first sample, from rounds in which they take turns."""
     speedup_quartiles: tuple[float, float] | None = None
+    """Half of the rounds gave a ratio between these."""
 
 
 def compare_samples(
@@ -54,10 +62,12 @@ def compare_samples(
     layers: bool = True,
     seconds: float = 0,
 ) -> SampleComparison:
-    """Run both on each feed, in one pass, and hold every output to the limits given.
+    """Run a reference and a model on each of `samples`, and measure how far their outputs differ.
 
-    A function as `reference` returns outputs by name, in the model's order, or just one. Between
-    two models, `layers` ranks those by the error that each adds. `seconds` times the two.
+    Every output is held to the limits that are given; `Fidelity` defines the figures. `reference`
+    may be a function of a feed, which returns the outputs by name, in the model's order, or just
+    one. Between two models, `layers` ranks the layers by the error that each adds, and the two are
+    timed for `seconds`.
     """
     limits = Limits(max_error, min_cosine, min_agreement, min_sqnr)
     seconds = seconds and checks.not_negative("seconds", seconds)

@@ -34,62 +34,88 @@ _LARGEST_SHOWN = 5
 
 @dataclass(frozen=True)
 class Declaration:
+    """An input, output or initializer, as the model declares it."""
+
     name: str
+    """Its name in the model."""
     type: str
     """The whole type, such as ``float32[batch, 64]``."""
     dtype: str | None = None
-    """None for anything but a tensor."""
+    """The name of the element type. None for anything but a tensor."""
     shape: tuple[int | str | None, ...] | None = None
-    """None for anything but a tensor of known rank."""
+    """A size, a name or None for each dimension. None for anything but a tensor of known rank."""
 
 
 @dataclass(frozen=True)
 class ModelInterface:
+    """What a model takes and gives."""
+
     inputs: tuple[Declaration, ...]
+    """The inputs, in the model's order."""
     outputs: tuple[Declaration, ...]
+    """The outputs, in the model's order."""
     initializers: tuple[Declaration, ...]
     """The weights that a feed may override."""
     metadata: dict[str, Any]
+    """The fields of `ortkit.Metadata`, by name."""
 
 
 @dataclass(frozen=True)
 class StoredTensor:
+    """One weight in a model's file."""
+
     name: str
+    """Its name in the graph."""
     dtype: str
+    """The name of its element type."""
     shape: tuple[int, ...]
+    """The size of each dimension."""
     bytes: int
+    """The size of its data."""
 
 
 @dataclass(frozen=True)
 class Contents:
+    """What an ONNX file holds. The counts include subgraphs and functions."""
+
     ir_version: int
+    """The version of the ONNX file format."""
     opsets: dict[str, int]
+    """The version of each operator domain."""
     operators: dict[str, int]
-    """Nodes of each type, commonest first, with those in subgraphs and functions."""
+    """How many nodes each operator has, commonest first."""
     weight_count: int
-    """Elements in initializers and in tensor attributes, such as those of Constant nodes."""
+    """How many values the weights have, those of Constant nodes and other attributes included."""
     weight_bytes: int
+    """The size of those values."""
     external_files: tuple[str, ...]
+    """The other files that hold weights, as the model names them."""
     # Not compared, so that one from an older pickle equals a new one of the same model.
     weight_types: Mapping[str, int] = field(default=FrozenMap(), compare=False)
     """The bytes of each element type, most first."""
     largest_weights: tuple[StoredTensor, ...] = field(default=(), compare=False)
+    """The five largest weights, largest first."""
 
 
 @dataclass(frozen=True)
 class Inspection(ModelInterface):
+    """What `inspect_model` found: the interface, and what the file holds."""
+
     contents: Contents | None
-    """None for an ``.ort`` file, and for a session without a file."""
+    """The operators and weights. None for an `.ort` file, and for a session without a file."""
     load_error: str | None
     """Why the runtime could not load the model. The interface is then that in the file."""
     fast_trees: int = 0
     """How many tree ensembles run on ortkit's own kernel."""
     engine_trees: tuple[str, ...] = ()
-    """Why any others stay with the engine, as sentences."""
+    """Why any other tree ensembles stay with the engine, as sentences."""
 
 
 def inspect_model(model: Model) -> Inspection:
-    """The interface, and what the file holds, even if the runtime cannot load it."""
+    """Describe a model without running it, as `ortkit inspect` does.
+
+    A model that the runtime cannot load is still described, and `load_error` says why.
+    """
     model, failure, trees = checked_model(model), None, None
     try:
         with opened(model) as session:
@@ -122,7 +148,7 @@ def inspect_model(model: Model) -> Inspection:
 
 
 def describe_model(session: Model) -> ModelInterface:
-    """What a model takes and gives, as the runtime sees it."""
+    """List a model's inputs, outputs and metadata, as the runtime sees them."""
     with opened(session) as live:
         metadata, groups = live.metadata, (live.inputs, live.outputs, live.initializers)
     inputs, outputs, weights = (tuple(starmap(_declared, each.items())) for each in groups)

@@ -25,19 +25,28 @@ _MOST_RUNS = 10_000  # the engine keeps each event in memory until the end
 
 @dataclass(frozen=True)
 class Profile:
+    """Where a model's time goes, by operator and by node."""
+
     runtime: LibraryInfo
+    """The library that ran the model."""
     providers: tuple[str, ...]
+    """The providers that were active."""
     threads: int
+    """How many threads an operator could use."""
     shapes: dict[str, tuple[int, ...]]
+    """The shape of each input."""
     runs: int
+    """How many runs the times are averaged over."""
     warmup: int
+    """How many earlier runs were left out."""
     run_seconds: float
-    """One whole run on average, which tracing slows."""
+    """The mean time of a whole run, which tracing slows."""
     node_seconds: float
-    """The part of it spent in nodes."""
+    """The part of `run_seconds` that was spent in nodes."""
     operators: tuple[OperatorTime, ...]
+    """The time of each operator, slowest first."""
     nodes: tuple[NodeTime, ...]
-    """The slowest comes first, as in `operators`."""
+    """The time of each node, slowest first."""
 
 
 def profile_model(
@@ -48,7 +57,11 @@ def profile_model(
     warmup: int = 2,
     trace: PathLike | None = None,
 ) -> Profile:
-    """Trace some runs, in a new session. `trace` is a file to keep them in, warm-up included."""
+    """Find where a model's time goes, as `ortkit profile` does.
+
+    It traces `runs` runs in a new session, after `warmup` others. `trace` is a file in which to
+    keep the trace of them all.
+    """
     runs, warmup = checks.integer(1)("runs", runs), checks.integer(0)("warmup", warmup or 0)
     if runs + warmup > _MOST_RUNS:
         raise ortkit.OptionError(

@@ -17,16 +17,22 @@ from ortkit.analysis.summary import Summary, summarize
 
 @dataclass(frozen=True)
 class Trial:
+    """One run of a model, from `try_model`."""
+
     runtime: LibraryInfo
+    """The library that ran the model."""
     providers: tuple[str, ...]
+    """The providers that were active."""
     device: str
-    """Where the inputs and outputs lay."""
+    """The device on which the inputs and outputs lay."""
     generated: tuple[str, ...]
     """The names of the inputs that were made up."""
     free_size: int
     """The size of free dimensions that the model accepted."""
     inputs: dict[str, Summary]
+    """A summary of each input, by name."""
     outputs: dict[str, Summary]
+    """A summary of each output, by name."""
     seconds: dict[str, float]
     """The time of each phase, in order. A session that was passed in has none for loading."""
     values: dict[str, Any] = field(repr=False)
@@ -34,7 +40,7 @@ class Trial:
     nan_origin: NanOrigin | None = None
     """Where the NaN or the infinity in the outputs starts."""
     no_nan_origin: str | None = None
-    """Why a search for that failed."""
+    """Why the search for `nan_origin` failed, if it did."""
 
 
 def try_model(
@@ -46,9 +52,11 @@ def try_model(
     extra_outputs: Sequence[str] = (),
     locate: bool = True,
 ) -> Trial:
-    """Run a model once. Inputs that a `FeedSpec` does not give are made up.
+    """Run a model once and summarise its outputs, as `ortkit run` does.
 
-    `extra_outputs` are as for `Session`. If an output is not finite, `locate` does as `find_nan`.
+    Inputs that a `FeedSpec` does not give are made up. `top` and `labels` are those of `summarize`,
+    and `extra_outputs` that of `Session`. If an output is not finite, `locate` looks for the cause
+    as `find_nan` does.
     """
     locate = checks.flag("locate", locate)
     with trying(model, inputs, top, labels, extra_outputs) as (trial, located):

@@ -32,36 +32,51 @@ _KEPT = re.compile(
 
 @dataclass(frozen=True)
 class LibraryInfo:
+    """An ONNX Runtime library, as plain values."""
+
     path: str
+    """The library's file."""
     version: str | None
-    """None where only loading the library would tell."""
+    """Its version. None where only loading the library would tell."""
     origin: str
+    """How it was found, such as "bundled"."""
 
     @classmethod
     def of(cls, runtime: ortkit.Runtime) -> "LibraryInfo":
+        """Describe a loaded `Runtime`."""
         return cls(str(runtime.path), runtime.version, runtime.origin)
 
 
 @dataclass(frozen=True)
 class Installation:
+    """What `ortkit info` shows."""
+
     ortkit: str
+    """The version of ortkit."""
     python: str
+    """The version of Python."""
     numpy: str
+    """The version of numpy."""
     system: str
+    """The operating system and the kind of processor."""
     compiled: bool
-    """Whether calls take the compiled path rather than its slower Python twin."""
+    """Whether calls go through ortkit's C extension, and not its slower stand-in in Python."""
     runtime: LibraryInfo
+    """The library in use."""
     api_version: int
+    """The newest version of the C API that both the library and ortkit know."""
     build_info: str | None
+    """The library's own account of how it was built. None if it is too old to give one."""
     providers: tuple[str, ...]
+    """The providers that the library has. Not all may start."""
     devices: tuple[Device, ...] | None
-    """None where the library is too old to list them."""
+    """The hardware that a session can choose. None where the library is too old to list it."""
     libraries: tuple[LibraryInfo, ...]
-    """What the search finds, in its order."""
+    """Every library that the search finds, in its order."""
 
 
 def describe_installation(runtime: ortkit.Runtime | PathLike | None = None) -> Installation:
-    """Of a runtime, as `load_runtime` takes one."""
+    """Describe ortkit and the library in use, or the one that `runtime` names."""
     runtime = ortkit.load_runtime(runtime)
     devices = _devices(runtime)  # first, because it registers the plug-in providers
     return Installation(
@@ -100,9 +115,12 @@ def _build_info(runtime: ortkit.Runtime) -> str | None:
 
 
 def install_runtime(version: str, *, gpu: bool = False) -> Path:
-    """Fetch a release from pip's index, and return its folder. "1.20" means the last 1.20.x.
+    """Fetch an official library with pip, and return its folder. "1.20" means the last 1.20.x.
 
-    Nothing is installed into the Python environment, and the folder appears only when whole.
+    `runtime="1.20"` then finds it; it is never used by default. Wheels hold a library from 1.19 on.
+    `gpu` takes `onnxruntime-gpu`, without CUDA or cuDNN; a version that has both builds means that
+    one. The folder is in `runtimes`, under `ORTKIT_HOME` or else ortkit's part of the user's cache.
+    Nothing is installed into the Python environment. It is untested on Windows and macOS.
     """
     if _numbers(version) < _FIRST_WITH_A_LIBRARY:
         raise ortkit.LibraryError(

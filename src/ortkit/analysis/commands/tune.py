@@ -35,27 +35,39 @@ _RUNS_IN_A_CONTEST = 6
 
 @dataclass(frozen=True)
 class Candidate:
+    """One change of options that `tune_model` tried."""
+
     change: dict[str, Any]
     """The options in which it differs from the best before it."""
     verdict: Verdict
+    """How it fared: "better", "no better", "changes outputs", "fails" or "out of time"."""
     cost: float | None = None
-    """Seconds a run, or the peak of resident bytes."""
+    """The seconds that a run took or, for the goal "memory", the most resident bytes."""
     reference_cost: float | None = None
-    """That of what it was measured against."""
+    """The cost of the options that it was measured against."""
     reason: str | None = None
+    """Why it has no cost, if it failed or changed the outputs."""
 
 
 @dataclass(frozen=True)
 class Search:
+    """What `tune_model` tried, and what won."""
+
     tuning: ortkit.Tuning
-    """The options that were given, and the winner's if it was confirmed."""
+    """The options that were given, with the winner's if it was confirmed. Its `save` writes the
+    file."""
     improved: bool
+    """Whether the winner was confirmed to beat the defaults."""
     final: Candidate | None
     """The winner against the defaults, in new sessions. None if there was no winner."""
     candidates: tuple[Candidate, ...]
+    """Each change that was tried, in order."""
     shapes: dict[str, tuple[int, ...]]
+    """The shape of each input."""
     callers: int
+    """How many callers shared the session."""
     seconds: float
+    """How long the search took."""
     batch_seconds: dict[int, float] | None = None
     """With samples: the seconds for one row, by the size of its batch."""
 

@@ -31,8 +31,10 @@ _CHUNK = 2**20
 
 @dataclass(frozen=True)
 class Feed:
+    """A full set of inputs for a model, some of which may be made up."""
+
     values: dict[str, Any]
-    """What `Session.run` takes."""
+    """The inputs by name, as `Session.run` takes them."""
     generated: tuple[str, ...]
     """The names of the inputs that were made up."""
     free_size: int = 1
@@ -48,10 +50,12 @@ def complete_inputs(
     seed: int = 0,
     attempt: Attempt | None = None,
 ) -> Feed:
-    """The values given, and made-up ones for every other required input.
+    """Make up every required input that `given` lacks.
 
-    Where sizes are free, the model is run until it accepts some. `attempt` stands in for
-    `session.run`, and is called even if there is nothing to find out.
+    `shapes`, `fill` and `seed` are those of `FeedSpec`. A named dimension takes its size in a given
+    input, and other free ones start at 1. If the model refuses that, they are tried at 32, 48, 64,
+    224, 256 and 512. `attempt` stands in for `session.run` in those tries, and is called even if
+    there is nothing to find out.
     """
     given = checks.mapping_of(lambda _, each: each)("given", given)
     attempt = checks.optional(checks.function)("attempt", attempt)

@@ -33,7 +33,10 @@ _GROUPED_DIGITS = re.compile(r"[+-]?0\d+(\.\d*)?")
 
 @dataclass(frozen=True)
 class FeedSpec:
-    """Plain values, so it pickles; `dataclasses.replace` makes a variant."""
+    """Where a model's inputs come from: the command's input options, for the functions here.
+
+    What it does not give is made up. It can be pickled, and `dataclasses.replace` makes a variant.
+    """
 
     values: Mapping[str, Any] = field(default_factory=dict)
     """For each name: a file, a literal as text, or the value itself."""
@@ -41,9 +44,20 @@ class FeedSpec:
     """Files or ONNX test-data folders that hold values by name. `values` wins over them.
     A picture or a sound goes to the input that suits it."""
     shapes: Shapes = field(default_factory=dict)
+    """The shapes of inputs, by name: for made-up ones, and to fold a flat list."""
     fill: str = "auto"
+    """The values of made-up inputs.
+
+    - "auto": random floats; integers and bools are 1, and strings are "text".
+    - "zeros" or "ones".
+    - "sequence": 0, 1, 2 and so on, starting again past the type's largest value.
+    - "ramp": i / (n + 1) for n elements, which is 0 in an integer type.
+    - "random": floats between 0 and 1, and integers from 0 to 99.
+    """
     seed: int = 0
+    """The seed of random values."""
     image: ImageSpec = field(default_factory=ImageSpec)
+    """How a picture's file becomes an input."""
     text: TextSpec | None = None
     """With one, the input for tokens takes text, which gives the mask and the types too."""
     sound: SoundSpec | None = None

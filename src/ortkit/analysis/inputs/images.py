@@ -37,15 +37,21 @@ def _size(name: str, value: Any) -> Size:
 
 @dataclass(frozen=True)
 class ImageSpec:
-    """A picture is resized, then cropped. A pixel of 0 to 255 becomes
-    ``(pixel * scale - mean) / std``."""
+    """How a picture becomes a model's input. It needs the `image` extra.
+
+    The picture is turned upright, resized and then cropped, and transparency shows as white. A
+    pixel of 0 to 255 becomes `(pixel * scale - mean) / std`. The channels go first or last, as the
+    input declares.
+    """
 
     scale: float | None = None
-    """None is 1/255 for an input of floats, and 1 for one of integers."""
+    """What a pixel is multiplied by. None is 1/255 for an input of floats, and 1 for integers."""
     mean: tuple[float, ...] = (0.0,)
-    """One value, or one for each channel."""
+    """What is then subtracted: one value, or one for each channel."""
     std: tuple[float, ...] = (1.0,)
+    """What the result is divided by: one value, or one for each channel."""
     bgr: bool = False
+    """Whether the blue channel comes first."""
     resize: Size | None = None
     """The shorter side, or the height and width. With no `crop` either, it is the input's size."""
     crop: Size | None = None

@@ -29,4 +29,5 @@ OPS = (
     _regex.StringECMARegexReplace,
     _regex.StringECMARegexSplitWithOffsets,
 )
+"""The operators on strings."""
 publish_ops(__name__, *OPS, StdHashBucketFast)

@@ -23,4 +23,5 @@ OPS = (
     sentencepiece.SentencepieceTokenizer,
     sentencepiece.SentencepieceDecoder,
 )
+"""The tokenizers and their decoders."""
 publish_ops(__name__, *OPS)

@@ -17,19 +17,21 @@ Faults = dict[int, str]
 
 @dataclass(frozen=True)
 class BadRow:
-    """`text` is the row as written in a text file, or else the cell.
-
-    `column` is None where the fault is the whole row's. In Parquet and in memory, `line` is the
-    row's number, from 1.
-    """
+    """A row that could not be scored, and why."""
 
     file: str
+    """The file that it is in."""
     line: int
+    """Its line in a text file. In Parquet and in memory it is the row's number, from 1."""
     column: str | None
+    """The column at fault. None where the fault is the whole row's."""
     reason: str
+    """What is wrong with it."""
     text: str
+    """The row as written in a text file, or else the cell."""
 
     def error(self, unit: str = "line") -> InputError:
+        """Return an `InputError` that says all this. `unit` is the word for what `line` counts."""
         column = "" if self.column is None else f", column {self.column!r}"
         return InputError(f"{self.file}, {unit} {self.line}{column}: {self.reason}.")
 
