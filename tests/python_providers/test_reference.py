@@ -8,7 +8,7 @@ import sys
 import numpy as np
 import onnx
 import pytest
-from support import TESTS, assert_same, need, op_models, since
+from support import TESTS, assert_same, models, need, op_models, since
 from support.python_providers import Nested
 
 import ortkit
@@ -61,6 +61,26 @@ def test_custom_ops_and_the_models_functions_stay_with_the_cpu():
     session = ortkit.Session(model, providers=["cpu", provider], ops=op_models.AddOne)
     assert_same(session.run({"x": op_models.X})["y"], -(op_models.X + 1))
     assert provider.nodes == []
+
+
+@pytest.mark.parametrize("op", ["Bernoulli", "Dropout"])
+def test_a_seeded_node_draws_anew_in_each_run_and_repeats_after_a_load(op):
+    weights = {"ratio": np.float32(0.5), "training": True} if op == "Dropout" else {}
+    node, values = models.node(op, ["x", *weights], ["y"]), ([models.tensor(n)] for n in "xy")
+    model = models.build([node], *values, weights)
+
+    def draws():
+        function = ortkit.Session(model, providers="reference", seed=1).function()
+        return [function(np.full(64, 0.5, "f")).tobytes() for _ in range(3)]
+
+    assert draws() == draws() and len(set(draws())) == 3
+
+
+def test_casting_like_another_value():
+    x, like, y = models.tensor("x"), models.tensor("like", "int8"), models.tensor("y", "int8")
+    node = models.node("CastLike", ["x", "like"], ["y"])
+    session = ortkit.Session(models.build([node], [x, like], [y], opset=23), providers="reference")
+    assert_same(session.run({"x": [2.5], "like": [0]})["y"], np.int8([2]))
 
 
 def test_alone_it_runs_the_whole_model():

@@ -11,6 +11,7 @@ import ml_dtypes
 import numpy as np
 from released import program
 from released.releases import exported, public_classes
+from support.python_providers import Nested
 
 import ortkit
 import ortkit.contrib
@@ -204,6 +205,11 @@ def _sessions(folder):
 
 
 def _ops(folder):
+    provider = Nested()
+    ortkit.Session(folder / "model.onnx", providers=[provider], threads=1)
+    yield "PythonProvider", ortkit.PythonProvider()
+    yield "ProviderNode", provider.nodes[0]
+    yield "ProviderGraph", provider.graphs[0]
     yield "Op by its name", program.Double
     yield "Op by its declaration", SHIFT
     scale = ortkit.op("user", name="Scale", **program.FLOATS)(program.Scale(5).apply)

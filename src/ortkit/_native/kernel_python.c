@@ -94,7 +94,7 @@ static int write_outputs(Kernel *kernel, void *context, PyObject *result) {
         size_t bytes = array_bytes(array);
         bool text = kernel->outputs[index].element == ELEMENT_STRING;
         bool large = bytes >= GIVEN_BYTES && !text;
-        any_large |= large;
+        if (large) any_large = 1;
         Offer offer = {PyArray_DATA(array), bytes};
         if (large && Py_REFCNT(result) == 1 && kernel_can_give_away(array)) recycler_offer(&offer);
         OrtStatus *status = engine->KernelContext_GetOutput(context, index, PyArray_DIMS(array),

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import TYPE_CHECKING, NoReturn, cast
 
 from ortkit._base.wording import quoted
@@ -207,10 +206,10 @@ class EngineOptions:
             raise OptionError("Give providers or device_policy, not both.")
         if options.device_policy:
             self.touched += selection.set_policy(env, self.pointer, options.device_policy)
-        if any(options._in_python):
+        if options.providers != "auto" and any(options._in_python):
             from ortkit.python_providers import lineup
 
-            self._lineup = lineup.arranged(env, cast("Sequence[PythonProvider]", options.providers))
+            self._lineup = lineup.arranged(env, options.providers)
         else:
             self._lineup = [*selection.accelerators(env, cast("list[Provider]", options.providers))]
         if any(each.name == "XnnpackExecutionProvider" for each in self._lineup):
