@@ -1,9 +1,10 @@
-"""Join a tokenizer to all-MiniLM-L6-v2, so that one model takes text and gives its embedding.
+"""Put a tokenizer before all-MiniLM-L6-v2 and pooling after it: one file, from text to embedding.
 
-    pip install huggingface_hub
+    pip install huggingface_hub "ortkit[rewrite]"
     python examples/text_to_embedding.py ["A query" "A sentence" "Another" ...]
 
-The first run downloads the model (90 MB; by sentence-transformers, Apache-2.0).
+The first run downloads the model (90 MB; by sentence-transformers, Apache-2.0) and writes
+text_to_embedding.onnx here. The official package runs that too, with onnxruntime-extensions.
 """
 
 import json
@@ -14,10 +15,12 @@ import numpy as np
 from huggingface_hub import hf_hub_download
 
 import ortkit
-import ortkit.contrib
-from ortkit import Graph, Node, TensorType
+from ortkit import Graph, Node, TensorType, rewrite
+from ortkit.contrib.tokenizers import OPS
 
 REPOSITORY = "Xenova/all-MiniLM-L6-v2"
+FILE = Path("text_to_embedding.onnx")
+OPSET = 11  # the encoder's; with a later one, join would convert the encoder to it
 
 SENTENCES = [
     "How do I make bread at home?",
@@ -26,11 +29,11 @@ SENTENCES = [
 ]
 
 
-def load() -> ortkit.Session:
-    """A session whose only input is `text`."""
+def tokenizer() -> Graph:
+    """From one text to the encoder's inputs."""
     description = json.loads(Path(hf_hub_download(REPOSITORY, "tokenizer.json")).read_bytes())
     ids = description["model"]["vocab"]
-    names = ["input_ids", "token_type_ids", "attention_mask"]  # the encoder's inputs
+    names = ["input_ids", "token_type_ids", "attention_mask"]
     tokenize = Node(
         "BertTokenizer",
         "text",
@@ -42,28 +45,38 @@ def load() -> ortkit.Session:
     )
     # The tokenizer gives one sequence, and the encoder takes a batch.
     batch = [Node("Reshape", [f"flat_{name}", "one_row"], name) for name in names]
-    front = Graph(
+    return Graph(
         [tokenize, *batch],
         inputs={"text": TensorType("string", [1])},
         outputs={name: TensorType("int64", [1, "tokens"]) for name in names},
         initializers={"one_row": np.int64([1, -1])},
+        opsets=OPSET,
     )
-    model = front.before(hf_hub_download(REPOSITORY, "onnx/model.onnx"))
-    return ortkit.Session(model, ops=ortkit.contrib.tokenizers.OPS)
 
 
-def embed(session: ortkit.Session, text: str) -> np.ndarray:
-    """A unit vector: the mean of those that the model gives for the tokens."""
-    mean = session.run({"text": [text]})["last_hidden_state"][0].mean(axis=0)
-    return mean / np.linalg.norm(mean)
+def pooling() -> Graph:
+    """A unit vector: the mean of those that the encoder gives for the tokens."""
+    return Graph(
+        [
+            Node("ReduceMean", "last_hidden_state", "mean", axes=[1], keepdims=0),
+            Node("LpNormalization", "mean", "embedding"),
+        ],
+        inputs={"last_hidden_state": TensorType("float32", [1, "tokens", 384])},
+        outputs={"embedding": TensorType("float32", [1, 384])},
+        opsets=OPSET,
+    )
 
 
 def main() -> None:
-    query, *candidates = sys.argv[1:] or SENTENCES
-    with load() as session:
-        wanted = embed(session, query)
-        scored = [(embed(session, text) @ wanted, text) for text in candidates]
-    print(query)
+    if not FILE.exists():
+        parts = [tokenizer(), hf_hub_download(REPOSITORY, "onnx/model.onnx"), pooling()]
+        rewrite.join(parts, FILE, samples=[{"text": [text]} for text in SENTENCES], ops=OPS)
+
+    texts = sys.argv[1:] or SENTENCES
+    with ortkit.Session(FILE, ops=OPS) as session:
+        query, *others = (session.run({"text": [text]})["embedding"][0] for text in texts)
+    scored = [(each @ query, text) for each, text in zip(others, texts[1:], strict=True)]
+    print(texts[0])
     for similarity, text in sorted(scored, reverse=True):
         print(f"{similarity:6.2f}  {text}")
 

@@ -9,6 +9,7 @@ import support
 from support import models
 
 import ortkit
+from ortkit.analysis import proof
 
 WEIGHTS = np.arange(4096, dtype=np.float32).reshape(64, 64)
 X = np.ones((1, 64), np.float32)
@@ -23,6 +24,11 @@ def layer():
     ]
     x, y = (models.tensor(name, shape=["n", 64]) for name in "xy")
     return models.proto(nodes, [x], [y], {"w": WEIGHTS, "b": X[0]})
+
+
+@pytest.fixture(autouse=True)
+def _short_races(monkeypatch):
+    monkeypatch.setattr(proof, "_RACE_SECONDS", 0)
 
 
 @pytest.fixture
@@ -133,3 +139,38 @@ def test_a_model_that_refuses_its_inputs_can_be_saved_without_a_run(command, tmp
 )
 def test_a_bad_target(command, model, tmp_path, target, message):
     assert message in command("optimize", model, "-o", tmp_path / target, status=1).stderr
+
+
+def test_a_shape_is_fixed_only_on_request(command, command_json, model, tmp_path):
+    arguments = "optimize", model, "-o", (saved := tmp_path / "saved.onnx"), "--shape", "x=1,64"
+    assert "--specialize" in command(*arguments).stdout
+    assert ortkit.Session(saved).inputs["x"].shape == ("n", 64)
+    result = command_json(*arguments, "--specialize")
+    assert result["inputs"] == {"x": "float32[1, 64]"}
+    assert result["speedup"] == result["seconds_before"] / result["seconds_after"]
+    assert_computes_the_layer(saved)
+
+
+def test_a_constant_is_read_as_an_input_is(command, adder, tmp_path):
+    np.save(file := tmp_path / "b.npy", np.float32([[1, 2, 3]]))
+    for text in ("1,2,3", file):
+        arguments = "optimize", adder, "-o", (saved := tmp_path / "saved.onnx")
+        assert "float32[1, 3]" in command(*arguments, "--constant", f"b={text}").stdout
+        assert ortkit.Session(saved).run({"a": [[1, 1, 1]]})["sum"].tolist() == [[2, 3, 4]]
+    assert "no input 'c'" in command(*arguments, "--constant", "c=1", status=1).stderr
+    for flags in (["--no-run"], ["--optimize", "all"]):
+        assert "specialised" in command(*arguments, "--specialize", *flags, status=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("dtype", "size", "points"), [("f4", 1024, True), ("f4", 64, False), ("f2", 1024, False)]
+)
+def test_it_points_to_quantize_for_large_float32_layers(
+    command, tmp_path, monkeypatch, dtype, size, points
+):
+    monkeypatch.setattr(proof, "gain", lambda *_: proof.Gain(1, 1, False))
+    x, y = (models.tensor(name, dtype, [32, size]) for name in "xy")
+    nodes, weights = [models.node("MatMul", ["x", "w"], ["y"])], {"w": np.ones((size, size), dtype)}
+    onnx.save(models.proto(nodes, [x], [y], weights), source := tmp_path / "model.onnx")
+    printed = command("optimize", source, "-o", tmp_path / "saved.onnx").stdout
+    assert "no gain" in printed and ("ortkit quantize" in printed) == points

@@ -6,12 +6,14 @@ from support import need
 need("onnx_ir")
 
 from ortkit import rewrite  # noqa: E402
+from ortkit.analysis import proof  # noqa: E402
 from ortkit.rewrite.quantization import quantize as steps  # noqa: E402
 
 
 @pytest.fixture(autouse=True)
 def _short_races(monkeypatch):
     monkeypatch.setattr(steps, "_RACE_SECONDS", 0)
+    monkeypatch.setattr(proof, "_RACE_SECONDS", 0)
 
 
 @pytest.fixture

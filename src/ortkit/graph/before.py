@@ -21,7 +21,8 @@ from ortkit.graph.parts import Parts
 from ortkit.loading.description import ports
 from ortkit.loading.source import Additions, BytesSource, Request, Source, Stored
 from ortkit.runtime import Environment
-from ortkit.types import TensorType, ValueType
+from ortkit.types import ValueType
+from ortkit.types.descriptions import may_feed
 
 
 @public
@@ -150,21 +151,10 @@ def _check_joint(
     for name, ours in {**graph.inputs, **graph.outputs}.items():
         if name not in inputs and name in taken:
             raise InputError(f"The model already uses the name {name!r}. Rename the graph's input.")
-        if name in inputs and not _agree(ours, declared.get(name)):
+        if name in inputs and not may_feed(ours, declared.get(name)):
             raise InputError(
                 f"{name!r} is {ours} in the graph, but {declared.get(name)} in the model."
             )
-
-
-def _agree(ours: TensorType, theirs: ValueType | None) -> bool:
-    if not isinstance(theirs, TensorType) or ours.dtype != theirs.dtype:
-        return False
-    if ours.shape is None or theirs.shape is None:
-        return True
-    return len(ours.shape) == len(theirs.shape) and all(
-        a == b or not (isinstance(a, int) and isinstance(b, int))
-        for a, b in zip(ours.shape, theirs.shape, strict=True)
-    )
 
 
 def _added_opsets(env: Environment, session: CData, graph: Parts) -> dict[str, int]:

@@ -5,8 +5,20 @@ from ortkit._base.wording import import_extra
 
 import_extra("onnx_ir", extra="rewrite", purpose="Rewriting a model")
 
+from ortkit.rewrite.checking import Rewritten  # noqa: E402
+from ortkit.rewrite.cutting import extract  # noqa: E402
+from ortkit.rewrite.joining import join  # noqa: E402
 from ortkit.rewrite.quantization.quantize import Quantization, quantize  # noqa: E402
+from ortkit.rewrite.specializing.specialize import Specialization, specialize  # noqa: E402
 
-__all__ = ["Quantization", "quantize"]
+__all__ = [
+    "Quantization",
+    "Rewritten",
+    "Specialization",
+    "extract",
+    "join",
+    "quantize",
+    "specialize",
+]
 
 publish(__name__, __all__)

@@ -157,3 +157,17 @@ class OpaqueType(_UnshapedType):
 ValueType: TypeAlias = (
     TensorType | SparseTensorType | SequenceType | MapType | OptionalType | OpaqueType
 )
+
+
+def may_feed(given: ValueType, taken: ValueType | None) -> bool:
+    """Whether some value has both types, so that an output of one can be an input of the other."""
+    if isinstance(given, SequenceType | OptionalType) and isinstance(taken, type(given)):
+        return may_feed(given.element, taken.element)
+    if not (isinstance(given, TensorType) and isinstance(taken, TensorType)):
+        return given == taken
+    if given.dtype != taken.dtype or given.shape is None or taken.shape is None:
+        return given.dtype == taken.dtype
+    return len(given.shape) == len(taken.shape) and all(
+        a == b or not (isinstance(a, int) and isinstance(b, int))
+        for a, b in zip(given.shape, taken.shape, strict=True)
+    )

@@ -1,24 +1,32 @@
 """Save an optimised model, and prove the file before it takes its name."""
 
+import math
 import os
 import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 import ortkit
 from ortkit._base import checks
 from ortkit._base.destinations import check_destinations, replacing_model, unused_weights_name
-from ortkit._base.files import PathLike, absolute
+from ortkit._base.files import PathLike, absolute, mapped
 from ortkit._base.wording import option
-from ortkit.analysis.agreement import Agreement, compare_outputs
+from ortkit.analysis import proof
+from ortkit.analysis.agreement import Agreement
+from ortkit.analysis.commands.profile import profile_model
 from ortkit.analysis.inputs import Inputs, feed_for, files_read
-from ortkit.analysis.model_spec import Model, ModelSpec, other_options, spec_of
+from ortkit.analysis.model_spec import Model, ModelSpec, file_of, other_options, spec_of
+from ortkit.formats import outline
 
 WEIGHTS_FILE_KEY = "session.optimized_model_external_initializers_file_name"
 _WEIGHT_OPTIONS = ("initializers", "external_initializers", "external_data")
+_PRODUCTS = ("Attention", "Conv", "FusedConv", "FusedGemm", "FusedMatMul", "Gemm", "MatMul")
+_WORTH_QUANTIZING = 1 << 22  # bytes of weights: those that fit a cache gain little
 
 
 @dataclass(frozen=True)
@@ -39,12 +47,12 @@ class Optimization:
     """The saved file against the original at that level; None if it was only loaded."""
     random_outputs: tuple[str, ...]
     """Those that change from run to run of the original, and so were not compared."""
-
-
-class _Baseline(NamedTuple):
-    feed: dict[str, Any]
-    outputs: dict[str, Any]
-    random: tuple[str, ...]
+    seconds_before: float | None = None
+    """The time of a run, with both files fully optimised as a session loads them."""
+    seconds_after: float | None = None
+    speedup: float | None = None
+    quantizable: float | None = None
+    """The part of a run that `rewrite.quantize` could shorten, from 0 to 1."""
 
 
 def optimize_model(
@@ -62,19 +70,26 @@ def optimize_model(
         raise ortkit.OptionError(f"The name {path.name!r} must end in .onnx or .ort.")
     runtime = ortkit.load_runtime(model.runtime)
     original, load_before = _timed_load(model)
-    with original:
+    with original, replacing_model(path) as draft:
         files = _weight_files(model.path())
-        baseline = _baseline(original, inputs) if run else None
-    with replacing_model(path) as draft:
+        with _avoidable():
+            feed = feed_for(original, inputs).values if run else None
         weights = _save(model, runtime, files, draft, path)
-        saved, load_after = _reload(model, original, draft)
-        with saved:
-            check, providers = _check(saved, baseline) if baseline else None, saved.providers
+        again = _as_saved(model, original, draft)
+        saved, load_after = _reload(again)
+        with saved, original:
+            providers, level = saved.providers, original.optimize
+            check, random = None, tuple[str, ...]()
+            if feed is not None:
+                check, random = proof.prove(
+                    _avoidable()(original.run), saved.run, [feed], "The optimised model"
+                )
+        gained = {} if feed is None else _gained(model, again, feed)
         size = sum(file.stat().st_size for file in draft.parent.iterdir())
     return Optimization(
         path=str(path),
         weights=weights,
-        level=original.optimize,
+        level=level,
         runtime=runtime.version,
         providers=providers,
         bytes_before=sum(file.stat().st_size for file in (model.path(), *files.values())),
@@ -82,7 +97,8 @@ def optimize_model(
         load_seconds_before=load_before,
         load_seconds_after=load_after,
         check=check,
-        random_outputs=baseline.random if baseline else (),
+        random_outputs=random,
+        **gained,
     )
 
 
@@ -133,38 +149,60 @@ def _save(
     return str(target.with_name(name)) if draft.with_name(name).exists() else None
 
 
-def _baseline(session: ortkit.Session, inputs: Inputs) -> _Baseline:
+@contextmanager
+def _avoidable() -> Iterator[None]:
     try:
-        feed = feed_for(session, inputs).values
-        outputs = session.run(feed)
+        yield
     except ortkit.Error as error:
         error.add_note(f"The check runs the model; {option('run', False)} saves it without that.")
         raise
-    again = compare_outputs(session.run(feed), outputs).outputs
-    random = tuple(name for name in outputs if not again[name].agree)
-    return _Baseline(feed, {name: outputs[name] for name in outputs if again[name].agree}, random)
 
 
-def _reload(
-    model: ModelSpec, original: ortkit.Session, draft: Path
-) -> tuple[ortkit.Session, float]:
+def _as_saved(model: ModelSpec, original: ortkit.Session, draft: Path) -> ModelSpec:
+    """The file has its dimensions fixed, and no longer knows their names."""
     if model.tuning and not model.providers:
         model = replace(model, providers=original.providers)
+    return replace(model, model=str(draft), optimize="none", dims={}, tuning=None)
+
+
+def _reload(saved: ModelSpec) -> tuple[ortkit.Session, float]:
     try:
-        # The file has its dimensions fixed, and no longer knows their names.
-        return _timed_load(replace(model, model=str(draft), optimize="none", dims={}, tuning=None))
+        return _timed_load(saved)
     except ortkit.Error as error:
         error.add_note("The optimised model does not load, so it was not kept.")
         raise
 
 
-def _check(saved: ortkit.Session, baseline: _Baseline) -> Agreement:
-    outputs = saved.run(baseline.feed)
-    actual = {name: value for name, value in outputs.items() if name not in baseline.random}
-    if check := compare_outputs(actual, baseline.outputs):
-        return check
-    name, found = next(each for each in check.outputs.items() if not each[1].agree)
-    how = found.problem or f"by up to {found.max_error:.3g}"
-    raise ortkit.FailError(
-        f"The optimised model was not kept: its output {name!r} differs ({how})."
-    )
+def _gained(model: ModelSpec, saved: ModelSpec, feed: dict[str, Any]) -> dict[str, Any]:
+    """As each would be used: a session optimises the original too, and fixes no dimension."""
+    plain = replace(model, providers=saved.providers, tuning=None, dims={})
+    with plain.open(optimize="all") as old, saved.open(optimize="all") as new:
+        before, after, _ = proof.gain(lambda: old.run(feed), lambda: new.run(feed))
+        old.close()
+        stored = saved.path() if saved.path().suffix == ".onnx" else model.path()
+        return {
+            "seconds_before": before,
+            "seconds_after": after,
+            "speedup": before / after,
+            "quantizable": quantizable_share(new, feed, stored),
+        }
+
+
+def quantizable_share(session: ortkit.Session, feed: Mapping[str, Any], stored: Path) -> float:
+    """The part of a run that is spent in what `quantize` converts.
+
+    It is 0 unless the session is on the CPU, and the weights of `stored` are large and float32.
+    """
+    with mapped(stored) as data:
+        weights = (outline.weight_types(data) or {}).values()
+    sizes = [
+        (each.dtype, math.prod(size for size in each.shape or () if isinstance(size, int)))
+        for each in weights
+    ]
+    floats = sum(size for dtype, size in sizes if dtype == "float32")
+    suits = 4 * floats >= _WORTH_QUANTIZING and 2 * floats > sum(size for _, size in sizes)
+    if not (suits and session.providers == ("CPUExecutionProvider",) and file_of(session)):
+        return 0.0
+    profile = profile_model(session, feed, runs=2, warmup=1)
+    spent = sum(each.seconds for each in profile.operators if each.op in _PRODUCTS)
+    return spent / profile.node_seconds if spent else 0.0

@@ -107,7 +107,7 @@ def quantize(
     tell = checks.optional(checks.function)("progress", progress) or (lambda *_: None)
 
     tell("loading", 0)
-    with workshop.opened(model, path, options) as shop, shop.original() as original:
+    with workshop.opened(model, path, options, simplify=True) as shop, shop.original() as original:
         _refuse_quantized(shop.model)
         drawn = Samples(samples, most, shop.folder / "samples")
         tell("running the original", 0.05)

@@ -1,0 +1,105 @@
+"""Write a rewritten model, and run it beside its original before it gets its name."""
+
+import itertools
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import onnx_ir as ir
+
+import ortkit
+from ortkit._base import checks
+from ortkit._base.destinations import replacing_model
+from ortkit.analysis import Agreement, FeedSpec, complete_inputs
+from ortkit.analysis.proof import Proof
+from ortkit.rewrite.workshop import Workshop
+
+Feed: TypeAlias = Mapping[str, Any]
+Samples: TypeAlias = Iterable[Feed] | Feed | FeedSpec | None
+"""Feeds for the check. Inputs that they lack are made up."""
+
+_MADE_UP_FEEDS, _MOST_FEEDS = 2, 32
+
+
+@dataclass(frozen=True)
+class Rewritten:
+    """A model that was written, and how it compared with its original."""
+
+    path: str
+    weights: str | None
+    """The file of external data beside it, if it has over 1 GiB of weights."""
+    bytes_after: int
+    inputs: dict[str, ortkit.ValueType]
+    outputs: dict[str, ortkit.ValueType]
+    nodes: int
+    """Those of subgraphs too."""
+    check: Agreement
+    """For each output, the feed on which it differed most."""
+    random_outputs: tuple[str, ...]
+    """Those that change from run to run of the original, and so were not compared."""
+
+
+def feeds_for(
+    session: ortkit.Session,
+    samples: Samples,
+    attempt: Callable[[Feed], object],
+    without: Collection[str] = (),
+) -> list[Feed]:
+    """Whole feeds for `session`, each of which `attempt` has taken. There is one at least.
+
+    The samples may hold the names in `without`, which the session no longer takes.
+    """
+
+    def kept(by_name: Mapping[str, Any]) -> dict[str, Any]:
+        return {name: each for name, each in by_name.items() if name not in without}
+
+    if samples is None or isinstance(samples, FeedSpec):
+        spec = samples or FeedSpec()
+        spec = replace(spec, values=kept(spec.values), shapes=kept(spec.shapes))
+        specs = (replace(spec, seed=spec.seed + number) for number in range(_MADE_UP_FEEDS))
+        return [each.make(session, attempt).values for each in specs]
+    several = [samples] if isinstance(samples, Mapping) else samples
+    given = list(itertools.islice(several, _MOST_FEEDS)) if isinstance(several, Iterable) else []
+    if not given or not all(isinstance(each, Mapping) for each in given):
+        checks.refuse("samples", "a feed, an iterable of feeds or a FeedSpec", samples)
+    return [complete_inputs(session, kept(each), attempt=attempt).values for each in given]
+
+
+@dataclass(frozen=True)
+class Draft:
+    """A written model that has yet to get its name."""
+
+    session: ortkit.Session
+    file: Path
+    _known: dict[str, Any]
+
+    def report(self, proof: Proof) -> dict[str, Any]:
+        """The fields of a `Rewritten`."""
+        ends = {"inputs": dict(self.session.inputs), "outputs": dict(self.session.outputs)}
+        return {**self._known, **ends, **proof._asdict()}
+
+
+@contextmanager
+def drafting(
+    shop: Workshop, model: ir.Model, output: Path, *, optimize: str = "all", **options: Any
+) -> Iterator[Draft]:
+    """The file gets its name if the block succeeds. The keywords are for its session."""
+    with replacing_model(output) as file:
+        weights = shop.write(model, file, output)
+        known = {
+            "path": str(output),
+            "weights": str(weights) if weights else None,
+            "bytes_after": sum(each.stat().st_size for each in file.parent.iterdir()),
+            "nodes": sum(1 for _ in model.graph.all_nodes()),
+        }
+        try:
+            if optimize != "all":  # it must also load as its users will have it
+                shop.session(file, **options).close()
+            session = shop.session(file, optimize=optimize, **options)
+        except ortkit.Error as error:
+            error.add_note("The rewritten model does not load, so it was not kept.")
+            raise
+        with session:
+            yield Draft(session, file, known)

@@ -1,0 +1,1 @@
+"""Fit a model to the inputs that it will get."""
