@@ -8,6 +8,7 @@ import pytest
 from onnx import helper
 from support import TESTS, models, need
 
+import ortkit
 from ortkit import analysis
 
 DIGITS = TESTS.parent / "examples/digits/digits.onnx"
@@ -57,6 +58,10 @@ def hostile(tmp_path_factory):
 
 FEED = {HOSTILE: np.float32([[1, 4, 9, 16]])}
 RESULTS = {
+    "session": ortkit.Session,
+    "run": analysis.try_model,
+    "nan": lambda model: analysis.find_nan(model, {HOSTILE: -FEED[HOSTILE]}),
+    "tune": lambda model: analysis.tune_model(model, budget=0.01),
     "describe": analysis.describe_model,
     "inspect": analysis.inspect_model,
     "bench": lambda model: analysis.benchmark_model(model, runs=3, warmup=0),
@@ -111,3 +116,12 @@ def test_a_scoring_job(tmp_path):
     rows = dict(Shown(score_files(*files, bad_rows=tmp_path / "bad.csv")).tables["Scored"])
     assert (rows["rows"], rows["set aside"]) == ("2", "1")
     assert re.fullmatch(r"[\d.,]+ [mu]?s", rows["time"])
+
+
+def test_a_session_open_and_closed():
+    with ortkit.Session(DIGITS, threads=1, dims={"batch": 2}) as session:
+        tables = Shown(session).tables
+    assert dict(tables["Session"])["providers"] == "CPUExecutionProvider"
+    assert dict(tables["Options"]) == {"threads": "1", "dims": "{'batch': 2}"}
+    assert tables["Outputs"] == [["probabilities", "float32[2, 10]"]]
+    assert ["state", "closed"] in Shown(session).tables["Session"]

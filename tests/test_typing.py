@@ -85,3 +85,13 @@ def test_a_function_has_a_signature(names, shown):
     model = models.build([node], list(map(models.tensor, names)), [models.tensor("sum")])
     signature = inspect.signature(ortkit.Session(model).function())
     assert str(signature) == f"({shown}, /, *, out=None, timeout=None, cancel=None, options=None)"
+
+
+def test_a_sessions_signature_has_each_option():
+    class Own(ortkit.Session):
+        def __init__(self, name): ...
+
+    parameters = inspect.signature(ortkit.Session).parameters
+    assert list(parameters)[:2] == ["model", "options"]
+    assert (parameters["optimize"].default, parameters["threads"].default) == ("all", None)
+    assert list(inspect.signature(Own).parameters) == ["name"]

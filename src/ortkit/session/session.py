@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
+from inspect import Signature
 from pathlib import Path
 from typing import Any, Self, Unpack
 
@@ -11,6 +12,7 @@ import ortkit.errors  # for annotations by public name, which import nothing unt
 from ortkit._base import checks
 from ortkit._base.files import PathLike
 from ortkit._base.pickles import public
+from ortkit._base.signatures import LazySignature
 from ortkit._base.wording import listing, quoted, redirecting
 from ortkit.errors import Error, OptionError
 from ortkit.loading.description import Metadata, Placement, read_placement
@@ -41,6 +43,13 @@ def _run_sharing(
     return plan._run({**feed, **shared}, options)
 
 
+def _signature(kind: type[Session]) -> Signature | None:
+    """With each option spelled out, which is how a notebook completes them."""
+    from ortkit.session.display import with_options
+
+    return with_options(Session.__init__) if kind.__init__ is Session.__init__ else None
+
+
 @public
 @redirecting(
     get_inputs="session.inputs",
@@ -66,6 +75,8 @@ class Session:
     - `runtime` chooses the library, as for `load_runtime`.
     - `tuning` is a file that `ortkit tune` wrote. Options given here win over it.
     """
+
+    __signature__ = LazySignature(of_class=_signature)
 
     def __init__(
         self,
@@ -412,6 +423,15 @@ class Session:
             return "<ortkit.Session, not loaded>"
         ports = f"({listing(self.inputs, 4)}) -> {listing(self.outputs, 4)}"
         return f"<ortkit.Session {self._loaded.label}: {ports}{', closed' * self.closed}>"
+
+    def _repr_html_(self) -> str:
+        from ortkit._base.display import as_html
+        from ortkit.session.display import sections
+
+        running = {"state": "closed"}
+        if not self.closed:
+            running = {"providers": ", ".join(self.providers), "threads": str(self.threads)}
+        return as_html(sections(self._loaded, {"runtime": self.runtime.version, **running}))
 
     def _plan_on(self, loaded: Loaded, outputs: Any) -> Plan:
         """For a call with an `Admission`, which may have to run on a stand-in."""
