@@ -22,7 +22,7 @@ from ortkit.analysis import TextSpec
 from ortkit.scoring import read_samples, score_files
 from tools import real_models, real_packages
 
-SENTENCES = 2000
+SENTENCES, FEWEST_TEXTS, FEWEST_PICTURES = 2000, 20_000, 200
 ENCODER, CLASSIFIER = "sentence-transformers/all-MiniLM-L6-v2", "microsoft/resnet-50"
 TARGETS = {"ortkit": 2, "ortkit, quantized": 3.3}
 
@@ -107,7 +107,7 @@ def memory(folder: Path) -> Table:
         return ["colours.onnx", "many", "--resize", "256", "--top", "3"]
 
     table = Table("Memory for ten times the data", "Data")
-    for job, fewest in ((texts, 50_000), (pictures, 500)):
+    for job, fewest in ((texts, FEWEST_TEXTS), (pictures, FEWEST_PICTURES)):
         seconds_for(folder, OURS, ["score", *job(10), "-o", "out.parquet"], [])
         peaks = []
         for count in (fewest, 10 * fewest):
