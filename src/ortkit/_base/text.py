@@ -2,6 +2,7 @@
 
 import codecs
 import json
+import os
 import re
 import warnings
 from pathlib import Path
@@ -66,7 +67,7 @@ class Decoder:
         """Whether it took the text for cp1252, for which any other code page would pass too."""
         return self.encoding == "cp1252" and not self._named
 
-    def warn(self, path: Path, remedy: str) -> None:
+    def warn(self, path: os.PathLike[str], remedy: str) -> None:
         """Tell the user of a guess."""
         warnings.warn(
             f"{quoted(path)} is not UTF-8, so it is read as {self.encoding}. Any text in another "

@@ -232,7 +232,8 @@ def image_spec(
 
 def _read_options(
     format: Annotated[
-        str | None, option("csv|tsv|jsonl|parquet|lines", "The input's format.", "--format")
+        str | None,
+        option("FORMAT", "csv, tsv, json, jsonl, parquet, arrow, xlsx or lines.", "--format"),
     ] = None,
     encoding: Annotated[str | None, option("NAME", "The input's text encoding.")] = None,
     delimiter: Annotated[str | None, option("CHAR", "What separates the input's cells.")] = None,
@@ -246,6 +247,7 @@ def _read_options(
     missing: Annotated[
         Repeated, option("WORD", "Stands for an empty numeric cell. Repeatable.")
     ] = None,
+    sheet: Annotated[str | None, option("NAME", "The sheet of a workbook.")] = None,
 ) -> "ReadOptions | None":
     given = {name: value for name, value in locals().items() if value is not None}
     if not given:  # a command that may read no table must not need pyarrow

@@ -28,6 +28,7 @@ from ortkit.scoring.reading.dataset import Dataset, find_files, listed, named_fo
 from ortkit.scoring.reading.lines import TEXT
 from ortkit.scoring.reading.listing import PATH, visible_files
 from ortkit.scoring.reading.request import ReadOptions
+from ortkit.scoring.reading.stdin import File
 
 _OF_LINES = ("", ".txt", ".text")
 
@@ -117,7 +118,7 @@ class Raw:
     def tables(
         self,
         session: ortkit.Session,
-        sources: Sequence[str | Path],
+        sources: Sequence[str | File],
         read: ReadOptions,
         given: Matched,
         keep: Sequence[str] = (),
@@ -206,7 +207,7 @@ class Raw:
         return step
 
 
-def _has_lines(path: Path) -> bool:
+def _has_lines(path: File) -> bool:
     return Path(path.name.lower().removesuffix(".gz")).suffix in _OF_LINES
 
 

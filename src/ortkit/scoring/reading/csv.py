@@ -2,11 +2,10 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -27,11 +26,13 @@ from ortkit.scoring.reading.cells import (
     settled,
 )
 from ortkit.scoring.reading.chunk import BadRow, Chunk, assemble
+from ortkit.scoring.reading.pieces import Piece
 from ortkit.scoring.reading.records import Block, blocks, joined
 from ortkit.scoring.reading.request import ReadOptions, Request
+from ortkit.scoring.reading.stdin import File
 
 _SAMPLE_BYTES = 1 << 15
-_SAMPLE_ROWS = 50
+HEADER_ROWS = 50
 _NUMBER = re.compile(r"\s*[-+]?[\d.,]*\d([eE][-+]?\d+)?\s*")
 
 
@@ -45,7 +46,7 @@ class Layout:
 
 
 @dataclass(frozen=True)
-class _Row:
+class Row:
     line: int
     cells: list[str]
 
@@ -68,17 +69,17 @@ def _split(record: str, delimiter: str) -> list[str]:
     ]
 
 
-def _sample(path: Path, options: ReadOptions, delimiter: str) -> list[_Row]:
+def _sample(path: File, options: ReadOptions, delimiter: str) -> list[Row]:
     rows = (
-        _Row(int(line), _split(block.text_of(index), delimiter))
+        Row(int(line), _split(block.text_of(index), delimiter))
         for block in blocks(path, options.encoding, delimiter, _SAMPLE_BYTES)
         for index, line in enumerate(block.lines)
         if line >= (options.header_row or 0)
     )
-    return list(islice((row for row in rows if row.filled), _SAMPLE_ROWS))
+    return list(islice((row for row in rows if row.filled), HEADER_ROWS))
 
 
-def _header_index(rows: list[_Row], expected: set[str]) -> int:
+def header_index(rows: list[Row], expected: set[str]) -> int:
     width = Counter(len(row.cells) for row in reversed(rows)).most_common(1)[0][0]
     ranks = [(row.matches(expected), len(row.cells) == width) for row in rows]
     if max(ranks)[0]:
@@ -87,20 +88,20 @@ def _header_index(rows: list[_Row], expected: set[str]) -> int:
     return next((index for index, row in enumerate(rows) if row.filled > 1), 0) if width > 1 else 0
 
 
-def _fitness(rows: list[_Row], index: int, expected: set[str]) -> tuple[int, bool, float, int]:
+def _fitness(rows: list[Row], index: int, expected: set[str]) -> tuple[int, bool, float, int]:
     header, body = rows[index], rows[index:]
     alike = sum(len(row.cells) == len(header.cells) for row in body) / len(body)
     named = len(header.cells) > 1 and not _all_numbers(header) and (len(body) > 1 or index == 0)
     return header.matches(expected), named, round(alike, 1), len(header.cells)
 
 
-def _all_numbers(row: _Row) -> bool:
+def _all_numbers(row: Row) -> bool:
     counted = [str(index) for index in range(len(row.cells))]  # how pandas names columns
     numbers = all(_NUMBER.fullmatch(cell) for cell in row.cells if cell.strip())
     return numbers and row.cells not in (counted, ["", *counted[:-1]])
 
 
-def _check_header(path: Path, rows: list[_Row], index: int, expected: set[str]) -> None:
+def check_header(path: File, rows: list[Row], index: int, expected: set[str]) -> None:
     header = rows[index]
     matches = header.matches(expected)
     if not matches and _all_numbers(header):
@@ -117,12 +118,12 @@ def _check_header(path: Path, rows: list[_Row], index: int, expected: set[str]) 
         )
 
 
-def find_layout(path: Path, options: ReadOptions, expected: Collection[str], tabs: bool) -> Layout:
+def find_layout(path: File, options: ReadOptions, expected: Collection[str], tabs: bool) -> Layout:
     hoped = {folded(name) for name in expected} - {""}
     readings = []
     for delimiter in options.delimiter or ("\t,;|" if tabs else ",;\t|"):
         if rows := _sample(path, options, delimiter):
-            index = _header_index(rows, hoped) if options.header_row is None else 0
+            index = header_index(rows, hoped) if options.header_row is None else 0
             readings.append((_fitness(rows, index, hoped), delimiter, rows, index))
     if not readings and not options.header_row:
         raise InputError(f"{path} is empty.")
@@ -137,12 +138,12 @@ def find_layout(path: Path, options: ReadOptions, expected: Collection[str], tab
     if options.header_row == 0:
         return Layout(delimiter, 0, Names(str(n + 1) for n in range(len(names))), len(names))
     if options.header_row is None:
-        _check_header(path, rows, index, hoped)
+        check_header(path, rows, index, hoped)
     width = _width(names, rows[index + 1 :])
     return Layout(delimiter, rows[index].line, Names(names[:width]), width)
 
 
-def _width(names: list[str], body: list[_Row]) -> int:
+def _width(names: list[str], body: list[Row]) -> int:
     """Some programs end the header with a delimiter and not the rows, or the other way round."""
     widths = {len(row.cells) for row in body}
     if len(widths) == 1:
@@ -155,7 +156,7 @@ def _width(names: list[str], body: list[_Row]) -> int:
 
 @dataclass(frozen=True)
 class DelimitedFile:
-    path: Path
+    path: File
     layout: Layout
 
     @property
@@ -165,13 +166,15 @@ class DelimitedFile:
     def type_of(self, name: str) -> pa.DataType:
         return pa.string()
 
-    def tasks(self, request: Request) -> Iterator[Callable[[], Chunk]]:
+    def pieces(self, request: Request) -> Iterator[Piece]:
         reader = _Reader(str(self.path), self.layout, request)
         encoding, delimiter = request.options.encoding, self.layout.delimiter
         for whole in blocks(self.path, encoding, delimiter, scale=request.chunk_scale):
             block, blank = reader.data_rows(whole)
             reader.learn(block)
-            yield partial(reader.read, block, blank, reader.notation)
+            again = whole, partial(reader.piece, reader.notation)
+            read = partial(reader.read, block, blank, reader.notation)
+            yield Piece(len(block.lines), read, blank, again)
 
 
 class _Reader:
@@ -186,6 +189,11 @@ class _Reader:
         self.depths: dict[str, int] | None = None
         self.first_empty_line: int | None = None
         self.spaced = len(layout.names) > 1 and all(name[:1] == " " for name in layout.names[1:])
+
+    def piece(self, notation: Notation, whole: Block) -> Piece:
+        """Of a block that it has learnt from before."""
+        block, blank = self.data_rows(whole)
+        return Piece(len(block.lines), partial(self.read, block, blank, notation), blank)
 
     def data_rows(self, block: Block) -> tuple[Block, int]:
         """The rows under the header that are not blank, and the number that are."""

@@ -1,8 +1,9 @@
 """From paths, folders and globs to one stream of chunks."""
 
 import os
+import warnings
 from collections import deque
-from collections.abc import Callable, Collection, Generator, Iterator, Mapping, Sequence
+from collections.abc import Collection, Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -12,16 +13,20 @@ from ortkit._base.files import PathLike
 from ortkit._base.wording import listing, option
 from ortkit._base.worker import Task, Worker
 from ortkit.errors import InputError
+from ortkit.scoring.reading import arrow, stdin
 from ortkit.scoring.reading.chunk import Chunk, table_of
 from ortkit.scoring.reading.csv import DelimitedFile, find_layout
-from ortkit.scoring.reading.jsonl import JsonLinesFile
+from ortkit.scoring.reading.jsonl import JsonFile
 from ortkit.scoring.reading.lines import LinesFile
 from ortkit.scoring.reading.listing import Listing, matches, natural, size_of
+from ortkit.scoring.reading.pieces import Piece
 from ortkit.scoring.reading.records import utf8_pieces
 from ortkit.scoring.reading.request import Kind, ReadOptions, Request
+from ortkit.scoring.reading.stdin import File
 from ortkit.scoring.reading.tables import ParquetFile
+from ortkit.scoring.reading.workbook import Workbook
 
-_Source = DelimitedFile | JsonLinesFile | LinesFile | Listing | ParquetFile
+Source = arrow.ArrowFile | DelimitedFile | JsonFile | LinesFile | Listing | ParquetFile | Workbook
 _THREADS = min(4, os.cpu_count() or 1)
 _FORMATS = {
     ".csv": "csv",
@@ -32,13 +37,40 @@ _FORMATS = {
     ".parquet": "parquet",
     ".pq": "parquet",
 }
+# Such files often lie beside the data, so a folder gives a kind only if it has none before it.
+_LESSER_FORMATS = (
+    dict.fromkeys((".arrow", ".arrows", ".feather", ".ipc"), "arrow"),
+    dict.fromkeys((".xlsx", ".xlsm"), "xlsx"),
+    {".json": "json"},
+)
+_MAGIC = {
+    b"PAR1": "parquet",
+    b"PK\x03\x04": "xlsx",
+    **dict.fromkeys((arrow.FILE, arrow.STREAM, arrow.FEATHER_1), "arrow"),
+}
+_OLD_OFFICE = b"\xd0\xcf\x11\xe0"
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What the chunks of all the files have in common."""
+
+    request: Request
+    types: dict[str, pa.DataType]
+    """Of the kept columns."""
+    set_aside: bool
+
+    def finished(self, chunk: Chunk) -> Chunk:
+        if chunk.bad and not self.set_aside:
+            raise chunk.bad[0].error(chunk.unit)
+        return _with_types(chunk, self.types)
 
 
 @dataclass(frozen=True)
 class Dataset:
     files: tuple[PathLike, ...]
     options: ReadOptions
-    _sources: tuple[_Source, ...]
+    sources: tuple[Source, ...]
     _sizes: tuple[int, ...]
 
     @property
@@ -48,45 +80,49 @@ class Dataset:
     @property
     def lists_files(self) -> bool:
         """Whether each file is a row."""
-        return isinstance(self._sources[0], Listing)
+        return isinstance(self.sources[0], Listing)
 
     def resolve(self, name: str) -> str:
         """A column's name as the first file spells it."""
-        return self._sources[0].names.resolve(name)
+        return self.sources[0].names.resolve(name)
 
     def chunks(
         self, wanted: Mapping[str, Kind], keep: Sequence[str], *, set_aside: bool
     ) -> Generator[Chunk, None, None]:
         """The same files always give the same chunks. A chunk may have no rows."""
+        reading, done = self.reading(wanted, keep, set_aside=set_aside), 0
+        with Worker("ortkit-read", _THREADS) as pool:
+            for source, size in zip(self.sources, self._sizes, strict=True):
+                for chunk in _in_order(pool, source.pieces(reading.request)):
+                    yield replace(reading.finished(chunk), bytes_read=done + chunk.bytes_read)
+                done += size
+
+    def reading(
+        self, wanted: Mapping[str, Kind], keep: Sequence[str], *, set_aside: bool
+    ) -> Reading:
+        """Refuses a file that lacks a column, before any work is done."""
         request = Request(dict(wanted), list(keep), self.options)
-        for source in self._sources:  # before any work is done
+        for source in self.sources:
             for name in request.columns:
                 source.names.position(name, str(source.path))
         types = {
-            name: _common_type([source.type_of(name) for source in self._sources]) for name in keep
+            name: _common_type([source.type_of(name) for source in self.sources]) for name in keep
         }
-        done = 0
-        with Worker("ortkit-read", _THREADS) as pool:
-            for source, size in zip(self._sources, self._sizes, strict=True):
-                for chunk in _in_order(pool, source.tasks(request)):
-                    if chunk.bad and not set_aside:
-                        raise chunk.bad[0].error(chunk.unit)
-                    yield replace(_with_types(chunk, types), bytes_read=done + chunk.bytes_read)
-                done += size
+        return Reading(request, types, set_aside)
 
 
-def _in_order(pool: Worker, tasks: Iterator[Callable[[], Chunk]]) -> Iterator[Chunk]:
-    """Run a few tasks ahead. An error comes after the chunks before it."""
+def _in_order(pool: Worker, pieces: Iterator[Piece]) -> Iterator[Chunk]:
+    """Read a few pieces ahead. An error comes after the chunks before it."""
     running: deque[Task[Chunk]] = deque()
     while True:
         try:
-            task = next(tasks, None)
+            piece = next(pieces, None)
         except InputError:
             yield from (future.result() for future in running)
             raise
-        if task is None:
+        if piece is None:
             break
-        running.append(pool.submit(task))
+        running.append(pool.submit(piece.read))
         if len(running) > _THREADS:
             yield running.popleft().result()
     yield from (future.result() for future in running)
@@ -114,14 +150,18 @@ def _with_types(chunk: Chunk, types: dict[str, pa.DataType]) -> Chunk:
     return replace(chunk, kept=table_of(columns, len(chunk.lines)))
 
 
-def _open(path: Path, options: ReadOptions, expected: Collection[str]) -> _Source:
+def _open(path: File, options: ReadOptions, expected: Collection[str]) -> Source:
     format_ = _format_of(path, options)
     if format_ == "parquet":
         return ParquetFile.open(path)
     if format_ == "lines":
         return LinesFile(path)
-    if format_ == "jsonl":
-        return JsonLinesFile.open(path, options)
+    if format_ == "arrow":
+        return arrow.ArrowFile.open(path)
+    if format_ == "xlsx":
+        return Workbook.open(path, options, expected)
+    if format_ in ("json", "jsonl"):
+        return JsonFile.open(path, options, expected)
     return DelimitedFile(path, find_layout(path, options, expected, tabs=format_ == "tsv"))
 
 
@@ -143,19 +183,26 @@ def listed(files: Sequence[str], options: ReadOptions) -> Dataset:
     return Dataset(rows.files, options, (rows,), (sum(map(size_of, files)),))
 
 
+def _suffix(path: PathLike) -> str:
+    return os.path.splitext(os.fspath(path).lower().removesuffix(".gz"))[1]
+
+
 def named_format(path: PathLike) -> str | None:
-    return _FORMATS.get(os.path.splitext(os.fspath(path).lower().removesuffix(".gz"))[1])
+    return _FORMATS.get(_suffix(path))
 
 
-def _format_of(path: Path, options: ReadOptions) -> str:
+def _format_of(path: File, options: ReadOptions) -> str:
+    """The lesser formats are told by their first bytes: text is often saved under their names."""
     if known := options.format or named_format(path):
         return known
     with path.open("rb") as file:
-        magic = file.read(4)
-    if magic == b"PAR1":
-        return "parquet"
-    if magic in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
-        raise InputError(f"{path} is a workbook or an archive. Save the data as CSV.")
+        magic = file.read(8)
+    if magic.startswith(_OLD_OFFICE):
+        raise InputError(
+            f"{path} is an xls workbook, or one with a password. Save the data as xlsx or CSV."
+        )
+    if known := next((name for mark, name in _MAGIC.items() if magic.startswith(mark)), None):
+        return known
     start, _ = next(utf8_pieces(path, options.encoding, 1 << 12))
     return "jsonl" if start.lstrip()[:1] in (b"{", b"[") else "csv"
 
@@ -165,29 +212,39 @@ def _in_folder(folder: Path, options: ReadOptions, suffixes: Collection[str]) ->
     files = [
         path
         for path in folder.rglob("*")
-        if not any(part.startswith((".", "_")) for part in path.relative_to(folder).parts)
+        if not any(part.startswith((".", "_", "~$")) for part in path.relative_to(folder).parts)
         and not path.is_dir()
     ]
     found = [path for path in files if named_format(path) or path.suffix.lower() in suffixes]
     found = found or (files if options.format else [])
+    for formats in _LESSER_FORMATS:
+        lesser = [path for path in files if _suffix(path) in formats]
+        if found and lesser and not options.format and ".json" not in formats:
+            names = listing(map(str, lesser), most=3)
+            warnings.warn(f"Passed over, as {folder} has other tables: {names}.", stacklevel=2)
+        found = found or lesser
     if not found:
         others = f", nor one that ends in {listing(suffixes)}" if suffixes else ""
         raise InputError(
-            f"The folder {folder} has no CSV, TSV, JSON Lines or Parquet file{others}, and no "
-            f"picture or sound. For files with other endings, pass {option('format')}."
+            f"The folder {folder} has no CSV, TSV, JSON, Parquet, Arrow or xlsx file{others}, and "
+            f"no picture or sound. For files with other endings, pass {option('format')}."
         )
     return sorted(found, key=natural)
 
 
 def find_files(
     inputs: Sequence[PathLike], options: ReadOptions, suffixes: Collection[str] = ()
-) -> list[Path]:
+) -> list[File]:
     """A folder gives its tables, and its files with these suffixes. No file is given twice."""
-    files: dict[Path, Path] = {}
-    for match in map(Path, matches(inputs)):
+    files: dict[object, File] = {}
+    for name in matches(inputs):
+        if name in stdin.NAMES:
+            files[None] = stdin.standard_input()
+            continue
+        match = Path(name)
         for path in _in_folder(match, options, suffixes) if match.is_dir() else [match]:
             if not path.is_file():
-                raise InputError(f"{path} is not a regular file. Save the data in one first.")
+                raise InputError(f"{path} is not a regular file. Pipe it in, and name it '-'.")
             if not os.access(path, os.R_OK):
                 raise InputError(f"{path} cannot be read: permission denied.")
             files.setdefault(path.resolve(), path)

@@ -1,12 +1,14 @@
-"""JSON Lines. pyarrow reads a block of regular rows; any other block is read line by line."""
+"""JSON Lines and JSON arrays.
+
+pyarrow reads a block of regular rows; any other block is read line by line.
+"""
 
 import json
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from itertools import islice
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -31,10 +33,14 @@ from ortkit.scoring.reading.cells import (
     usual,
 )
 from ortkit.scoring.reading.chunk import Chunk, Faults, assemble
+from ortkit.scoring.reading.json_array import items, starts_an_array
+from ortkit.scoring.reading.pieces import Piece
 from ortkit.scoring.reading.records import Block, blocks, joined
 from ortkit.scoring.reading.request import ReadOptions, Request
+from ortkit.scoring.reading.stdin import File
 
 _MAX_DEPTH = 32
+_SAVE_AS_RECORDS = "Save an object for each row, as pandas does with orient='records'."
 _DECODER = json.JSONDecoder(
     parse_float=Numeral,
     parse_int=Numeral,
@@ -123,23 +129,48 @@ def _fewest(data: pa.Buffer, keys: list[bytes]) -> int:
     return min(counts[key[1:-1]] for key in keys)
 
 
+def _blocks(path: File, encoding: str | None, is_array: bool, **sizes: int) -> Iterator[Block]:
+    return items(path, encoding, **sizes) if is_array else blocks(path, encoding, None, **sizes)
+
+
+def _is_array(path: File, encoding: str | None) -> bool:
+    """JSON Lines may start with a bad row that is a list."""
+    lines = str(path).lower().removesuffix(".gz").endswith((".jsonl", ".ndjson"))
+    return not lines and starts_an_array(path, encoding)
+
+
+def _holds_a_table(rows: list[dict[str, Any] | str], expected: Collection[str]) -> bool:
+    """Whether the file is one object with the rows inside, or with an object for each column."""
+    filled = [row for row in rows if isinstance(row, dict)]
+    if len(filled) != 1:
+        return False
+    hoped = set(map(folded, expected))
+    cells = [cell for key, cell in filled[0].items() if folded(key) in hoped]
+    if cells:
+        return all(isinstance(cell, dict) for cell in cells)
+    return any(isinstance(cell, dict | list) for cell in filled[0].values())
+
+
 @dataclass(frozen=True)
-class JsonLinesFile:
-    path: Path
+class JsonFile:
+    path: File
     names: Names
     depths: tuple[int, ...]
     types: tuple[pa.DataType, ...]
+    is_array: bool
 
     @classmethod
-    def open(cls, path: Path, options: ReadOptions) -> Self:
+    def open(cls, path: File, options: ReadOptions, expected: Collection[str]) -> Self:
+        is_array = options.format != "jsonl" and _is_array(path, options.encoding)
         lines = (
             line
-            for block in islice(blocks(path, options.encoding, None, 1 << 18), 2)
+            for block in islice(_blocks(path, options.encoding, is_array, sample=1 << 18), 2)
             for line in block.records[:SAMPLE_ROWS].to_pylist()
         )
+        rows = list(map(_object, islice(lines, SAMPLE_ROWS)))
         columns: dict[str, list[Any]] = {}
         spellings: dict[str, str] = {}
-        for row in map(_object, islice(lines, SAMPLE_ROWS)):
+        for row in rows:
             if isinstance(row, str):
                 continue
             for name, value in row.items():
@@ -147,13 +178,18 @@ class JsonLinesFile:
                 first = spellings.setdefault(folded(name), name)
                 column = name if first in row or name in columns else first
                 columns.setdefault(column, []).extend([] if value is None else [value])
-        if not columns:
-            raise InputError(f"{path} is not JSON Lines: it does not start with one object a line.")
+        if is_array and not columns:
+            raise InputError(f"{path} is an array of no objects. {_SAVE_AS_RECORDS}")
+        if not columns or (not is_array and _holds_a_table(rows, expected)):
+            raise InputError(
+                f"{path} is not JSON Lines, with one row a line, nor a JSON array. "
+                + _SAVE_AS_RECORDS
+            )
         depths = [
             min(usual(list(map(depth_of, values))), _MAX_DEPTH) for values in columns.values()
         ]
         types = map(_kept_type, columns.values(), depths)
-        return cls(path, Names(columns), tuple(depths), tuple(types))
+        return cls(path, Names(columns), tuple(depths), tuple(types), is_array)
 
     def _position(self, name: str) -> int:
         return self.names.position(name, str(self.path))
@@ -161,14 +197,19 @@ class JsonLinesFile:
     def type_of(self, name: str) -> pa.DataType:
         return self.types[self._position(name)]
 
-    def tasks(self, request: Request) -> Iterator[Callable[[], Chunk]]:
+    def pieces(self, request: Request) -> Iterator[Piece]:
         positions = {name: self._position(name) for name in request.columns}
-        for block in blocks(self.path, request.options.encoding, None, scale=request.chunk_scale):
-            yield partial(self._read, block, request, positions)
+        piece, encoding = partial(self._piece, request, positions), request.options.encoding
+        for block in _blocks(self.path, encoding, self.is_array, scale=request.chunk_scale):
+            yield piece(block)._replace(text=None if self.is_array else (block, piece))
 
-    def _read(self, block: Block, request: Request, positions: dict[str, int]) -> Chunk:
-        file, blank = str(self.path), block.made_of(r"\s*", b" \t\r\n")
-        block = block.select(~blank)
+    def _piece(self, request: Request, positions: dict[str, int], whole: Block) -> Piece:
+        block = whole.select(~whole.made_of(r"\s*", b" \t\r\n"))
+        blank = len(whole.lines) - len(block.lines)
+        return Piece(len(block.lines), partial(self._read, block, blank, request, positions), blank)
+
+    def _read(self, block: Block, blank: int, request: Request, positions: dict[str, int]) -> Chunk:
+        file, unit = str(self.path), "row" if self.is_array else "line"
         faults: list[tuple[str | None, Faults]] = []
         if columns := self._read_regular(block, request, positions):
             values = {name: columns[name] for name in request.wanted}
@@ -180,7 +221,7 @@ class JsonLinesFile:
             values[name], found = convert_at(file, block.lines, name, values[name], kind, notation)
             faults.append((name, found))
         chunk = assemble(file, block.lines, values, kept, block.bad_rows(file, faults))
-        return replace(chunk, bytes_read=block.position, blank=int(blank.sum()))
+        return replace(chunk, bytes_read=block.position, blank=blank, unit=unit)
 
     def _read_regular(
         self, block: Block, request: Request, positions: dict[str, int]

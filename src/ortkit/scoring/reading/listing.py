@@ -4,7 +4,7 @@ import glob
 import os
 import re
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import ClassVar
@@ -16,7 +16,9 @@ from ortkit._base.files import PathLike
 from ortkit._base.wording import quoted
 from ortkit.errors import InputError
 from ortkit.rows.names import Names
+from ortkit.scoring.reading import stdin
 from ortkit.scoring.reading.chunk import BadRow, Chunk
+from ortkit.scoring.reading.pieces import Piece, Stretch
 from ortkit.scoring.reading.request import Request
 from ortkit.scoring.reading.tables import chunk_of
 
@@ -32,21 +34,29 @@ class Listing:
     """A table of one column, the files' paths."""
 
     files: tuple[str, ...]
+    before: int = 0
+    """How many files come before these."""
     path: ClassVar[str] = "A list of files"
     names: ClassVar[Names] = Names([PATH])
 
     def type_of(self, name: str) -> pa.DataType:
         return pa.string()
 
-    def tasks(self, request: Request) -> Iterator[Callable[[], Chunk]]:
+    def pieces(self, request: Request) -> Iterator[Piece]:
         position = 0
         for start in range(0, len(self.files), _ROWS):
-            position += sum(map(size_of, self.files[start : start + _ROWS]))
-            yield partial(self._read, start, request, position)
+            files = self.files[start : start + _ROWS]
+            position += sum(map(size_of, files))
+            yield Piece(len(files), partial(self._read, start, request, position))
+
+    def stretches(self, request: Request) -> Iterator[Stretch]:
+        for start in range(0, len(self.files), _ROWS):
+            own = Listing(self.files[start : start + _ROWS], start)
+            yield Stretch([len(own.files)], partial(own.pieces, request))
 
     def _read(self, start: int, request: Request, position: int) -> Chunk:
         files, bad = {}, []
-        for number, file in enumerate(self.files[start : start + _ROWS], start + 1):
+        for number, file in enumerate(self.files[start : start + _ROWS], self.before + start + 1):
             if file.encode(errors="replace").decode() == file:
                 files[number] = file
             else:
@@ -67,10 +77,15 @@ def natural(path: PathLike) -> tuple[list[str | int], str]:
     return [int(piece) if at % 2 else piece for at, piece in enumerate(pieces)], str(path)
 
 
+def _name(path: PathLike) -> str:
+    return stdin.NAMES[0] if isinstance(path, stdin.StandardInput) else os.fspath(path)
+
+
 def matches(inputs: Sequence[PathLike]) -> Iterator[str]:
     """Each path as it is, and what each glob stands for."""
-    for given in [os.fspath(each) for each in inputs]:
-        found = [given] if os.path.exists(given) else glob.glob(given, recursive=True)
+    for given in map(_name, inputs):
+        there = given in stdin.NAMES or os.path.exists(given)
+        found = [given] if there else glob.glob(given, recursive=True)
         if not found:
             raise InputError(f"No file matches {quoted(given)}.")
         yield from sorted(found, key=natural)

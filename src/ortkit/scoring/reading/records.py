@@ -10,7 +10,6 @@ import re
 import zlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -21,6 +20,7 @@ from ortkit._base.text import START_BYTES, Decoder
 from ortkit._base.wording import option
 from ortkit.errors import InputError
 from ortkit.scoring.reading.chunk import BadRow, Faults, Lines
+from ortkit.scoring.reading.stdin import File
 
 PIECE_BYTES = 2 << 20
 MAX_RECORD_BYTES = 32 << 20
@@ -31,7 +31,7 @@ _Bytes = NDArray[np.uint8]
 _Offsets = NDArray[np.int64]
 
 
-def _raw_pieces(path: Path, size: int) -> Iterator[tuple[bytes, int]]:
+def _raw_pieces(path: File, size: int) -> Iterator[tuple[bytes, int]]:
     try:
         with path.open("rb") as file:
             stream = gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file
@@ -45,7 +45,7 @@ def _raw_pieces(path: Path, size: int) -> Iterator[tuple[bytes, int]]:
 
 
 def utf8_pieces(
-    path: Path, encoding: str | None, sample: int = 0, scale: int = 1
+    path: File, encoding: str | None, sample: int = 0, scale: int = 1
 ) -> Iterator[tuple[bytes, int]]:
     """Each piece comes with the position in the file on disk.
 
@@ -70,7 +70,7 @@ def utf8_pieces(
         started = started or bool(piece)
 
 
-def _line_of(error: UnicodeError, path: Path, encoding: str, size: int, piece: int) -> int:
+def _line_of(error: UnicodeError, path: File, encoding: str, size: int, piece: int) -> int:
     """Reads the file again, so that sound files do not pay for the counting."""
     decoder = codecs.getincrementaldecoder(encoding)("replace")
     if not isinstance(error, UnicodeDecodeError):
@@ -87,6 +87,7 @@ class Block:
     lines: Lines
     misquoted: Mask
     position: int
+    delimiter: str | None = None
 
     def select(self, rows: Mask) -> "Block":
         if rows.all():
@@ -185,11 +186,17 @@ def _cut(
     misquoted = np.zeros(len(offsets), np.bool_)
     misquoted[np.searchsorted(ends, wrong)] = True
     records = pa.StringArray.from_buffers(len(ends), pa.py_buffer(offsets), pa.py_buffer(data))
-    return Block(records, lines[:-1], misquoted[:-1], position), int(offsets[-1]), int(lines[-1])
+    block = Block(records, lines[:-1], misquoted[:-1], position, delimiter)
+    return block, int(offsets[-1]), int(lines[-1])
+
+
+def last_block(data: bytes, delimiter: str | None, line: int, position: int) -> Block:
+    """Of text that nothing follows, or that is known to end with a record."""
+    return _cut(data.removesuffix(b"\n") + b"\n", delimiter, line, position, more=False)[0]
 
 
 def blocks(
-    path: Path, encoding: str | None, delimiter: str | None, sample: int = 0, scale: int = 1
+    path: File, encoding: str | None, delimiter: str | None, sample: int = 0, scale: int = 1
 ) -> Iterator[Block]:
     """The file's records. With a `delimiter`, a quoted cell may hold line breaks."""
     rest, line, position = b"", 1, 0
@@ -212,4 +219,4 @@ def blocks(
         if used:
             yield block
     if rest := b"".join([rest, *held]).removesuffix(b"\x1a"):  # the end-of-file mark of DOS
-        yield _cut(rest.removesuffix(b"\n") + b"\n", delimiter, line, position, more=False)[0]
+        yield last_block(rest, delimiter, line, position)

@@ -10,11 +10,12 @@ from ortkit._base import checks
 Kind = Literal["float", "integer", "bool", "string"]
 
 _CHECKS: dict[str, checks.Check[Any]] = {
-    "format": checks.one_of(("csv", "tsv", "jsonl", "parquet", "lines")),
+    "format": checks.one_of(("csv", "tsv", "json", "jsonl", "parquet", "arrow", "xlsx", "lines")),
     "encoding": checks.text,
     "delimiter": checks.text,
     "decimal": checks.one_of((".", ",")),
     "header_row": checks.integer(0),
+    "sheet": checks.text,
     "blank_rows": checks.one_of(("skip", "keep")),
 }
 
@@ -33,6 +34,8 @@ class ReadOptions:
     """Whether to "skip" a row with nothing in it, or "keep" it as a row of empty cells."""
     missing: tuple[str, ...] = ()
     """Words that stand for an empty numeric cell, such as NA."""
+    sheet: str | None = field(default=None, repr=False)  # scoring folders hold the repr
+    """The name of a workbook's sheet."""
 
     def __post_init__(self) -> None:
         plain = vars(self)

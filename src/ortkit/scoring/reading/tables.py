@@ -1,12 +1,12 @@
 """Data that has types of its own: Parquet files, and tables in memory."""
 
 import collections
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
@@ -15,7 +15,9 @@ from ortkit.errors import InputError
 from ortkit.rows.names import Names
 from ortkit.scoring.reading.cells import Notation, convert_at, depth_in_text, plain
 from ortkit.scoring.reading.chunk import BadRow, Chunk, Lines, assemble
+from ortkit.scoring.reading.pieces import Piece, Stretch
 from ortkit.scoring.reading.request import Kind, Request
+from ortkit.scoring.reading.stdin import File
 
 IN_MEMORY = "the table"
 """What stands for the file of a table's bad row."""
@@ -25,11 +27,11 @@ _CHUNK_BYTES = 8 << 20
 _VIEWS = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
 
 
-def _rows_per_chunk(rows: int, size: int, scale: int) -> int:
+def rows_per_chunk(rows: int, size: int, scale: int) -> int:
     return max(1, min(_MAX_ROWS, rows * _CHUNK_BYTES * scale // max(size, 1)))
 
 
-def _read(
+def numbered_chunk(
     file: str,
     table: pa.Table,
     start: int,
@@ -64,10 +66,10 @@ def chunk_of(
 
 
 def _filterable(column: pa.Array) -> pa.Array:
-    return column.cast(_kept_type(column.type)) if column.type in tuple(_VIEWS) else column
+    return column.cast(kept_type(column.type)) if column.type in tuple(_VIEWS) else column
 
 
-def _kept_type(type_: pa.DataType) -> pa.DataType:
+def kept_type(type_: pa.DataType) -> pa.DataType:
     return _VIEWS.get(type_, type_)
 
 
@@ -83,14 +85,14 @@ def table_chunks(
 
     `bad` has the rows that are already known to be so.
     """
-    request, size = Request(wanted, keep), _size(table)
-    step = _rows_per_chunk(len(table), size, request.chunk_scale)
+    request, size = Request(wanted, keep), size_in_memory(table)
+    step = rows_per_chunk(len(table), size, request.chunk_scale)
     known = collections.defaultdict(list)
     for row in bad:
         known[(row.line - 1) // step].append(row)
     for start in range(0, max(len(table), 1), step):
         position = size * min(start + step, len(table)) // max(len(table), 1)
-        chunk = _read(
+        chunk = numbered_chunk(
             IN_MEMORY, table.slice(start, step), start, request, position, known[start // step]
         )
         if chunk.bad and not set_aside:
@@ -98,7 +100,7 @@ def table_chunks(
         yield chunk
 
 
-def _size(table: pa.Table) -> int:
+def size_in_memory(table: pa.Table) -> int:
     try:
         return int(table.nbytes)
     except pa.ArrowTypeError:  # older pyarrow cannot measure views, which Polars makes
@@ -106,45 +108,76 @@ def _size(table: pa.Table) -> int:
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[Any]:
+def _opened(path: File) -> Iterator[Any]:
     from pyarrow import parquet
 
     try:
         # Unbuffered, a whole row group is read at once, however large.
-        with parquet.ParquetFile(path, buffer_size=1 << 16, pre_buffer=False) as file:
+        source = path if isinstance(path, Path) else path.open("rb")
+        with parquet.ParquetFile(source, buffer_size=1 << 16, pre_buffer=False) as file:
             yield file
     except (pa.ArrowException, OSError) as error:
         raise InputError(f"{path} cannot be read as Parquet: {error}") from None
 
 
+class _Group(NamedTuple):
+    number: int
+    start: int
+    rows: int
+    step: int
+    rows_in_file: int
+
+
 @dataclass(frozen=True)
 class ParquetFile:
-    path: Path
+    path: File
     names: Names
     types: tuple[pa.DataType, ...]
 
     @classmethod
-    def open(cls, path: Path) -> Self:
+    def open(cls, path: File) -> Self:
         with _opened(path) as file:
             return cls(path, Names(file.schema_arrow.names), tuple(file.schema_arrow.types))
 
     def type_of(self, name: str) -> pa.DataType:
-        return _kept_type(self.types[self.names.position(name, str(self.path))])
+        return kept_type(self.types[self.names.position(name, str(self.path))])
 
-    def tasks(self, request: Request) -> Iterator[Callable[[], Chunk]]:
-        name, size, start = str(self.path), self.path.stat().st_size, 0
-        used = list(dict.fromkeys(self.names.resolve(column, name) for column in request.columns))
+    def pieces(self, request: Request) -> Iterator[Piece]:
         with _opened(self.path) as file:
-            groups = [file.metadata.row_group(index) for index in range(file.num_row_groups)]
-            rows = sum(group.num_rows for group in groups)  # some writers leave the total at 0
-            for index, group in enumerate(groups):
-                # Encoding shrinks what is stored, so the count of values bounds the size too.
-                values = sum(group.column(at).num_values for at in range(group.num_columns))
-                stored = max(group.total_byte_size, 8 * values)
-                step = _rows_per_chunk(group.num_rows, stored, request.chunk_scale)
-                for batch in file.iter_batches(step, [index], used, use_threads=False):
-                    end = start + len(batch)
-                    yield partial(
-                        _read, name, batch, start, request, size * end // max(rows, end, 1)
-                    )
-                    start = end
+            for group in self._groups(file, request):
+                yield from self._pieces(file, group, request)
+
+    def stretches(self, request: Request) -> Iterator[Stretch]:
+        with _opened(self.path) as file:
+            for group in self._groups(file, request):
+                sizes = [
+                    min(group.step, group.rows - at) for at in range(0, group.rows, group.step)
+                ]
+                yield Stretch(sizes, partial(self._alone, group, request))
+
+    def _alone(self, group: _Group, request: Request) -> Iterator[Piece]:
+        with _opened(self.path) as file:
+            yield from self._pieces(file, group, request)
+
+    def _groups(self, file: Any, request: Request) -> Iterator[_Group]:
+        groups = [file.metadata.row_group(index) for index in range(file.num_row_groups)]
+        start, rows = (
+            0,
+            sum(group.num_rows for group in groups),
+        )  # some writers leave the total at 0
+        for number, group in enumerate(groups):
+            # Encoding shrinks what is stored, so the count of values bounds the size too.
+            values = sum(group.column(at).num_values for at in range(group.num_columns))
+            stored = max(group.total_byte_size, 8 * values)
+            step = rows_per_chunk(group.num_rows, stored, request.chunk_scale)
+            yield _Group(number, start, group.num_rows, step, rows)
+            start += group.num_rows
+
+    def _pieces(self, file: Any, group: _Group, request: Request) -> Iterator[Piece]:
+        name, size, start = str(self.path), self.path.stat().st_size, group.start
+        used = list(dict.fromkeys(self.names.resolve(column, name) for column in request.columns))
+        for batch in file.iter_batches(group.step, [group.number], used, use_threads=False):
+            end = start + len(batch)
+            position = size * end // max(group.rows_in_file, end, 1)
+            yield Piece(len(batch), partial(numbered_chunk, name, batch, start, request, position))
+            start = end

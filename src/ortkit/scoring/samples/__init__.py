@@ -6,7 +6,6 @@ Each kind of file has a module, with a function that takes the files and a `Want
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext, suppress
-from pathlib import Path
 from typing import Any
 
 from ortkit._base import checks
@@ -27,7 +26,7 @@ from ortkit.scoring.samples.arrays import from_arrays
 from ortkit.scoring.samples.tables import from_rows, from_tables
 from ortkit.scoring.samples.wanted import Wanted
 
-_Reader = Callable[[Sequence[Path], Wanted], Iterator[Sample]]
+_Reader = Callable[[Sequence[Any], Wanted], Iterator[Sample]]
 _READERS: dict[str, _Reader] = dict.fromkeys(SUFFIXES, from_arrays)
 """By suffix. Any other file is a table."""
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import closing
-from pathlib import Path
 
 from ortkit.analysis.inputs.samples import Sample
 from ortkit.scoring.feeds import Feeder, bad_row, wanted_columns
@@ -10,10 +9,11 @@ from ortkit.scoring.inputs import Misfit, match_columns
 from ortkit.scoring.raw import Prepared, warn_of_truncation
 from ortkit.scoring.reading import listing
 from ortkit.scoring.reading.chunk import Chunk
+from ortkit.scoring.reading.stdin import File
 from ortkit.scoring.samples.wanted import Wanted
 
 
-def from_tables(files: Sequence[Path], wanted: Wanted) -> Iterator[Sample]:
+def from_tables(files: Sequence[File], wanted: Wanted) -> Iterator[Sample]:
     yield from from_rows(
         wanted.raw.tables(wanted.declared, files, wanted.read, wanted.columns), wanted
     )
