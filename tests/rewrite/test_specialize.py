@@ -15,6 +15,7 @@ from ortkit import rewrite
 from ortkit.analysis import proof
 from ortkit.rewrite.specializing import folding
 
+BEATS = "ortkit.rewrite.specializing.specialize._beats"
 RANDOM = np.random.default_rng(0)
 X = RANDOM.standard_normal((2, 3), np.float32)
 
@@ -53,10 +54,16 @@ def specialize(tmp_path):
     return call
 
 
-@pytest.fixture
+@pytest.fixture(autouse=True)
 def clock(monkeypatch):
-    """Decide every race: `clock(True)` lets each bolder form win."""
-    return lambda wins: monkeypatch.setattr(proof, "gain", lambda *_: proof.Gain(2, 1, wins))
+    """Decide whether each race in turn is clearly won. Any later one is not."""
+
+    def decide(*wins):
+        verdicts = iter(wins)
+        monkeypatch.setattr(proof, "gain", lambda *_: proof.Gain(2, 1, next(verdicts, False)))
+
+    decide()
+    return decide
 
 
 def operators(report):
@@ -211,8 +218,8 @@ def convolution(shape, kernel, opset=15, has_bias=True, **attributes):
         ((1, 2, 3, 3, 3), (2, 2, 3), {"auto_pad": "VALID"}),
     ],
 )
-def test_a_small_convolution_as_a_product(specialize, clock, shape, kernel, keywords):
-    clock(True)
+def test_a_small_convolution_as_a_product(specialize, monkeypatch, shape, kernel, keywords):
+    monkeypatch.setattr(BEATS, lambda *_: True)
     model = convolution(shape, kernel, **keywords)
     report = specialize(model, shapes={"x": shape})
     assert report.convolutions == ("conv",) and "Conv" not in operators(report)
@@ -228,6 +235,14 @@ def test_a_convolution_stays_if_it_is_faster_or_not_plain(specialize, clock, sha
     clock(wins)
     report = specialize(convolution((1, 3, 4), (3,), group=group), shapes={"x": shape})
     assert (report.convolutions, operators(report)) == ((), ["Conv"])
+
+
+def test_shapes_stay_free_if_fixed_ones_are_slower_in_three_races(specialize, clock):
+    clock(False, True, True, False)
+    assert specialize(models.relu(), shapes={"x": (1, 4)}).inputs["x"].shape == (1, 4)
+    clock(False, True, True, True)
+    with pytest.warns(UserWarning, match="left free.*slower"):
+        assert specialize(models.relu(), shapes={"x": (1, 4)}).inputs["x"].shape == ("batch", 4)
 
 
 def shuffling(seed):
@@ -273,7 +288,7 @@ def shuffling(seed):
 
 @pytest.mark.parametrize("seed", range(20))
 def test_merged_reshapes_give_the_same_numbers(specialize, monkeypatch, seed):
-    monkeypatch.setattr("ortkit.rewrite.specializing.specialize._beats", lambda *_: True)
+    monkeypatch.setattr(BEATS, lambda *_: True)
     model, feed = shuffling(seed), {"x": RANDOM.standard_normal((2, 1, 3, 2), np.float32)}
     results = official(specialize(model).path, feed), official(model, feed)
     for actual, expected in zip(*results, strict=True):

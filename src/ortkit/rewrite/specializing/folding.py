@@ -158,6 +158,8 @@ class _Folder:
         inputs = [each for each in node.inputs if each is not None]
         if not inputs or node.op_type.startswith(_RANDOM) or not all(o.name for o in node.outputs):
             return None
+        if any(each.is_graph_output() for each in node.outputs):  # some node must make it
+            return None
         if node.op_type in ("Shape", "Size"):
             return self._measured(node)
         if node.op_type in ("Gather", "Slice") and inputs[0] in self._partial:

@@ -1,5 +1,6 @@
 """Turn inputs into constants and fix shapes, and take what speed that allows."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -22,6 +23,8 @@ from ortkit.types import PLACEHOLDERS, Array
 
 _MOST_POSITIONS = (1, 4, 16)
 """Each is tried: to convert the convolutions with no more output positions, in the whole batch."""
+
+_RACES_TO_LOSE = 3  # noise must not decide what shapes a file takes
 
 _shape = checks.tuple_of(checks.optional(checks.integer(0, 2**63 - 1)))
 
@@ -60,7 +63,8 @@ def specialize(
     small convolutions become matrix products if that is faster here.
 
     The file is kept only if it gives the original's results, on `samples` or else on made-up
-    inputs. `model` and the options are as for `quantize`.
+    inputs. Where fixed shapes would change those or slow the model, they stay free, with a warning.
+    `model` and the options are as for `quantize`.
     """
     path = checks.path("output", output)
     given = checks.mapping_of(lambda _, each: each)("constants", constants)
@@ -68,10 +72,7 @@ def specialize(
     with workshop.opened(model, path, options) as shop, shop.untouched() as original:
         declared = {**original.inputs, **original.initializers}
         values = {name: _converted(shop, name, each, declared) for name, each in given.items()}
-        editor = Editor(shop.model)
-        _fix_inputs(shop, editor.model, values, sizes, declared)
-        fixed, branches = folding.fold(shop, editor)
-        folded = editor.finished()
+        folded, fixed, branches = _folded(shop, values, sizes, declared)
 
         def run_original(feed: Feed) -> dict[str, Any]:
             return original.run({**feed, **values})
@@ -79,6 +80,12 @@ def specialize(
         with _loaded(shop, folded) as plain:
             feed, *_ = feeds = checking.feeds_for(plain, samples, run_original, without=values)
             best, chosen = _fastest(shop, folded, plain, convolutions.find(folded, fixed), feed)
+        if sizes and (harm := _harm(shop, best, original, values, feeds)):
+            warnings.warn(
+                f"The shapes were left free. With fixed ones the engine fuses other nodes, {harm}.",
+                stacklevel=2,
+            )
+            (best, _, branches), chosen = _folded(shop, values, {}, declared), []
         with checking.drafting(shop, best, path) as draft:
             saved, whole = draft.session, {**feed, **values}
             proven = proof.prove(run_original, saved.run, feeds, "The specialised model")
@@ -115,6 +122,18 @@ def _converted(
     with shop.session(ir.Model(graph, ir_version=10), providers=None) as session:
         result: Array = session.run({name: value})[name]
     return result
+
+
+def _folded(
+    shop: Workshop,
+    values: Mapping[str, Array],
+    shapes: Mapping[str, Sequence[int | None]],
+    declared: Mapping[str, ortkit.ValueType],
+) -> tuple[ir.Model, folding.Shapes, int]:
+    editor = Editor(shop.model)
+    _fix_inputs(shop, editor.model, values, shapes, declared)
+    fixed, branches = folding.fold(shop, editor)
+    return editor.finished(), fixed, branches
 
 
 def _fix_inputs(
@@ -190,6 +209,22 @@ def _beats(rival: ortkit.Session, best: ortkit.Session, feed: Feed) -> bool:
     if any(steady[name].agree and not found[name].agree for name in expected):
         return False
     return proof.gain(lambda: best.run(feed), lambda: rival.run(feed)).clear
+
+
+def _harm(
+    shop: Workshop, model: ir.Model, original: ortkit.Session, values: Feed, feeds: list[Feed]
+) -> str | None:
+    """What is wrong with this model, if anything. One that quantises as it runs magnifies the
+    least change in rounding."""
+    feed, whole = feeds[0], {**feeds[0], **values}
+    with shop.session(model) as session:
+        try:
+            proof.prove(lambda each: original.run({**each, **values}), session.run, feeds, "It")
+        except ortkit.FailError:
+            return "and this model's results change"
+        calls = (lambda: session.run(feed)), (lambda: original.run(whole))
+        is_slower = all(proof.gain(*calls).clear for _ in range(_RACES_TO_LOSE))
+    return "and this model gets slower" if is_slower else None
 
 
 def _labels(model: ir.Model, chosen: list[Small]) -> tuple[str, ...]:
