@@ -21,7 +21,7 @@ from ortkit.types import Array
 
 _TEXTS_AT_ONCE = 256
 _THREADS = min(8, os.cpu_count() or 1)
-_MOST_AHEAD, _BYTES_AHEAD = 64, 16 << 20
+_MOST_AHEAD, _BYTES_AHEAD = 64, 8 << 20
 
 
 class Decoded(NamedTuple):

@@ -28,7 +28,7 @@ Column = tuple[str, pa.Array]
 
 # A chunk is the step of progress, of resuming and of Ray's work, and its results are held whole.
 # Texts need many in one, for enough of them to have the same length.
-_TEXTS_IN_A_CHUNK, _FILES_IN_A_CHUNK = 2048, 256
+_TEXTS_IN_A_CHUNK, _FILES_IN_A_CHUNK = 1024, 256
 
 WIDTH = b"width"
 """In the metadata of a list's item, when there is no row to show the length."""
@@ -96,7 +96,14 @@ class Task:
         """Smaller chunks, if a row stands for a text or a file."""
         before = 0
         for chunk in chunks:
-            yield from chunk.pieces(self.chunk_rows, before) if self.chunk_rows else [chunk]
+            if not self.chunk_rows:
+                yield chunk
+                continue
+            for piece in chunk.pieces(self.chunk_rows, before):
+                # Threads come and go while the model runs, and each leaves freed pages behind.
+                for pool in (pa.default_memory_pool(), pa.system_memory_pool()):
+                    pool.release_unused()
+                yield piece
             before = chunk.bytes_read
 
     @property
