@@ -58,6 +58,11 @@ def hostile(tmp_path_factory):
 
 FEED = {HOSTILE: np.float32([[1, 4, 9, 16]])}
 RESULTS = {
+    "optimize": lambda model: analysis.optimize_model(model, model.with_name("optimized.onnx")),
+    "extract": lambda model: need("ortkit.rewrite").extract(model, model.with_name("part.onnx")),
+    "specialize": lambda model: need("ortkit.rewrite").specialize(
+        model, model.with_name("fixed.onnx"), shapes={HOSTILE: [1, 4]}
+    ),
     "session": ortkit.Session,
     "run": analysis.try_model,
     "nan": lambda model: analysis.find_nan(model, {HOSTILE: -FEED[HOSTILE]}),
@@ -125,3 +130,12 @@ def test_a_session_open_and_closed():
     assert dict(tables["Options"]) == {"threads": "1", "dims": "{'batch': 2}"}
     assert tables["Outputs"] == [["probabilities", "float32[2, 10]"]]
     assert ["state", "closed"] in Shown(session).tables["Session"]
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")  # few samples, and float16 is slow on a CPU
+def test_a_quantized_model(tmp_path):
+    samples = [{"pixels": row[None]} for row in np.load(DIGITS.with_name("samples.npy"))]
+    result = need("ortkit.rewrite").quantize(DIGITS, tmp_path / "half.onnx", samples, to="float16")
+    tables = Shown(result).tables
+    assert dict(tables["Saved"])["samples"] == "5 to calibrate, 5 held out"
+    assert tables["On the held-out samples"][1][0] == "probabilities"

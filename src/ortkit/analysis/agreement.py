@@ -65,8 +65,10 @@ def compare_outputs(
 ) -> Agreement:
     """Compare two results of `Session.run` by name. The answer is true if they agree.
 
-    Floats agree within ``atol + rtol * abs(expected)``, and the defaults suit the coarser of the
-    two types. Integers must be equal, or within `atol`. NaN agrees with NaN alone.
+    Floats agree within `atol + rtol * abs(expected)`. By default `rtol` suits the coarser type:
+    1e-9 for float64, 1e-4 for float32, 1e-2 for float16 and 5e-2 for bfloat16. `atol` is that times
+    a scale that follows the output's size. Integers must be equal, or within `atol`. NaN agrees
+    with NaN alone.
     """
     rtol, atol = tolerances(rtol, atol)
     for name, side in (("actual", actual), ("expected", expected)):

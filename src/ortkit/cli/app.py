@@ -34,7 +34,10 @@ _PIPE_CLOSED = 141  # what a shell reports for SIGPIPE
 _RENAMES = {"inputs": "values", "outputs": "select", "target": "output"}
 """The keywords of functions for which a command's parameter has another name."""
 
-_Debug = Annotated[bool, typer.Option("--debug", help="Show a failure's traceback.")]
+_Debug = Annotated[
+    bool,
+    typer.Option("--debug", help="Show a failure's traceback, and the errors in the engine's log."),
+]
 _ADDED = [
     Parameter("debug", Parameter.KEYWORD_ONLY, default=False, annotation=_Debug),
     Parameter("context", Parameter.KEYWORD_ONLY, annotation=typer.Context),

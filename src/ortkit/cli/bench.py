@@ -14,7 +14,10 @@ if TYPE_CHECKING:
 _SWEEP_FORM = "NAME=N,N,..."
 
 Seconds = Annotated[
-    float | None, typer.Option(metavar="S", help="Stop after this long. 3, unless --runs is given.")
+    float | None,
+    typer.Option(
+        metavar="S", help="Stop after this many seconds: 3 by default, unless --runs is given."
+    ),
 ]
 Runs = Annotated[int | None, typer.Option(min=1, metavar="N", help="Stop after this many runs.")]
 Warmup = Annotated[
@@ -22,12 +25,17 @@ Warmup = Annotated[
     typer.Option(min=0, metavar="N", help="Untimed runs by each caller. By default, up to 0.5 s."),
 ]
 Concurrency = Annotated[
-    int | None, typer.Option(min=1, metavar="N", help="Callers that share the session.")
+    int | None,
+    typer.Option(
+        min=1, metavar="N", help="How many callers run the session at once. By default, one."
+    ),
 ]
 Sweep = Annotated[
     list[str] | None,
     typer.Option(
-        metavar=_SWEEP_FORM, help="Vary 'threads', 'concurrency' or a named dimension. Repeatable."
+        metavar=_SWEEP_FORM,
+        help="Measure each of these values of 'threads', 'concurrency' or a named dimension."
+        " Repeatable.",
     ),
 ]
 

@@ -10,7 +10,10 @@ from ortkit.cli import options
 from ortkit.cli.terminal import print_result
 
 Folder = Annotated[
-    str | None, typer.Option("--cache-dir", metavar="FOLDER", help="In place of the user's cache.")
+    str | None,
+    typer.Option(
+        "--cache-dir", metavar="FOLDER", help="The cache's folder, if it is not the user's own."
+    ),
 ]
 
 

@@ -14,7 +14,7 @@ from ortkit.cli import compare_samples, options, raw
 from ortkit.cli.terminal import FAILED, ending_on_interrupt, print_result
 
 if TYPE_CHECKING:
-    from ortkit.analysis import Difference, ModelSpec
+    from ortkit.analysis import ModelSpec
 
 _FLAG_OR_MODEL = re.compile(r"^-|^hf://|\.(onnx|ort)$", re.IGNORECASE)
 
@@ -33,39 +33,92 @@ class TakingGlobs(TyperCommand):
 
 
 def _twice(flag: str, metavar: str, what: str, **settings: Any) -> Any:
-    text = f"{what} Given twice: for A, then for B."
+    text = f"{what} Give it twice to compare two: A's, then B's."
     return typer.Option(flag, metavar=metavar, help=text, **settings)
 
 
 Other = Annotated[str | None, typer.Argument(metavar="[MODEL_B]", help="A second model.")]
-Providers = Annotated[list[str] | None, _twice("--provider", "NAME[:KEY=VALUE,...]", "A provider.")]
-Runtimes = Annotated[list[str] | None, _twice("--runtime", "PATH|VERSION", "The library.")]
-Threads = Annotated[list[int] | None, _twice("--threads", "N", "Threads for an operator.", min=1)]
-Levels = Annotated[list[options.Level] | None, _twice("--optimize", "LEVEL", "From none to all.")]
+Providers = Annotated[
+    list[str] | None, _twice("--provider", "NAME[:KEY=VALUE,...]", "An execution provider.")
+]
+Runtimes = Annotated[
+    list[str] | None, _twice("--runtime", "PATH|VERSION", "The ONNX Runtime library.")
+]
+Threads = Annotated[
+    list[int] | None, _twice("--threads", "N", "Threads that share each operator's work.", min=1)
+]
+Levels = Annotated[
+    list[options.Level] | None,
+    _twice("--optimize", "LEVEL", "The level: none, basic, extended, layout or all."),
+]
 Trees = Annotated[
-    list[bool] | None, _twice("--fast-trees/--no-fast-trees", "", "ortkit's kernel for trees.")
+    list[bool] | None,
+    _twice("--fast-trees/--no-fast-trees", "", "Whether tree ensembles run on ortkit's kernel."),
 ]
 Expect = Annotated[
     str | None,
     typer.Option(
-        metavar="FILE", help="Saved outputs: npz, safetensors, JSON or a test-data folder."
+        metavar="FILE",
+        help="Compare with these saved outputs: npz, safetensors, JSON or a test-data folder.",
     ),
 ]
-Rtol = Annotated[float | None, typer.Option(metavar="X", help="Relative tolerance, for floats.")]
-Atol = Annotated[float | None, typer.Option(metavar="X", help="Absolute tolerance.")]
-Seconds = Annotated[float, typer.Option(metavar="X", help="How long to time them; 0 not to.")]
+Rtol = Annotated[
+    float | None,
+    typer.Option(
+        metavar="X",
+        help="Floats agree if |B - A| <= atol + rtol * |A|. The default suits their type.",
+    ),
+]
+Atol = Annotated[
+    float | None,
+    typer.Option(
+        metavar="X", help="The absolute tolerance. The default suits the output's type and size."
+    ),
+]
+Seconds = Annotated[
+    float, typer.Option(metavar="X", help="How many seconds to time the two for; 0 not to.")
+]
 Locate = Annotated[
-    bool, typer.Option(help="Look for the first node that diverges, or rank layers.")
+    bool,
+    typer.Option(
+        help="Look for the first node that diverges or, with --samples, rank the layers by "
+        "their error."
+    ),
 ]
 Samples = Annotated[
-    options.Repeated, options.option("FILE...", "Judge B over whatever score reads, or npz files.")
+    options.Repeated,
+    options.option(
+        "FILE...",
+        "Compare over many real inputs: any files that `ortkit score` reads, or npz files.",
+    ),
 ]
-MaxError = Annotated[float | None, options.option("X", "The worst sample's relative error.")]
-MinCosine = Annotated[float | None, options.option("X", "The worst sample's cosine.")]
-MinSqnr = Annotated[float | None, options.option("DB", "Signal over noise, for all samples.")]
-MinAgreement = Annotated[float | None, options.option("X", "The share of equal top-1 answers.")]
-Top = Annotated[int, options.option("N", "Layers to print.", min=1)]
-Html = Annotated[Path | None, options.option("FILE", "Write a self-contained report.")]
+MaxError = Annotated[
+    float | None,
+    options.option(
+        "X",
+        "The most that a sample's error may be: its L2 norm over that of the original's output.",
+    ),
+]
+MinCosine = Annotated[
+    float | None,
+    options.option("X", "The least that a sample's cosine similarity to the original may be."),
+]
+MinSqnr = Annotated[
+    float | None,
+    options.option("DB", "The least ratio of signal to error over all samples, in decibels."),
+]
+MinAgreement = Annotated[
+    float | None,
+    options.option(
+        "X", "The least share of rows, from 0 to 1, whose top class must stay the same."
+    ),
+]
+Top = Annotated[
+    int, options.option("N", "How many of the layers that add most error to print.", min=1)
+]
+Html = Annotated[
+    Path | None, options.option("FILE", "With --samples, write the report as one HTML page.")
+]
 
 
 def compare(
@@ -171,9 +224,3 @@ def _test_data(archives: Sequence[str]) -> str:
         "one of --provider, --runtime, --optimize and --threads twice, "
         "or --no-fast-trees --fast-trees."
     )
-
-
-def verdict(found: "Difference") -> tuple[str, str]:
-    from ortkit.analysis.tables.compare import verdict
-
-    return verdict(found)

@@ -70,20 +70,38 @@ Runtime = Annotated[str | None, option("PATH|VERSION", "The ONNX Runtime library
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 Tokenizer = Annotated[str | None, option("FILE", "A tokenizer.json, by path or hf:// address.")]
 MaxTokens = Annotated[int | None, option("N", "Cut longer texts to this many tokens.", min=1)]
-Prompt = Annotated[str, option("TEXT", "Goes before each text.")]
+Prompt = Annotated[str, option("TEXT", "Put this before each text, such as 'query: ' for E5.")]
 Preprocessor = Annotated[
     str | None, option("FILE", "A preprocessor_config.json, by path or hf:// address.")
 ]
 Resize = Annotated[str | None, option("N|HxW", "Resize an image: its shorter side, or both.")]
-Crop = Annotated[str | None, option("N|HxW", "Then keep this much of its middle.")]
-Resample = Annotated[str | None, option("FILTER", "For resizing, such as bilinear or bicubic.")]
-Scale = Annotated[
-    str | None, option("X", "Multiplies an image's pixels; 1/255 for floats unless given.")
+Crop = Annotated[
+    str | None, option("N|HxW", "After resizing, keep this much of an image's middle.")
 ]
-Mean = Annotated[str, option("X[,X,X]", "Then subtracted from each channel.")]
-Std = Annotated[str, option("X[,X,X]", "Then divides each channel.")]
+Resample = Annotated[
+    str | None,
+    option(
+        "FILTER",
+        "The filter that resizes an image: bilinear by default, or another such as bicubic.",
+    ),
+]
+Scale = Annotated[
+    str | None,
+    option(
+        "X",
+        "An image's pixel becomes (pixel * scale - mean) / std. By default the scale is"
+        " 1/255 for floats, and 1 for integers.",
+    ),
+]
+Mean = Annotated[str, option("X[,X,X]", "Subtracted from each channel of an image, after --scale.")]
+Std = Annotated[str, option("X[,X,X]", "Divides each channel of an image, after --mean.")]
 Bgr = Annotated[bool, typer.Option("--bgr", help="Put an image's blue channel first.")]
-Rate = Annotated[int | None, option("HZ", "The model's rate of sound. Others are refused.", min=1)]
+Rate = Annotated[
+    int | None,
+    option(
+        "HZ", "The sample rate that the model takes. A sound of another rate is refused.", min=1
+    ),
+]
 
 
 def _model_spec(
@@ -114,12 +132,15 @@ def _model_spec(
         Repeated, option("PATH", "A library of custom operators. Repeatable.", "--op-library")
     ] = None,
     tuning: Annotated[
-        str | None, option("FILE", "Options from `ortkit tune`. Those given here win.")
+        str | None,
+        option("FILE", "A file of options that `ortkit tune` wrote. Those given here win."),
     ] = None,
     cache: Annotated[
         bool, typer.Option("--cache", help="Keep the optimised graph for the next load.")
     ] = False,
-    cache_dir: Annotated[str | None, option("FOLDER", "As --cache, in this folder.")] = None,
+    cache_dir: Annotated[
+        str | None, option("FOLDER", "Keep the optimised graph in this folder for the next load.")
+    ] = None,
     fast_trees: Annotated[
         bool | None, typer.Option(help="Run tree ensembles on ortkit's kernel, as is the default.")
     ] = None,
@@ -147,7 +168,8 @@ def _feed_spec(
         Repeated,
         option(
             "NAME=FILE_OR_LITERAL",
-            "An input's value; without NAME=, a picture, a sound or a file of many. Repeatable.",
+            "An input's value: numbers, text, JSON, or a file such as npy. Without NAME=, a"
+            " picture, a sound, or a file of values by name. Repeatable.",
             "--input",
             "-i",
         ),
@@ -158,7 +180,13 @@ def _feed_spec(
     shapes: Annotated[
         Repeated, option("NAME=N,N,...", "An input's shape. Repeatable.", "--shape")
     ] = None,
-    fill: Annotated[Fill, typer.Option(help="The values of made-up inputs.")] = Fill.auto,
+    fill: Annotated[
+        Fill,
+        typer.Option(
+            help="The values of made-up inputs. auto is random floats, and 1 for integers; "
+            "sequence is 0, 1, 2 and so on; ramp rises from 0 towards 1."
+        ),
+    ] = Fill.auto,
     seed: Annotated[int, option("N", "The seed of random values.", min=0)] = 0,
     tokenizer: Tokenizer = None,
     max_tokens: MaxTokens = None,
@@ -245,7 +273,8 @@ def _read_options(
         str | None, option("skip|keep", "Skip blank rows, or score them.")
     ] = None,
     missing: Annotated[
-        Repeated, option("WORD", "Stands for an empty numeric cell. Repeatable.")
+        Repeated,
+        option("WORD", "A word that stands for an empty numeric cell, such as NA. Repeatable."),
     ] = None,
     sheet: Annotated[str | None, option("NAME", "The sheet of a workbook.")] = None,
 ) -> "ReadOptions | None":
@@ -262,7 +291,8 @@ Inputs = Annotated["FeedSpec", Group(_feed_spec)]
 Reading = Annotated[Any, Group(_read_options)]
 """A `scoring.ReadOptions`, or None if no flag was given."""
 Columns = Annotated[
-    Repeated, option("INPUT=A,B,C", "The columns of an input. Repeatable.", "--column")
+    Repeated,
+    option("INPUT=A,B,C", "The columns that make up an input, in order. Repeatable.", "--column"),
 ]
 
 

@@ -12,10 +12,14 @@ from ortkit.cli.terminal import print_result
 if TYPE_CHECKING:
     pass
 
-Runs = Annotated[int, typer.Option(min=1, metavar="N", help="Runs to average.")]
-Warmup = Annotated[int, typer.Option(min=0, metavar="N", help="Earlier runs to leave out.")]
+Runs = Annotated[int, typer.Option(min=1, metavar="N", help="How many runs to average.")]
+Warmup = Annotated[
+    int, typer.Option(min=0, metavar="N", help="How many runs to make first, and leave out.")
+]
 Top = Annotated[int, typer.Option(min=1, metavar="N", help="Rows to print in each table.")]
-Html = Annotated[Path | None, typer.Option(metavar="FILE", help="Write a self-contained report.")]
+Html = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="Write the report as one HTML page.")
+]
 Trace = Annotated[
     Path | None, typer.Option(metavar="FILE", help="Keep the trace, which Perfetto opens.")
 ]

@@ -1,7 +1,5 @@
 """``ortkit quantize``."""
 
-from collections import Counter
-from collections.abc import Iterator
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -9,15 +7,12 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from ortkit._base.destinations import check_destinations
-from ortkit._base.wording import duration
 from ortkit.cli import options, raw
 from ortkit.cli.compare import MaxError, MinAgreement, MinCosine
-from ortkit.cli.terminal import Section, print_result, progress_bar
+from ortkit.cli.terminal import print_result, progress_bar
 
 if TYPE_CHECKING:
-    from ortkit.rewrite import Quantization
-
-_LISTED = 10
+    pass
 
 
 class Target(StrEnum):
@@ -28,11 +23,13 @@ class Target(StrEnum):
 
 Sources = Annotated[
     list[str],
-    typer.Argument(metavar="SAMPLES...", help="Real inputs: whatever score reads, or npz files."),
+    typer.Argument(
+        metavar="SAMPLES...", help="Real inputs: any files that `ortkit score` reads, or npz files."
+    ),
 ]
 Output = Annotated[Path, options.option("FILE", "The .onnx file to write.", "--output", "-o")]
 Select = Annotated[options.Repeated, options.option("A,B,C", "Judge only these outputs.")]
-MaxSamples = Annotated[int, options.option("N", "Draw at most so many of the samples.")]
+MaxSamples = Annotated[int, options.option("N", "Use at most this many of the samples.")]
 
 
 def quantize(
@@ -55,6 +52,7 @@ def quantize(
     Without a limit, it is --max-error 0.1.
     """
     from ortkit import rewrite
+    from ortkit.rewrite.tables import quantized
     from ortkit.scoring.samples import sample_files
 
     check_destinations(output, reading=sample_files(sources, read))
@@ -71,26 +69,4 @@ def quantize(
             max_samples=max_samples,
             progress=progress,
         )
-    print_result(result, _sections(result), json)
-
-
-def _sections(result: "Quantization") -> Iterator[Section]:
-    from ortkit.analysis.commands.compare_html import output_rows
-
-    before, after = duration(result.seconds_before), duration(result.seconds_after)
-    rows = [
-        ("model", result.path),
-        *([("weights", result.weights)] if result.weights else []),
-        ("size", f"{result.bytes_after:,} bytes, from {result.bytes_before:,}"),
-        ("speed", f"{result.speedup:.2f}x: {after} a run, from {before}"),
-        ("nodes", f"{len(result.converted):,} in {result.to}"),
-        (
-            "samples",
-            f"{result.calibration_samples} to calibrate, {result.held_out_samples} held out",
-        ),
-    ]
-    yield "Saved", rows
-    yield "On the held-out samples", output_rows(result.outputs)
-    left = list(result.left_in_float.items())
-    rest = Counter(reason for _, reason in left[_LISTED:]).most_common(_LISTED)
-    yield "Left in float", left[:_LISTED] + [(f"{count:,} more", reason) for reason, count in rest]
+    print_result(result, quantized(result), json)

@@ -16,7 +16,10 @@ _COLUMN_FIELDS = ("column", "columns")
 
 def _decoding(
     text: Annotated[
-        str | None, option("COLUMN[,COLUMN]", "The column of texts, or the two of a pair.")
+        str | None,
+        option(
+            "COLUMN[,COLUMN]", "The column that holds the texts, or two columns that make pairs."
+        ),
     ] = None,
     image: Annotated[str | None, option("COLUMN", "The column of pictures' paths.")] = None,
     sound: Annotated[str | None, option("COLUMN", "The column of sound files' paths.")] = None,

@@ -17,13 +17,26 @@ Top = Annotated[
     int, typer.Option(min=0, metavar="N", help="How many of each output's largest values to show.")
 ]
 Labels = Annotated[
-    str | None, typer.Option(metavar="FILE", help="Names of classes: one to a line, or JSON.")
+    str | None,
+    typer.Option(
+        metavar="FILE",
+        help="The names of the classes: one to a line, a JSON list or object, or a "
+        "config.json with id2label.",
+    ),
 ]
 Output = Annotated[
     Path | None,
-    typer.Option("--output", "-o", metavar="FILE", help="Save as npz, safetensors, JSON or WAV."),
+    typer.Option(
+        "--output",
+        "-o",
+        metavar="FILE",
+        help="Save the outputs as npz, safetensors, JSON or WAV. Only JSON holds sequences "
+        "and maps.",
+    ),
 ]
-OutputRate = Annotated[int | None, options.option("HZ", "The rate of the WAV to save.", min=1)]
+OutputRate = Annotated[
+    int | None, options.option("HZ", "The sample rate of the WAV to save.", min=1)
+]
 ExtraOutputs = Annotated[
     options.Repeated,
     options.option("NAME", "A value inside the model to show too. Repeatable.", "--extra-output"),

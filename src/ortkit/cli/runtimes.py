@@ -13,7 +13,10 @@ if TYPE_CHECKING:
     pass
 
 Version = Annotated[str, typer.Argument(metavar="VERSION", help="Such as 1.20 or 1.20.1.")]
-Gpu = Annotated[bool, typer.Option("--gpu", help="The build for CUDA and TensorRT.")]
+Gpu = Annotated[
+    bool,
+    typer.Option("--gpu", help="Take the build for CUDA and TensorRT, not the one for the CPU."),
+]
 
 
 def info(runtime: options.Runtime = None, json: options.Json = False) -> None:

@@ -14,7 +14,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from ortkit._base.display import BAR_WIDTH, Bar, Section as Section
+from ortkit._base.display import BAR_WIDTH, Bar, Section
 from ortkit._base.wording import printable
 
 _UNLIMITED_WIDTH = 1_000_000

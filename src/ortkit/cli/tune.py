@@ -22,17 +22,38 @@ class Goal(StrEnum):
     memory = "memory"
 
 
-Budget = Annotated[float, typer.Option(metavar="SECONDS", help="For the search, loads included.")]
+Budget = Annotated[
+    float, typer.Option(metavar="SECONDS", help="How long the search may take, loads included.")
+]
 Output = Annotated[
     Path | None,
-    typer.Option("--output", "-o", metavar="FILE", help="By default NAME.tuning.json, here."),
+    typer.Option(
+        "--output",
+        "-o",
+        metavar="FILE",
+        help="The file to write: by default NAME.tuning.json, in this folder.",
+    ),
 ]
 Samples = Annotated[
     options.Repeated,
-    options.option("FILE...", "Choose a batch size for these: whatever score reads, or npz files."),
+    options.option(
+        "FILE...",
+        "Also choose a batch size for these inputs: any files that `ortkit score` "
+        "reads, or npz files.",
+    ),
 ]
-Rtol = Annotated[float | None, typer.Option(metavar="X", min=0, help="Relative tolerance.")]
-Atol = Annotated[float | None, typer.Option(metavar="X", min=0, help="Absolute tolerance.")]
+Rtol = Annotated[
+    float | None,
+    typer.Option(
+        metavar="X", min=0, help="How far a setting may change the outputs, relative to their size."
+    ),
+]
+Atol = Annotated[
+    float | None,
+    typer.Option(
+        metavar="X", min=0, help="How far a setting may change the outputs, in absolute terms."
+    ),
+]
 
 
 def tune(
@@ -42,7 +63,13 @@ def tune(
     decoding: raw.Decoding,
     samples: Samples = None,
     columns: options.Columns = None,
-    goal: Annotated[Goal, typer.Option(help="What to improve.")] = Goal.latency,
+    goal: Annotated[
+        Goal,
+        typer.Option(
+            help="What to improve: the time of one run, runs a second from many callers, or peak"
+            " memory."
+        ),
+    ] = Goal.latency,
     budget: Budget = 30.0,
     output: Output = None,
     rtol: Rtol = None,

@@ -234,7 +234,13 @@ class SessionOptions(Options):
     providers: tuple[ortkit.Provider | ortkit.PythonProvider, ...] | Literal["auto"] = option(
         None, _providers
     )
-    """In order of preference; "auto" takes the best that works. The CPU is last unless named."""
+    """Where the model runs, in order of preference. The CPU comes last unless it is named, and only
+    a provider in Python may follow it.
+
+    Each is a name, a `Provider`, a `(name, options)` pair, a `Device` or a `PythonProvider`. One
+    that does not start raises `ProviderError`. "auto" takes the first that starts of cuda,
+    migraphx, rocm, directml, coreml, openvino and webgpu, or else the CPU.
+    """
     device_policy: Policy | None = option(None, checks.optional(checks.one_of(get_args(Policy))))
     """Let the engine choose among `Runtime.devices`, in place of `providers`.
 

@@ -24,8 +24,8 @@ class Provider:
 
     `name` is a short or official name in any case, or one of `Runtime.devices`. The short names are
     cpu, cuda, tensorrt, nv_tensorrt_rtx, rocm, migraphx, openvino, directml, coreml, qnn, xnnpack,
-    webgpu, azure, dnnl, cann and vitisai. migraphx and plug-ins need ONNX Runtime 1.23, and the
-    WebGPU plug-in 1.24.4.
+    webgpu, azure, dnnl, cann, vitisai and reference. migraphx and plug-ins need runtime 1.23, and
+    the WebGPU plug-in 1.24.4.
 
     Any other keyword is an option of the provider itself, as ONNX Runtime documents it. Some
     providers, WebGPU among them, ignore one that they do not know. These matter to ortkit too:

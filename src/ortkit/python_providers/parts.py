@@ -31,18 +31,21 @@ class ProviderNode:
     """One node, as the engine's basic optimisations have left it."""
 
     op: str
+    """The operator's name, such as "Conv"."""
     domain: str
-    """Empty for ONNX's own."""
+    """The operator's domain. ONNX's own is the empty string."""
     opset: int
     """The model's version of that domain."""
     name: str
+    """The node's name, which may be empty."""
     inputs: tuple[str, ...]
-    """An empty name skips an optional one, as in `outputs`."""
+    """The names of the values that it reads. An empty name skips an optional one."""
     outputs: tuple[str, ...]
+    """The names of the values that it makes. An empty name skips an optional one."""
     attributes: Mapping[str, Any]
     """Each an int, a float, a str, a tuple of one of those, or an array. Defaults are filled in."""
     types: Mapping[str, TensorType] = field(repr=False)
-    """Of each input and output."""
+    """The type of each input and output, by name."""
     constants: frozenset[str] = field(repr=False)
     """The inputs that are weights. `compile` gets their values."""
     _kinds: Mapping[str, int] = field(repr=False)
@@ -62,7 +65,7 @@ class ProviderNode:
 @public
 @dataclass(frozen=True, kw_only=True, eq=False)
 class ProviderGraph:
-    """Nodes that one function is to compute."""
+    """The nodes that `PythonProvider.compile` must turn into one function."""
 
     nodes: tuple[ProviderNode, ...]
     """Each comes after those that feed it."""

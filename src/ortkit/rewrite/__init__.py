@@ -5,6 +5,7 @@ from ortkit._base.wording import import_extra
 
 import_extra("onnx_ir", extra="rewrite", purpose="Rewriting a model")
 
+from ortkit.rewrite import tables  # noqa: E402, F401  # for notebooks
 from ortkit.rewrite.checking import Rewritten  # noqa: E402
 from ortkit.rewrite.cutting import extract  # noqa: E402
 from ortkit.rewrite.joining import join  # noqa: E402

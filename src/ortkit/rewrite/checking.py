@@ -28,17 +28,21 @@ class Rewritten:
     """A model that was written, and how it compared with its original."""
 
     path: str
+    """The file that was written."""
     weights: str | None
     """The file of external data beside it, if it has over 1 GiB of weights."""
     bytes_after: int
+    """The size of the new model."""
     inputs: dict[str, ortkit.ValueType]
+    """The type of each of its inputs, by name."""
     outputs: dict[str, ortkit.ValueType]
+    """The type of each of its outputs, by name."""
     nodes: int
-    """Those of subgraphs too."""
+    """How many nodes it has, with those of subgraphs."""
     check: Agreement
-    """For each output, the feed on which it differed most."""
+    """How each output compares with the original's, on the inputs where it differed most."""
     random_outputs: tuple[str, ...]
-    """Those that change from run to run of the original, and so were not compared."""
+    """The outputs that change from run to run of the original, and so were not compared."""
 
 
 def feeds_for(

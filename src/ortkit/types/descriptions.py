@@ -41,11 +41,13 @@ class _ShapedType(_Type):
     """What dense and sparse tensors have."""
 
     dtype: np.dtype[Any]
-    """`object` for strings."""
+    """The type of the elements; `object` for strings."""
     shape: tuple[Dimension, ...] | None
-    """None if even the rank is unknown."""
+    """A size, a name or None for each dimension. It is () for a scalar, and None if even the rank
+    is unknown. Before ONNX Runtime 1.24, a scalar output whose shape the file leaves out is
+    None."""
     dim_denotations: tuple[str, ...]
-    """One for each dimension, such as "DATA_BATCH"; empty if no dimension has one."""
+    """What each dimension stands for, such as "DATA_BATCH"; empty if the model does not say."""
 
     def __init__(
         self,
@@ -68,7 +70,7 @@ class _ShapedType(_Type):
         )
 
     def accepts_shape(self, shape: tuple[int, ...]) -> bool:
-        """Whether the rank and every fixed size agree."""
+        """Whether `shape` has this rank and every fixed size."""
         if self.shape is None or self.shape == shape:
             return True
         return len(shape) == len(self.shape) and all(
@@ -85,21 +87,31 @@ class _UnshapedType(_Type):
 
     @property
     def dtype(self) -> NoReturn:
+        """Only tensor types have one: this raises AttributeError."""
         raise AttributeError(f"{self} is not a tensor type, so it has no dtype.")
 
     @property
     def shape(self) -> NoReturn:
+        """Only tensor types have one: this raises AttributeError."""
         raise AttributeError(f"{self} is not a tensor type, so it has no shape.")
 
 
 @public
 class TensorType(_ShapedType):
-    """A dense tensor."""
+    """The type of a dense tensor, as in `TensorType("float32", ["batch", 64])`.
+
+    The element types that numpy lacks are those of `ml_dtypes`. The float8 types need ONNX Runtime
+    1.16; int4 and uint4 1.19; int2, uint2 and float4_e2m1fn 1.24; and float8_e8m0fnu 1.27. No
+    runtime has complex numbers.
+    """
 
 
 @public
 class SparseTensorType(_ShapedType):
-    """A sparse tensor; `shape` is that of its dense form."""
+    """The type of a sparse tensor; `shape` is that of its dense form.
+
+    Pass a `SparseTensor`, a SciPy sparse array or a dense array. A `SparseTensor` comes back.
+    """
 
     def __str__(self) -> str:
         return f"sparse {super().__str__()}"
@@ -108,9 +120,14 @@ class SparseTensorType(_ShapedType):
 @public
 @dataclass(frozen=True, repr=False)
 class SequenceType(_UnshapedType):
-    """A list of values of one type."""
+    """The type of a list of values that share one type. Pass a list or a tuple; a list comes back.
+
+    An array is refused: write `[array]` for one item, or `list(array)` for its rows. The items are
+    tensors in host memory, or maps to float32.
+    """
 
     element: ValueType
+    """The type of each item."""
 
     def __str__(self) -> str:
         return f"sequence<{self.element}>"
@@ -119,10 +136,15 @@ class SequenceType(_UnshapedType):
 @public
 @dataclass(frozen=True, repr=False)
 class MapType(_UnshapedType):
-    """A dictionary with string or integer keys."""
+    """The type of a dictionary. One comes back with Python scalars, sorted by key.
+
+    Keys that become equal, such as "a" and b"a", raise `InputError`.
+    """
 
     key: np.dtype[Any]
+    """The type of the keys: int64, or `object` for strings."""
     value: ValueType
+    """The type of the values: int64, float32, float64 or strings."""
 
     def __post_init__(self) -> None:
         self.__dict__["key"] = element_of(self.key).dtype
@@ -134,9 +156,13 @@ class MapType(_UnshapedType):
 @public
 @dataclass(frozen=True, repr=False)
 class OptionalType(_UnshapedType):
-    """A value, or None."""
+    """The type of a value that may be absent. Pass the value, None or nothing.
+
+    Before ONNX Runtime 1.12, a model that makes an absent tensor needs `optimize="none"`.
+    """
 
     element: ValueType
+    """The type of the value, when there is one."""
 
     def __str__(self) -> str:
         return f"optional<{self.element}>"
@@ -145,10 +171,12 @@ class OptionalType(_UnshapedType):
 @public
 @dataclass(frozen=True, repr=False)
 class OpaqueType(_UnshapedType):
-    """A type that only the operators of its domain understand."""
+    """A type that only the operators of its domain understand. Its values are `OpaqueValue`s."""
 
     domain: str = ""
+    """The domain that defines it."""
     name: str = ""
+    """Its name in that domain."""
 
     def __str__(self) -> str:
         return printable(f"opaque<{'.'.join(filter(None, (self.domain, self.name)))}>")
@@ -157,6 +185,7 @@ class OpaqueType(_UnshapedType):
 ValueType: TypeAlias = (
     TensorType | SparseTensorType | SequenceType | MapType | OptionalType | OpaqueType
 )
+"""Any type that a model can declare. All are immutable, hashable and picklable."""
 
 
 def may_feed(given: ValueType, taken: ValueType | None) -> bool:

@@ -31,26 +31,36 @@ _WORTH_QUANTIZING = 1 << 22  # bytes of weights: those that fit a cache gain lit
 
 @dataclass(frozen=True)
 class Optimization:
+    """What `optimize_model` wrote, and how it was checked."""
+
     path: str
+    """The file that was written."""
     weights: str | None
     """The file of external data beside it, if the original had any."""
     level: str
+    """The level to which the graph was optimised."""
     runtime: str
+    """The version of the library that optimised it."""
     providers: tuple[str, ...]
+    """The providers that it was optimised for."""
     bytes_before: int
+    """The size of the original."""
     bytes_after: int
+    """The size of the saved model."""
     load_seconds_before: float
-    """Of the original, at that level."""
+    """How long the original takes to load, at that level."""
     load_seconds_after: float
-    """Of the saved file, with optimisation off."""
+    """How long the saved file takes to load, with optimisation off."""
     check: Agreement | None
-    """The saved file against the original at that level; None if it was only loaded."""
+    """How the saved file's outputs compare with the original's. None if it was only loaded."""
     random_outputs: tuple[str, ...]
-    """Those that change from run to run of the original, and so were not compared."""
+    """The outputs that change from run to run of the original, and so were not compared."""
     seconds_before: float | None = None
-    """The time of a run, with both files fully optimised as a session loads them."""
+    """The original's time for a run, with both files fully optimised as a session loads them."""
     seconds_after: float | None = None
+    """The saved file's time for a run."""
     speedup: float | None = None
+    """How many times as fast the saved file runs. None if it was not run."""
     quantizable: float | None = None
     """The part of a run that `rewrite.quantize` could shorten, from 0 to 1."""
 
@@ -58,10 +68,11 @@ class Optimization:
 def optimize_model(
     model: Model, target: PathLike, inputs: Inputs = None, *, run: bool = True
 ) -> Optimization:
-    """Write `target`, an ``.onnx`` or ``.ort`` file.
+    """Save an optimised copy of a model as `target`, an `.onnx` or `.ort` file, and check it.
 
-    The level is "basic" by default, which suits any provider and processor. Nothing is written
-    unless the file loads and, with `run`, gives the original's results.
+    The level is "basic" unless the `ModelSpec` sets another; that level suits any provider and
+    processor. Nothing is written unless the file loads and, with `run`, gives the original's
+    results.
     """
     path = checks.path("target", target)
     model = _original(spec_of(model, "Optimising"))

@@ -83,10 +83,12 @@ def tune_model(
     atol: float | None = None,
     progress: Progress | None = None,
 ) -> Search:
-    """Try one change after another for at most `budget` seconds, and keep those that win.
+    """Search for the session options that make a model fastest or smallest, as `ortkit tune` does.
 
-    What `model` sets, or its tuning file, stays fixed. `result.tuning.save` writes the file.
-    With `samples` in place of `inputs` it chooses a batch size first, and tunes for such a batch.
+    It tries one change after another for at most `budget` seconds, and keeps those that improve the
+    `goal`: "latency", "throughput" or "memory". The outputs must stay within `rtol` and `atol`.
+    What `model` sets, or its tuning file, stays fixed. With `samples` in place of `inputs` it
+    chooses a batch size first, and tunes for such a batch. `result.tuning.save` writes the file.
     """
     checks.one_of(get_args(Goal))("goal", goal)
     budget, (rtol, atol) = checks.positive("budget", budget), tolerances(rtol, atol)

@@ -59,8 +59,10 @@ class FeedSpec:
     image: ImageSpec = field(default_factory=ImageSpec)
     """How a picture's file becomes an input."""
     text: TextSpec | None = None
-    """With one, the input for tokens takes text, which gives the mask and the types too."""
+    """How text becomes tokens. With one, the input for tokens takes text, from which the mask and
+    the token types are made too."""
     sound: SoundSpec | None = None
+    """How a sound's file becomes an input."""
 
     def __post_init__(self) -> None:
         vars(self).update(

@@ -55,21 +55,29 @@ class Quantization:
     """What `quantize` wrote, and what that gained and cost."""
 
     path: str
+    """The file that was written."""
     weights: str | None
     """The file of external data beside it, if it has over 1 GiB of weights."""
     to: Target
+    """The type that was asked for: "int8", "int4" or "float16"."""
     bytes_before: int
+    """The size of the original."""
     bytes_after: int
+    """The size of the new model."""
     seconds_before: float
-    """The median time of a run on one held-out sample, with both models taking turns."""
+    """The original's median time for one held-out sample, with both models taking turns."""
     seconds_after: float
+    """The new model's median time for that sample."""
     speedup: float
+    """How many times as fast the new model is."""
     outputs: dict[str, Fidelity]
     """How near each output of the written file is to the original's, on the held-out samples."""
     calibration_samples: int
+    """How many samples were used to calibrate."""
     held_out_samples: int
+    """How many other samples the result was checked on."""
     converted: tuple[str, ...]
-    """The names of the nodes."""
+    """The names of the nodes that were converted."""
     left_in_float: dict[str, str]
     """For each node that might have been converted: why it was not."""
 

@@ -25,9 +25,14 @@ class ReadOptions:
     """How to read a data file. None leaves a field to be found from the file."""
 
     format: str | None = None
+    """The kind of file, such as "csv", "jsonl" or "parquet". By default its ending or its first
+    bytes tell."""
     encoding: str | None = None
+    """The name of the text encoding. UTF-8, UTF-16, UTF-32 and Windows-1252 are detected."""
     delimiter: str | None = None
+    """The character between cells. A comma, semicolon, tab or vertical bar is detected."""
     decimal: str | None = None
+    """The decimal mark: "." or ","."""
     header_row: int | None = None
     """The line of the column names, from 1. With 0 there is none: the columns are 1, 2, ..."""
     blank_rows: str | None = None
