@@ -68,11 +68,11 @@ class ProviderGraph:
     """The nodes that `PythonProvider.compile` must turn into one function."""
 
     nodes: tuple[ProviderNode, ...]
-    """Each comes after those that feed it."""
+    """The nodes, each after those that feed it."""
     inputs: Mapping[str, TensorType]
-    """In the order of the function's arguments. Weights are not among them."""
+    """The type of each input, in the order of the function's arguments. Weights are not inputs."""
     outputs: Mapping[str, TensorType]
-    """In the order of its results: the values that the rest of the model, or its caller, reads."""
+    """The type of each value that the rest of the model reads, in the order of the results."""
     initializers: Mapping[str, Array] = field(repr=False)
     """The weights that the nodes read."""
     _ir_version: int = field(repr=False)

@@ -34,15 +34,19 @@ class Specialization(Rewritten):
     """What `specialize` wrote, and what that gained."""
 
     bytes_before: int
+    """The size of the original."""
     nodes_before: int
+    """How many nodes the original has."""
     branches: int
     """How many `If` nodes gave way to one of their branches."""
     convolutions: tuple[str, ...]
-    """The names of those that became matrix products."""
+    """The names of the convolutions that became matrix products."""
     seconds_before: float
-    """The time of a run, with both models taking turns."""
+    """The original's time for a run, with both models taking turns."""
     seconds_after: float
+    """The new model's time for a run."""
     speedup: float
+    """How many times as fast the new model is."""
     quantizable: float
     """The part of a run that `quantize` could shorten, from 0 to 1."""
 
@@ -56,15 +60,15 @@ def specialize(
     samples: Samples = None,
     **options: Any,
 ) -> Specialization:
-    """Write a copy of the model for these values and shapes of its inputs.
+    """Write a copy of the model that serves only these values and shapes of its inputs.
 
-    Each of `constants` is an input no more. In `shapes`, None leaves a size free; a size that has a
-    name is fixed in every input. What all that decides is worked out, `If` nodes included, and
-    small convolutions become matrix products if that is faster here.
+    `constants` gives the values of inputs, which the copy then no longer takes. `shapes` fixes
+    shapes: None leaves a size free, and a size that has a name is fixed in every input. Whatever
+    follows from these is computed now, `If` nodes included, and small convolutions become matrix
+    products if that is faster here.
 
     The file is kept only if it gives the original's results, on `samples` or else on made-up
-    inputs. Where fixed shapes would change those or slow the model, they stay free, with a warning.
-    `model` and the options are as for `quantize`.
+    inputs. `model` and the options are as for `quantize`.
     """
     path = checks.path("output", output)
     given = checks.mapping_of(lambda _, each: each)("constants", constants)
