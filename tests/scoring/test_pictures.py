@@ -195,6 +195,14 @@ def test_a_column_of_paths(shell):
     assert list(score_table("model.onnx", frame, image=spec, labels=NAMES).label_1) == ["lime"]
 
 
+def test_only_a_batch_of_pictures_is_fed():
+    saved("a.png", Image.new("L", (3, 3), 7))
+    assert pixels("a.png", type_="float[1, 2, 2]").tolist() == [[7, 7], [7, 7]]
+    for type_ in ("float[1, 784]", "float[3, 8, 8]"):
+        with pytest.raises(ortkit.OptionError, match="is no batch of pictures"):
+            pixels("a.png", type_=type_)
+
+
 def test_a_folder_of_tables_may_hold_charts():
     saved("in/a.csv", "x\n1\n"), saved("in/1.png", plain("red")), saved("in/2.png", plain("red"))
     assert score_files(echo("float[n]"), "in", "out.csv").rows == 1

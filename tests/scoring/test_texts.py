@@ -154,6 +154,7 @@ def test_no_rows_still_give_the_columns():
     [
         ("--text bdy", "Did you mean 'body'"),
         ("--tokenizer tokenizer.json", "Name the column of texts with --text"),
+        ("--pool mean", "Name the column of texts with --text"),
         ("--text body --tokenizer texts.csv", "'texts.csv': it is not a tokenizer.json"),
         ("--text body --tokenizer none.json", "Cannot read 'none.json'"),
         ("--text body --max-tokens 2", "more than the 2 that the tokenizer adds"),
@@ -165,6 +166,16 @@ def test_no_rows_still_give_the_columns():
 def test_a_mistake_is_named(flags, message, shell):
     encoder(), tokenizer(), table()
     assert message in shell(f"score model.onnx texts.csv -o out.csv {flags}", status=1).stderr
+
+
+def test_padding_that_no_mask_marks_is_not_pooled():
+    graph = "(int64[n, 6] ids, int64[n, 1] type) => (float[n, 6, 4] y) { y = Gather(w, ids) }"
+    frame = pd.DataFrame({"body": ["a"], "type": [7]})
+    raw.model(graph, weights={"w": VECTORS}), tokenizer()
+    found = score_table("model.onnx", frame, text="body")["y"][0]
+    assert (np.stack(found) == VECTORS[[*ids("a"), 0, 0, 0]]).all()
+    with pytest.raises(ortkit.OptionError, match="would take in the padding"):
+        score_table("model.onnx", frame, text="body", pool="mean")
 
 
 def test_a_tokenizer_travels_without_its_file():

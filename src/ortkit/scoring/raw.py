@@ -22,7 +22,7 @@ from ortkit.analysis.model_spec import ModelSpec
 from ortkit.analysis.sound_files import rate_of
 from ortkit.errors import InputError, OptionError
 from ortkit.scoring.decoders import Decoder, FileDecoder, TextDecoder
-from ortkit.scoring.inputs import Matched, expected_names
+from ortkit.scoring.inputs import Matched, expected_names, naming_columns
 from ortkit.scoring.reading import arrays
 from ortkit.scoring.reading.dataset import Dataset, find_files, listed, named_format, open_dataset
 from ortkit.scoring.reading.lines import TEXT
@@ -31,6 +31,7 @@ from ortkit.scoring.reading.request import ReadOptions
 from ortkit.scoring.reading.stdin import File
 
 _OF_LINES = ("", ".txt", ".text")
+_TOKENS = "input_ids"
 
 
 class Prepared(NamedTuple):
@@ -129,11 +130,13 @@ class Raw:
             read = replace(read, format="lines")
         columns, decoders = self.steps(session, given)
         dataset = open_dataset(sources, read, [*expected_names(session, columns), *keep])
-        if unnamed:
+        if unnamed or (not self.text and not given and _TOKENS in session.inputs):
             try:
-                dataset.resolve(TEXT)
+                dataset.resolve(TEXT if unnamed else _TOKENS)
             except InputError as error:
                 error.add_note(f"Name the column of texts with {option('text')}.")
+                if not unnamed:
+                    error.add_note(f"If the data has tokens already: {naming_columns(_TOKENS)}")
                 raise
         return Prepared(dataset, columns, decoders, (TEXT,) * (read.format == "lines"))
 
@@ -165,8 +168,10 @@ class Raw:
                     step: Pictures | Sounds = self._pictures(spec, declared)
                 else:
                     step = self._sounds(spec, session, declared, files)
-                if "N" not in step.layout and (declared.shape or (1,))[0] != 1:
-                    raise ValueError(f"{declared} has no batch axis")
+                if "N" not in step.layout and not (
+                    len(step.layout) == 3 and (declared.shape or ())[0] == 1
+                ):
+                    raise ValueError(f"{declared} is no batch of {NOUNS[kind]}")
             decoders.append(FileDecoder(step, (name,)))
             columns[name] = (spec.column,)
         return columns, tuple(decoders)
@@ -194,7 +199,7 @@ class Raw:
         step = Sounds.of(spec, declared, session.metadata.custom, self.neighbours)
         if step.rate:
             return step
-        for file in files:  # of two rates, one at least is wrong
+        for file in filter(os.path.isfile, files):  # of two rates, one at least is wrong
             with suppress(ValueError, OSError):
                 rate = rate_of(Path(file))
                 step = replace(step, rate=rate, authority=f"{quoted(file)} has")

@@ -84,6 +84,12 @@ class Task:
         """With columns for every input, and each name as the data spells it."""
         columns = match_columns(session, self.columns, resolve)
         head = self.head and self.head.matched(session, self.outputs)
+        padded = any(isinstance(each, TextDecoder) and each.step.length for each in self.decoders)
+        if head and head.pool in ("mean", "last") and padded and not head.mask:
+            raise OptionError(
+                "The model fixes its number of tokens and takes no mask, so "
+                f"{option('pool', head.pool)} would take in the padding."
+            )
         outputs = self.outputs or ((head.output,) if head else ())
         keep = tuple(map(resolve, self.keep))
         return replace(self, columns=columns, keep=keep, outputs=outputs, head=head)

@@ -40,7 +40,8 @@ def input_for(
         if name not in taken and isinstance(declared, ortkit.TensorType)
     }
     if len(names := suited(kind, free) or list(free)) != 1:
+        declared = listing(f"{name}: {free[name]}" for name in names)
         raise ortkit.OptionError(
-            f"It is unclear which input takes the {NOUNS[kind]}: {listing(names)}. {advice}"
+            f"It is unclear which input takes the {NOUNS[kind]}, if any: {declared}. {advice}"
         )
     return names[0], free[names[0]]

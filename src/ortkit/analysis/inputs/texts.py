@@ -88,7 +88,7 @@ class Tokenizer:
             definition = read_text(file)
         tensors = _token_inputs(inputs)
         sizes = [each.shape[-1] for _, each in tensors.values() if each.shape]
-        length = next((size for size in sizes if isinstance(size, int) and size > 1), None)
+        length = next((size for size in sizes if isinstance(size, int)), None)
         if length and (spec.max_tokens or 0) > length:
             checks.refuse("max_tokens", f"at most the model's {length}", spec.max_tokens)
         roles = {name: (role, each.dtype) for name, (role, each) in tensors.items()}
@@ -176,7 +176,9 @@ def _token_inputs(
     """The inputs that a tokenizer feeds, each with its role."""
     by_role: dict[str, dict[str, ortkit.TensorType]] = {}
     for name, declared in inputs.items():
-        if isinstance(declared, ortkit.TensorType) and len(declared.shape or "..") == 2:
+        if not isinstance(declared, ortkit.TensorType):
+            continue
+        if declared.shape is None or (len(declared.shape) == 2 and declared.shape[1] != 1):
             role = next((role for part, role in _ROLES.items() if part in name.lower()), "ids")
             if declared.dtype.kind in ("iubf" if role == "mask" else "iu"):
                 by_role.setdefault(role, {})[name] = declared
