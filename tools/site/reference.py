@@ -98,6 +98,7 @@ def _page(title: str, found: list[tuple[str, Entry]]) -> Iterator[str]:
         if entry.name == "OPS" and package != "ortkit.contrib":
             yield ", ".join(f"`{each.name}`" for each in importlib.import_module(package).OPS)
         if values := [each for each in entry.members if each.kind == "value"]:
+            yield "Attributes:"
             yield _list((_declared(each), each.doc) for each in values)
         for method in entry.members:
             if method.kind == "function":

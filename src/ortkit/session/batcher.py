@@ -80,8 +80,7 @@ class Batcher:
     def run_sync(
         self, row: Any, *, timeout: float | None = None, cancel: CancelToken | None = None
     ) -> dict[str, Any]:
-        """The same as `run`, for code without asyncio: it blocks the thread until the result is
-        in."""
+        """The same as `run`, without asyncio: it blocks the thread until the result is in."""
         refuse_during_exit()
         began = 0.0 if self._counters is None else time.perf_counter()
         request = Request(queue.SimpleQueue(), None)

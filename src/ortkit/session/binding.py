@@ -89,7 +89,7 @@ class Binding:
 
     @property
     def closed(self) -> bool:
-        """Whether it has been closed."""
+        """Whether it, or its session, has been closed."""
         return self._closed or self._loaded.closed
 
     def bind(

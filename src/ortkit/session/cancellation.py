@@ -69,8 +69,7 @@ class CancelToken:
         return self._cancelled
 
     def cancel(self) -> None:
-        """Make each run that has this token raise `RunCancelled`. It does not wait for them to
-        end."""
+        """Make each run that has this token raise `RunCancelled`. It does not wait for them."""
         self._cancelled = True
         for run in self._runs.copy():
             run.stop()

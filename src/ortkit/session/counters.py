@@ -61,8 +61,7 @@ class Counters:
 
     @property
     def latencies(self) -> dict[float, int]:
-        """A histogram: for each bound in seconds, how many calls took between the bound before and
-        it."""
+        """A histogram of the calls' times: the count in each bin, by its upper bound in seconds."""
         with self._lock:
             return dict(zip(_SECONDS, self._latencies, strict=True))
 

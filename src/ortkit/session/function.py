@@ -78,8 +78,7 @@ class Function(Plan):
         cancel: CancelToken | None = None,
         options: RunOptions | None = None,
     ) -> Any:
-        """Await a call, which runs on one of ortkit's threads. Cancelling the task stops the
-        run."""
+        """Await a call, made on one of ortkit's threads. Cancelling the task stops the run."""
         from ortkit.session.aio import run_off_the_loop
 
         def run(loaded: Loaded, token: CancelToken) -> Any:

@@ -95,12 +95,15 @@ class Service:
     def swap(
         self, model: Any, *, warm_up: Feed | Iterable[Feed] | Callable[[Session], object] = ()
     ) -> None:
-        """Load a model, warm it up, and send all later calls to it. If this raises, the old model
-        goes on serving. Otherwise that is freed when the calls that it has accepted end.
+        """Load a model, warm it up, and send all later calls to it.
 
-        `model` is a `Session`, or what one takes, to be loaded with the current one's options. It
-        must take the old model's inputs and have its outputs. `warm_up` is a feed to run, or
-        several, or a function that tries the new session and raises to reject it.
+        If this raises, the old model goes on serving. Otherwise the old one is freed once the calls
+        that it has accepted end.
+
+        `model` is a `Session`, or anything that `Session` takes, which is then loaded with the
+        current one's options. It must take the old model's inputs and have its outputs. `warm_up`
+        is a dictionary of inputs to run, or several, or a function that tries the new session and
+        raises to reject it.
         """
         if model is self._session:
             return

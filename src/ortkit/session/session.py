@@ -126,8 +126,7 @@ class Session:
 
     @property
     def labels(self) -> Mapping[str, tuple[int, ...] | tuple[str, ...]]:
-        """A classifier's classes: for each ZipMap output, that of each column with
-        `zipmap=False`."""
+        """For each ZipMap output: the class of each column that `zipmap=False` returns."""
         return self._loaded.description.labels
 
     @property
@@ -220,10 +219,10 @@ class Session:
         cancel: CancelToken | None = None,
         options: ortkit.RunOptions | None = None,
     ) -> dict[str, Any]:
-        """Run one example. Neither it nor the outputs have the batch axis.
+        """Run one example, given without the batch axis. The outputs have none either.
 
-        `row` is a dictionary, or the bare value if the model needs one input. `columns` names the
-        fields that make up an input. `pad` and `shared` are those of `map`, the rest of `run`.
+        `row` is a dictionary, or the bare value if the model needs one input. `pad`, `shared` and
+        `columns` are as for `map`, and the other keywords as for `run`.
         """
         plan = self._plan if outputs is None else self._plan_for(outputs)
         batches = plan._rows(pad, shared, columns)
@@ -357,12 +356,15 @@ class Session:
         in_place: bool = False,
         capacity: int | None = None,
     ) -> ortkit.Stateful:
-        """A stream of steps. `feedback` maps each state input to the output that feeds it next;
-        by default, each `past_key_values.*` to its `present.*`. `shared` inputs go to every step.
+        """Start a stream of steps, in which some outputs of each step are inputs of the next.
 
-        A state that `initial` leaves out starts as zeros, with the sizes in `dims`, and a cache
-        starts empty. With `in_place` each state keeps its shape, and is updated with no copy where
-        the graph allows it; `capacity` is how many tokens a cache then has room for.
+        - `feedback` maps each such state input to the output that feeds it. By default, each
+          `past_key_values.*` is fed by its `present.*`.
+        - `initial` gives the first state. What it leaves out starts as zeros, with the sizes in
+          `dims`, and a key-value cache starts empty.
+        - `shared` inputs go to every step.
+        - With `in_place` each state keeps its shape, and is updated with no copy where the graph
+          allows it. `capacity` is how many tokens a cache then has room for.
         """
         if checks.flag("in_place", in_place):
             from ortkit.session.stateful_in_place import InPlace

@@ -102,7 +102,10 @@ class TensorType(_ShapedType):
 
     The element types that numpy lacks are those of `ml_dtypes`. The float8 types need ONNX Runtime
     1.16; int4 and uint4 1.19; int2, uint2 and float4_e2m1fn 1.24; and float8_e8m0fnu 1.27. No
-    runtime has complex numbers.
+    runtime has complex numbers. A value that a small float cannot hold is refused, never clamped.
+
+    A string input takes `str`, as UTF-8, or `bytes`. An output is an object array of `str`, with
+    surrogate escapes for bytes that are not UTF-8. A NUL in a string needs ONNX Runtime 1.15.
     """
 
 

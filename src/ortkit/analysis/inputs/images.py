@@ -61,7 +61,7 @@ class ImageSpec:
     preprocessor: str | None = None
     """A ``preprocessor_config.json``, by path or ``hf://`` address, for the fields left unset."""
     column: str | None = None
-    """In a table: the column of the pictures' paths."""
+    """The column that holds the pictures' paths, when they come from a table."""
 
     def __post_init__(self) -> None:
         checks.fields(

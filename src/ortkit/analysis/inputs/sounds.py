@@ -30,7 +30,7 @@ class SoundSpec:
     preprocessor: str | None = None
     """A ``preprocessor_config.json``, by path or ``hf://`` address. None is the model's own."""
     column: str | None = None
-    """In a table: the column of the files' paths."""
+    """The column that holds the files' paths, when they come from a table."""
 
     def __post_init__(self) -> None:
         checks.fields(
