@@ -26,7 +26,7 @@ def library() -> ModuleType:
 
 def read_sound(path: Path) -> tuple[Array, int]:
     """The samples, from -1 to 1 with a column for each channel, and their rate."""
-    with open(path, "rb") as file, _opened(file) as sound:
+    with _opened(path) as sound:
         # The library reads what is there, and only logs what is missing.
         claimed = _CUT_SHORT.search(sound.extra_info)
         if claimed and int(claimed[1]) < _UNKNOWN_LENGTH:
@@ -40,7 +40,7 @@ def read_sound(path: Path) -> tuple[Array, int]:
 
 def rate_of(path: Path) -> int:
     """The samples in a second of a file."""
-    with open(path, "rb") as file, _opened(file) as sound:
+    with _opened(path) as sound:
         return int(sound.samplerate)
 
 
@@ -66,9 +66,7 @@ def write_wav(path: Path, waveform: Array, rate: int) -> None:
             message = f"{beyond:,} samples are not between -1 and 1, and were clipped."
             warnings.warn(f"{message} An npz file would keep them.", stacklevel=2)
         samples = as_int16(np.nan_to_num(samples))
-    with open(path, "wb") as file:
-        plain = np.ascontiguousarray(samples)
-        library().write(file.fileno(), plain, rate, "PCM_16", format="WAV", closefd=False)
+    library().write(path, np.ascontiguousarray(samples), rate, "PCM_16", format="WAV")
 
 
 def as_int16(samples: Array) -> Array:
@@ -76,10 +74,10 @@ def as_int16(samples: Array) -> Array:
     return np.asarray(np.rint(samples.clip(-1, 1 - 2**-15) * 2**15), np.int16)
 
 
-def _opened(file: Any) -> Any:
-    """By descriptor: the library would take a name's ending for the format."""
+def _opened(path: Path) -> Any:
     soundfile = library()
+    open(path, "rb").close()  # the library would say no more than "System error"
     try:
-        return soundfile.SoundFile(file.fileno(), closefd=False)
+        return soundfile.SoundFile(path)
     except soundfile.LibsndfileError as error:
         raise ValueError(f"it cannot be read as sound ({error.error_string.rstrip('.')})") from None
