@@ -24,28 +24,33 @@ FORMULAS = {
 class Fusing(ortkit.PythonProvider):
     def supports(self, node):
         floats = all(each.dtype == np.float32 for each in node.types.values())
-        return floats and node.op in FORMULAS and not node.domain
+        varies = not node.constants.issuperset(node.inputs)
+        return floats and varies and node.op in FORMULAS and not node.domain
 
     def compile(self, graph):
-        # Numba builds a scalar into the loop. Any other weight is one more argument.
-        scalars = {name: each[()] for name, each in graph.initializers.items() if not each.ndim}
-        weights = {name: each for name, each in graph.initializers.items() if each.ndim}
-        # A model's names may be any text, so none of them goes into the source.
-        given = [*graph.inputs, *weights]
-        made = [node.outputs[0] for node in graph.nodes]
-        variable = {name: f"v{number}" for number, name in enumerate([*given, *scalars, *made])}
-        lines = [f"def loop({', '.join(variable[name] for name in given)}):"]
-        for node in graph.nodes:
-            formula = FORMULAS[node.op].format(*(variable[name] for name in node.inputs))
-            lines.append(f"    {variable[node.outputs[0]]} = {formula}")
+        loops = [loop_for(graph, output) for output in graph.outputs]
 
-        def ufunc(output):
-            scope = {"np": np} | {variable[name]: value for name, value in scalars.items()}
-            exec("\n".join([*lines, f"    return {variable[output]}"]), scope)
-            return numba.vectorize([numba.float32(*[numba.float32] * len(given))])(scope["loop"])
+        def compute(*arrays):
+            values = {**graph.initializers, **dict(zip(graph.inputs, arrays, strict=True))}
+            return tuple(loop(*map(values.get, names)) for loop, names in loops)
 
-        ufuncs = [ufunc(output) for output in graph.outputs]
-        return lambda *arrays: tuple(each(*arrays, *weights.values()) for each in ufuncs)
+        return compute
+
+
+def loop_for(graph, output):
+    """A ufunc for one output, and the names of its arguments: only those, as they all broadcast."""
+    variables, lines = {output: "v0"}, ["return v0"]  # a model's own names may be any text
+    for node in reversed(graph.nodes):
+        if result := variables.get(node.outputs[0]):
+            operands = [variables.setdefault(name, f"v{len(variables)}") for name in node.inputs]
+            lines.insert(0, f"{result} = {FORMULAS[node.op].format(*operands)}")
+    # Numba builds a scalar into the loop, where an argument would keep it from using vectors.
+    weights = {name: each for name, each in graph.initializers.items() if name in variables}
+    scope = {variables[name]: each[()] for name, each in weights.items() if not each.ndim}
+    names = [n for n in (*graph.inputs, *weights) if n in variables and variables[n] not in scope]
+    source = f"def loop({', '.join(map(variables.get, names))}): {'; '.join(lines)}"
+    exec(source, scope := {"np": np, **scope})
+    return numba.vectorize([numba.float32(*[numba.float32] * len(names))])(scope["loop"]), names
 
 
 if __name__ == "__main__":

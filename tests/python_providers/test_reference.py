@@ -122,9 +122,12 @@ def test_the_example_fuses_a_chain(monkeypatch):
     monkeypatch.syspath_prepend(TESTS.parent / "examples")
     model = onnx.parser.parse_model(
         """<ir_version: 9, opset_import: ["": 20]>
-        test (float[n, 2] x) => (float[n, 2] y) <float two = {2}, float[2] w = {1, -1}> {
+        test (float[n, 1] x) => (float[n, 1] a, float[n, 2] y)
+            <float two = {2}, float[2] w = {1, -15}> {
             a = Mul(x, two) b = Sub(a, w) c = Abs(b) y = Sqrt(c)}"""
     ).SerializeToString()
     providers = [need("fuse_with_numba").Fusing()]
     session = ortkit.Session(model, providers=providers, cpu_fallback=False)
-    assert_same(session.run({"x": [[5, 12]]})["y"], np.float32([[3, 5]]))
+    a, y = session.run({"x": [[5]]}).values()
+    assert_same(a, np.float32([[10]]))
+    assert_same(y, np.float32([[3, 5]]))

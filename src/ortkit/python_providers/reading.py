@@ -74,7 +74,7 @@ class GraphReader:
         return ProviderNode(
             op=decode(checked.Node_GetOperatorType(node)),
             domain=domain,
-            opset=self._opsets.get(domain) or checked.Node_GetSinceVersion(node),
+            opset=self._opsets.get(domain, checked.Node_GetSinceVersion(node)),
             name=decode(checked.Node_GetName(node)),
             inputs=tuple(map(self._name, inputs)),
             outputs=tuple(map(self._name, outputs)),
@@ -154,8 +154,6 @@ def _as_text(value: Any) -> Any:
 def _listed(
     count: Callable[..., int], fill: Callable[..., None], owner: CData, kind: str = "OrtValueInfo"
 ) -> list[CData]:
-    if not (size := count(owner)):
-        return []
-    items = ffi.new(f"{kind}*[]", size)
-    fill(owner, items, size)
+    items = ffi.new(f"{kind}*[]", count(owner))
+    fill(owner, items, len(items))
     return list(items)
