@@ -112,6 +112,32 @@ def test_a_bad_row_fails_alone(gate):
     asyncio.run(main())
 
 
+@pytest.mark.parametrize("error", [MemoryError, ortkit.RunTimeout, ortkit.OptionError])
+def test_a_row_fails_alone_whatever_its_error(gate, error):
+    gate.error = error("of one row")
+
+    async def main():
+        tasks = await gate.queue(gate.session().batcher(), map(row, (0, 1, Gate.BAD, 3)))
+        gate.open()
+        assert await outcomes(tasks) == [1, 2, error, 4]
+
+    asyncio.run(main())
+
+
+def test_a_model_that_takes_one_row_without_saying_so_answers_under_load_too():
+    x, y = models.tensor("x", shape=["batch", 2]), models.tensor("y", shape=None)
+    flatten = models.node("Reshape", ["x", "one_row"], ["y"])
+    session = ortkit.Session(models.build([flatten], [x], [y], {"one_row": np.array([1, -1])}))
+    batcher = session.batcher(counters=(counters := ortkit.Counters()))
+
+    async def main():
+        while max(counters.batch_sizes, default=1) == 1:
+            results = await asyncio.gather(*[batcher.run(row(n)) for n in range(5)])
+            assert [each["y"].tolist() for each in results] == [[n, n] for n in range(5)]
+
+    asyncio.run(main())
+
+
 def test_a_full_queue_refuses_at_once_and_those_who_give_up_make_room(gate):
     async def main():
         batcher, token = gate.session().batcher(max_queue=4), ortkit.CancelToken()

@@ -14,9 +14,10 @@ class Gate:
     """Its sessions add a number to `x`. Until `open`, each run waits inside the model."""
 
     BAD = 13
-    """A row that starts with this makes the run raise ArithmeticError."""
+    """A row that starts with this makes the run raise `error`."""
 
     def __init__(self):
+        self.error = ArithmeticError
         self.batches = []
         """For each run, the first number of each row."""
         self.entered, self._passes = threading.Semaphore(0), threading.Semaphore(0)
@@ -28,7 +29,7 @@ class Gate:
             self.entered.release()
             self._passes.acquire()
             if self.BAD in x[:, 0]:
-                raise ArithmeticError
+                raise self.error
             return x + np.float32(adding)
 
         x, y = (models.tensor(name, shape=["batch", "width"]) for name in "xy")

@@ -113,11 +113,12 @@ class Batches:
             kinds[kind].append(place)
         for places in kinds.values():
             if self._pad:
-                places.sort(key=lambda at: self._padded_size(rows[at]))
+                places.sort(key=lambda at: self.padded_size(rows[at]))
             for start in range(0, len(places), size):
                 yield places[start : start + size]
 
-    def _padded_size(self, row: Row) -> int:
+    def padded_size(self, row: Row) -> int:
+        """How many elements the row has in the inputs that are padded."""
         return sum(array.size for name, array in row[1].items() if name in self._pad)
 
     def run_one(self, given: Any, run: Run) -> Results:
@@ -151,18 +152,24 @@ class Batches:
         return [singles[place] for place in range(len(rows))]
 
     def outcomes(
-        self, rows: Sequence[Row], run: Run, columns: Columns | None = None
+        self,
+        rows: Sequence[Row],
+        run: Run,
+        columns: Columns | None = None,
+        stops: tuple[type[Exception], ...] = (*STOPS, OptionError),
     ) -> list[Results | Exception]:
-        """As `run`, but a batch that fails is halved until the rows to blame stand alone."""
+        """As `run`, but a batch that fails is halved until the rows to blame stand alone. An error
+        among `stops` is that of every row."""
         try:
             return [*self.run(rows, run, columns)]
-        except (*STOPS, OptionError) as error:
+        except stops as error:
             return [error] * len(rows)
         except Exception as error:  # an operator in Python may raise anything
             if len(rows) == 1:
                 return [error]
         half = len(rows) // 2
-        return self.outcomes(rows[:half], run) + self.outcomes(rows[half:], run)
+        parts = rows[:half], rows[half:]
+        return [each for part in parts for each in self.outcomes(part, run, None, stops)]
 
     def stack(self, rows: Sequence[Row]) -> Columns:
         """The rows' inputs, padded to the longest."""

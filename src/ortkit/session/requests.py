@@ -82,7 +82,7 @@ class RequestQueue:
         self._outputs = chosen_outputs(loaded, settings.outputs)
         self._batches = Batches(loaded, settings.pad, settings.shared, settings.columns)
         by_size = settings.pad and not self._batches.fixed  # a fixed batch is best filled
-        self._size_of = self._batches._padded_size if by_size else None
+        self._size_of = self._batches.padded_size if by_size else None
         self._most = min(settings.max_batch, self._batches.fixed or settings.max_batch)
         self._start()
         forks.renew_in_children(self)
@@ -163,8 +163,10 @@ class RequestQueue:
         def run(feed: dict[str, Any]) -> dict[str, Any]:
             return admission.run(self._run, feed, batch.token)
 
+        rows = [each.row for each in batch.requests]
         try:
-            return self._batches.outcomes([each.row for each in batch.requests], run)
+            # Any other error may be one row's doing, or spare each row that runs alone.
+            return self._batches.outcomes(rows, run, stops=(RunCancelled,))
         except BaseException as error:
             # At the exit only daemon threads are still waiting, and they are best left asleep.
             return [error] * len(batch.requests) if lifecycle.may_release() else []
