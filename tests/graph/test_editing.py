@@ -87,6 +87,15 @@ def test_every_kind_of_attribute(attribute, value, expected):
     assert_same(load(graph).run({})["y"], expected)
 
 
+@pytest.mark.parametrize("value", [{"value_string": "a"}, {"value_ints": [1]}, {"value": X}])
+def test_a_constant_that_nothing_reads(value):
+    nodes = [Node("Constant", [], "idle", **value), Node("Neg", "raw", "x")]
+    graph = Graph(nodes, {"raw": ROWS}, {"x": ROWS})
+    assert_same(load(graph).run({"raw": X})["x"], -X)
+    joined = graph.before(models.unary("Neg", shape=ROWS.shape))
+    assert_same(load(joined).run({"raw": X})["y"], X)
+
+
 def test_split_may_skip_an_output():
     load(doubling())
     code = """

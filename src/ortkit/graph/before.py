@@ -136,7 +136,8 @@ class JoinedSource(Source):
             _check_joint(graph, self.model.declared_types() or {}, list(inputs), taken)
             kept = {n: t for n, t in (inputs | overridable).items() if n not in graph.outputs}
             opsets, joined = _added_opsets(env, session, graph), {**graph.inputs, **kept}
-            with model_of(env, lower(graph, taken), opsets, joined, {}) as model:
+            body = lower(graph, taken).without_idle_constants(graph.outputs)
+            with model_of(env, body, opsets, joined, {}) as model:
                 env.api.checked.ApplyModelToModelEditorSession(session, model)
 
 

@@ -33,6 +33,12 @@ class Body(NamedTuple):
     nodes: list[Node]
     weights: dict[str, Weight]
 
+    def without_idle_constants(self, outputs: Collection[str]) -> "Body":
+        """The editor fails on a Constant whose value nothing reads."""
+        read = {*outputs, *(name for node in self.nodes for name in node.inputs)}
+        nodes = [n for n in self.nodes if not n.is_standard("Constant") or n.outputs[0] in read]
+        return self._replace(nodes=nodes)
+
     def encoded(
         self,
         opsets: Mapping[str, int],
@@ -84,7 +90,8 @@ class GraphSource(Source):
     def _built(self, env: Environment) -> Iterator[CData]:
         env.api.require(EDITOR_SINCE, "ortkit.Graph")
         graph = self.graph
-        with model_of(env, lower(graph), opsets_of(graph), graph.inputs, graph.outputs) as model:
+        body = lower(graph).without_idle_constants(graph.outputs)
+        with model_of(env, body, opsets_of(graph), graph.inputs, graph.outputs) as model:
             yield model
 
     def create(self, request: Request) -> None:
