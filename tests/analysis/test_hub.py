@@ -5,7 +5,7 @@ import pickle
 import numpy as np
 import onnx
 import pytest
-from support import assert_same, external, models, need
+from support import assert_same, external, models, need, run_python
 
 import ortkit
 from ortkit.analysis import ModelSpec, hub
@@ -70,6 +70,27 @@ def test_a_session_takes_an_address(snapshot, tmp_path):
     (folder.parents[1] / "refs/main").write_text("b" * 40)
     assert external.result(ortkit.Session(address, cache=cache)) == 12
     assert [external.result(each) for each in (*sessions, pickle.loads(stored))] == [11] * 3
+
+
+@pytest.mark.posix
+def test_a_forked_child_keeps_the_revision_that_was_loaded(snapshot, tmp_path, monkeypatch):
+    external.save(folder := snapshot(), "initializer")
+    external.save(folder.with_name("b" * 40), "initializer", 2)
+    monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    code = """
+        import os, pathlib, sys, warnings
+        warnings.simplefilter("ignore", DeprecationWarning)
+        def load():  # a parallel session is loaded again after a fork
+            return ortkit.Session("hf://owner/repo/m.onnx", parallel=True, threads=2)
+        session, feed = load(), {"x": np.zeros(int(sys.argv[2]), "f")}
+        pathlib.Path(sys.argv[1]).write_text("b" * 40)
+        if not os.fork():
+            print(*(each.run(feed)["y"][0] for each in (session, load())), flush=True)
+            os._exit(0)
+        os.wait()
+    """
+    assert run_python(code, folder.parents[1] / "refs/main", external.SIZE) == "11.0 12.0\n"
 
 
 def test_each_file_of_tensors_without_names_is_fetched(snapshot):

@@ -193,8 +193,13 @@ def test_a_model_that_is_cut_short_does_not_borrow_the_new_bytes():
 def test_asking_a_run_for_an_inner_value_says_how(tmp_path):
     onnx.save(network(), path := tmp_path / "model.onnx")
     session = Session(path)
-    with pytest.raises(ortkit.InputError, match=r"load the model with extra_outputs=\['hidden'\]"):
-        session.run({"x": X}, ["hidden"])
+    for ask in (
+        lambda: session.run({"x": X}, ["hidden"]),
+        lambda: session.bind({"x": X}, {"hidden": "cpu"}),
+        lambda: session.stateful({"x": "hidden"}),
+    ):
+        with pytest.raises(ortkit.InputError, match=r"the model with extra_outputs=\['hidden'\]"):
+            ask()
     with pytest.raises(ortkit.InputError, match="'dense' is a node"):
         session.function(outputs=["dense"])
     path.unlink()

@@ -107,8 +107,8 @@ class Binding:
         for name in chosen_names(list(inputs), self._types, "input"):
             bound_inputs[name] = self._input(name, inputs[name])
         if outputs:
-            bound_outputs = dict(self._outputs)
-            for name in chosen_names(list(outputs), self._loaded.description.outputs, "output"):
+            bound_outputs, known = dict(self._outputs), self._loaded.description.outputs
+            for name in chosen_names(list(outputs), known, "output", self._loaded):
                 bound_outputs[name] = self._output(name, outputs[name])
             refuse_overlap(bound_outputs)
             self._outputs, self._host_run = bound_outputs, None

@@ -48,7 +48,7 @@ def checked_feedback(loaded: Loaded, feedback: Mapping[str, str]) -> dict[str, s
     """A copy, in which each output has the type of its input."""
     types, results = feedable(loaded), loaded.description.outputs
     chosen_names(list(feedback), types, "input")
-    chosen_names(list(dict.fromkeys(feedback.values())), results, "output")
+    chosen_names(list(dict.fromkeys(feedback.values())), results, "output", loaded)
     for name, source in feedback.items():
         if getattr(types[name], "dtype", None) != getattr(results[source], "dtype", None):
             given = f"{source!r} ({results[source]})"
