@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import gc
 import pickle
+import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -13,6 +14,7 @@ from support import assert_same, models, run_python
 from support.serving import Gate, outcomes, until
 
 import ortkit
+from ortkit.session.cancellation import watchdog
 
 
 def row(value, width=2):
@@ -179,14 +181,23 @@ def test_a_thread_can_time_out_or_be_cancelled(gate):
     assert gate.batches == [[0]]
 
 
-def test_giving_up_does_not_disturb_a_batch_that_is_running(gate, monkeypatch):
-    monkeypatch.setattr("ortkit.session.requests._GRACE", 600)
+@pytest.mark.parametrize("last_took", [0, 600])
+def test_giving_up_does_not_disturb_a_batch_that_is_running(gate, monkeypatch, last_took):
+    """It gets the time that it is likely to need. If it still ends, its results count."""
+    monkeypatch.setattr("ortkit.session.requests._GRACE", 0)
 
     async def main():
-        tasks = await gate.queue(gate.session().batcher(), map(row, range(4)))
+        batcher = gate.session().batcher()
+        tasks = await gate.queue(batcher, map(row, range(4)))
+        batcher._queue._running.began -= last_took
         await gate.let_one_through()
         tasks[2].cancel()
         await asyncio.wait([tasks[2]])
+        batch = batcher._queue._running
+        if last_took:
+            assert watchdog.deadlines[batch] > time.monotonic() + 3 * last_took
+        else:
+            await until(lambda: batch.token.cancelled)
         gate.open()
         assert await outcomes(tasks) == [1, 2, asyncio.CancelledError, 4]
 

@@ -83,6 +83,41 @@ def test_the_old_model_answers_what_it_had_accepted():
         asyncio.run(main())
 
 
+@pytest.mark.parametrize("awaited", [True, False])
+def test_leaving_a_batcher_waits_for_the_old_model_too(awaited):
+    async def leave(batcher):
+        async with batcher:
+            pass
+
+    async def main():
+        service = ortkit.Service(gate.session())
+        batcher = service.batcher(max_batch=1)
+        tasks = await gate.queue(batcher, [X[0]] * 3)
+        service.swap(ortkit.Session(models.identity(shape=["rows", "columns"])))
+        leaving = asyncio.create_task(
+            leave(batcher) if awaited else asyncio.to_thread(batcher.__exit__, None)
+        )
+        await until(lambda: batcher.closed)
+        await asyncio.wait([leaving], timeout=0.05)
+        assert not leaving.done()
+        gate.open()
+        await leaving
+        assert all(task.done() for task in tasks)
+
+    with Gate() as gate:
+        asyncio.run(main())
+
+
+def test_an_output_that_the_new_model_adds_does_not_break_a_batcher():
+    model = times(2)
+    model.graph.node.append(models.node("ReduceSum", ["y"], ["total"], keepdims=0))
+    model.graph.output.append(models.tensor("total", shape=[]))
+    service = ortkit.Service(ortkit.Session(times(1)))
+    batcher = service.batcher()
+    service.swap(model)
+    assert {name: each.tolist() for name, each in batcher.run_sync(X[0]).items()} == {"y": [2, 2]}
+
+
 @pytest.mark.parametrize("route", ["run", "run_async", "batcher"])
 def test_a_call_that_a_swap_overtakes_goes_to_the_new_model(route):
     """The swap comes after the call has chosen its session, and before that has accepted it."""
@@ -124,6 +159,10 @@ def reject(session):
     raise ZeroDivisionError(session.run({"x": X})["y"][0, 0])
 
 
+async def never_awaited(session):
+    reject(session)
+
+
 FAILURES = {
     "damaged": (times(2).SerializeToString()[:40], (), ortkit.Error, None),
     "absent": ("absent.onnx", (), FileNotFoundError, None),
@@ -133,6 +172,8 @@ FAILURES = {
     "batch fixed": (models.relu([1, 2]), (), ortkit.InputError, r"\[1, 2\], not"),
     "other type": (models.identity("float64"), (), ortkit.InputError, "is float64"),
     "warm-up fails": (times(2), [{"x": X}, {"x": X.T}], ortkit.InputError, "'x'"),
+    "warm-up is async": (times(2), never_awaited, ortkit.OptionError, "not async def"),
+    "warm-up is a flag": (times(2), True, ortkit.OptionError, "list of feeds"),
     "rejected": (times(2), reject, ZeroDivisionError, "2.0"),
 }
 

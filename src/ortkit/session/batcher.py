@@ -4,18 +4,20 @@ import asyncio
 import math
 import queue
 import time
+import weakref
 from contextlib import suppress
 from typing import Any, NoReturn, Self
 
 from ortkit._base import checks
 from ortkit._base.pickles import public
-from ortkit._base.worker import LOOK_FOR_SIGNALS, refuse_during_exit
+from ortkit._base.worker import LOOK_FOR_SIGNALS, Worker, refuse_during_exit
 from ortkit.errors import ClosedError, Error, RunCancelled
 from ortkit.options.run_options import RunOptions
 from ortkit.session import aio
 from ortkit.session.cancellation import CancelToken, check_timeout, check_token, timed_out
 from ortkit.session.counters import check_counters
 from ortkit.session.loaded import Loaded
+from ortkit.session.names import chosen_outputs
 from ortkit.session.requests import PlanMaker, Request, RequestQueue, Settings
 
 _check_count = checks.integer(1, 2**31)
@@ -34,10 +36,12 @@ class Batcher:
         self._settings = settings._replace(
             max_batch=_check_count("max_batch", settings.max_batch),
             max_queue=_check_count("max_queue", settings.max_queue),
+            outputs=chosen_outputs(loaded, settings.outputs),  # a later model may have more
             options=checks.optional(checks.instance_of(RunOptions))("options", settings.options),
         )
         self._counters = check_counters("counters", settings.counters)
         self._queue = RequestQueue(loaded, plan_on, self._settings)  # a swap replaces it
+        self._replaced: set[weakref.ref[RequestQueue]] = set()  # each lasts until it is empty
         self._closed = False
 
     @property
@@ -107,7 +111,8 @@ class Batcher:
     def __exit__(self, error: type[BaseException] | None, *details: object) -> None:
         self.close()
         if error is None:
-            self._queue.worker.close()
+            for worker in self._workers():
+                worker.close()
 
     async def __aenter__(self) -> Self:
         return self.__enter__()
@@ -116,9 +121,10 @@ class Batcher:
         self.close()
         if error is None:
             loop = asyncio.get_running_loop()
-            drained: asyncio.Future[None] = loop.create_future()
-            self._queue.worker.submit(aio.call_on, loop, aio.wake, drained)  # after the last batch
-            await drained
+            for worker in self._workers():
+                drained: asyncio.Future[None] = loop.create_future()
+                worker.submit(aio.call_on, loop, aio.wake, drained)  # after the last batch
+                await drained
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("A Batcher cannot be pickled. Pickle its session, and make another.")
@@ -127,6 +133,21 @@ class Batcher:
         state = "closed" if self.closed else f"{self.waiting} waiting"
         most = self._settings.max_batch
         return f"<ortkit.Batcher of {self._queue.loaded.label}: up to {most} a batch, {state}>"
+
+    def _queue_for(self, loaded: Loaded, plan_on: PlanMaker) -> RequestQueue:
+        """It raises if that model does not suit this batcher's settings."""
+        return RequestQueue(loaded, plan_on, self._settings)
+
+    def _switch_to(self, requests: RequestQueue) -> None:
+        if (old := self._queue) is not requests:
+            self._replaced.add(weakref.ref(old, self._replaced.discard))
+            old.worker.dismiss()
+            self._queue = requests
+
+    def _workers(self) -> list[Worker]:
+        """Those that may still owe an answer."""
+        queues = [self._queue, *[each() for each in self._replaced.copy()]]
+        return [each.worker for each in queues if each is not None]
 
     def _refuse_if_closed(self) -> None:
         if self.closed:

@@ -21,7 +21,6 @@ from ortkit.session.batches import Batches, Row
 from ortkit.session.cancellation import CancelToken, controlled, watchdog
 from ortkit.session.counters import Counters
 from ortkit.session.loaded import Admission, Loaded
-from ortkit.session.names import chosen_outputs
 from ortkit.session.plan import Plan
 
 PlanMaker = Callable[[Loaded, Sequence[str]], Plan]
@@ -79,17 +78,18 @@ class RequestQueue:
     def __init__(self, loaded: Loaded, plan_on: PlanMaker, settings: Settings) -> None:
         loaded.refuse_if_closed()
         self.loaded, self._plan_on, self._settings = loaded, plan_on, settings
-        self._outputs = chosen_outputs(loaded, settings.outputs)
         self._batches = Batches(loaded, settings.pad, settings.shared, settings.columns)
         by_size = settings.pad and not self._batches.fixed  # a fixed batch is best filled
         self._size_of = self._batches.padded_size if by_size else None
         self._most = min(settings.max_batch, self._batches.fixed or settings.max_batch)
+        self._last_rows, self._last_seconds = 1, 0.0  # of the last batch that was not stopped
         self._start()
         forks.renew_in_children(self)
 
     def _start(self) -> None:
         self.worker = Worker("ortkit-batcher", linger=aio.LINGER)
-        self.waiting: dict[Request, None] = {}  # in order, and any one can leave at no cost
+        # Any one can leave at no cost. A plain dict would search for its first.
+        self.waiting: collections.OrderedDict[Request, None] = collections.OrderedDict()
         self._lock = threading.RLock()
         self._running: _Batch | None = None
 
@@ -125,7 +125,8 @@ class RequestQueue:
                 batch.stop()
             elif batch not in watchdog.deadlines:
                 now = time.monotonic()
-                watchdog.watch(batch, now + max(now - batch.began, _GRACE))
+                usual = self._last_seconds * max(len(batch.requests) / self._last_rows, 1)
+                watchdog.watch(batch, now + max(now - batch.began, 2 * usual, _GRACE))
 
     def _serve(self, admission: Admission) -> None:
         again: list[Request] = []
@@ -175,6 +176,11 @@ class RequestQueue:
         """Returns the requests that must run again, because the batch was stopped."""
         watchdog.deadlines.pop(batch, None)
         answered, again, stopped = [], [], batch.token.cancelled
+        if not stopped:
+            self._last_rows, self._last_seconds = (
+                len(batch.requests),
+                time.monotonic() - batch.began,
+            )
         for request, outcome in zip(batch.requests, outcomes, strict=False):
             if stopped and isinstance(outcome, RunCancelled):
                 again.append(request)
@@ -185,8 +191,14 @@ class RequestQueue:
         return again
 
     def _run(self, loaded: Loaded, feed: dict[str, Any], token: CancelToken) -> dict[str, Any]:
-        with controlled(loaded, self._settings.options, None, token) as run_options:
-            return self._plan_on(loaded, self._outputs)._run(feed, run_options)
+        plan, results = self._plan_on(loaded, self._settings.outputs), None
+        try:
+            with controlled(loaded, self._settings.options, None, token) as run_options:
+                results = plan._run(feed, run_options)
+        except RunCancelled:
+            if results is None:  # else the stop came during the last node: the work is done
+                raise
+        return results
 
 
 def _wake_callers(requests: Iterable[Request]) -> None:

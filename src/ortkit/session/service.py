@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import inspect
 import sys
 import threading
 import weakref
@@ -25,6 +26,7 @@ from ortkit.session.session import Session
 from ortkit.types import TensorType, ValueType
 
 Feed = Mapping[str, Any]
+WarmUp = Feed | Iterable[Feed] | Callable[[Session], object]
 
 _UNCOUNTED = nullcontext()
 _WEIGHT_OPTIONS = ("initializers", "external_initializers", "external_data")
@@ -86,15 +88,14 @@ class Service:
                         raise
 
     def batcher(self, **keywords: Any) -> ortkit.Batcher:
-        """Make a batcher as `Session.batcher` does. After a swap it uses the new model."""
+        """Make a batcher as `Session.batcher` does. After a swap it gives the same outputs, from
+        the new model."""
         with self._lock:
             batcher = self._session.batcher(**{"counters": self._counters, **keywords})
             self._batchers.add(weakref.ref(batcher, self._batchers.discard))
         return batcher
 
-    def swap(
-        self, model: Any, *, warm_up: Feed | Iterable[Feed] | Callable[[Session], object] = ()
-    ) -> None:
+    def swap(self, model: Any, *, warm_up: WarmUp | None = None) -> None:
         """Load a model, warm it up, and send all later calls to it.
 
         If this raises, the old model goes on serving. Otherwise the old one is freed once the calls
@@ -110,17 +111,11 @@ class Service:
         new = model if isinstance(model, Session) else self._load(model)
         try:
             self._refuse_misfit(new)
-            if callable(warm_up):
-                warm_up(new)
-            else:
-                for feed in (
-                    [warm_up] if hasattr(warm_up, "keys") or library_of(warm_up) else warm_up
-                ):
-                    new.run(feed)
+            _warm_up(new, warm_up)
             with self._lock:
                 self._refuse_misfit(new)  # another swap, or `close`, may have come first
                 queues = {
-                    batcher: RequestQueue(new._loaded, new._plan_on, batcher._settings)
+                    batcher: batcher._queue_for(new._loaded, new._plan_on)
                     for each in self._batchers.copy()
                     if (batcher := each()) is not None and not batcher.closed
                 }
@@ -193,10 +188,22 @@ class Service:
         """The old one closes last, so a call that finds it closed also finds its successor."""
         self._session = new
         for batcher, queue in queues.items():
-            if batcher._queue is not queue:
-                batcher._queue.worker.dismiss()
-                batcher._queue = queue
+            batcher._switch_to(queue)
         old.close()
+
+
+def _warm_up(session: Session, given: Any) -> None:
+    if callable(given):
+        if inspect.iscoroutine(outcome := given(session)):
+            outcome.close()
+            raise OptionError("swap cannot await warm_up. Write it with def, not async def.")
+    elif hasattr(given, "keys") or library_of(given):
+        session.run(given)
+    elif isinstance(given, Iterable):
+        for feed in given:
+            session.run(feed)
+    elif given is not None:
+        checks.refuse("warm_up", "a feed, a list of feeds or a function", given)
 
 
 def _give_back_memory() -> None:
