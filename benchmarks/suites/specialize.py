@@ -1,6 +1,9 @@
 """`rewrite.specialize`: Silero VAD against the official package, and no harm to other models."""
 
 import tempfile
+import time
+import timeit
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -43,15 +46,15 @@ def measure(effort: Effort) -> list[Table]:
 
 def voice() -> np.ndarray:
     """Frames of a vowel whose pitch drifts, which starts and stops, over faint noise."""
-    time = np.arange(FRAMES * WINDOW + CONTEXT) / RATE
-    phase = 2 * np.pi * np.cumsum(130 + 25 * np.sin(5 * time)) / RATE
+    clock = np.arange(FRAMES * WINDOW + CONTEXT) / RATE
+    phase = 2 * np.pi * np.cumsum(130 + 25 * np.sin(5 * clock)) / RATE
     loudness = {
         n: sum(np.exp(-(((130 * n - f) / 150) ** 2)) for f in (700, 1200, 2600))
         for n in range(1, 25)
     }
     sound = sum(level * np.sin(n * phase) for n, level in loudness.items())
-    sound *= 0.1 * np.maximum(np.sin(4 * time), 0)
-    sound += np.random.default_rng(0).normal(0, 0.003, time.size)
+    sound *= 0.1 * np.maximum(np.sin(4 * clock), 0)
+    sound += np.random.default_rng(0).normal(0, 0.003, clock.size)
     windows = np.lib.stride_tricks.sliding_window_view(sound, WINDOW + CONTEXT)
     return windows[::WINDOW, None].astype(np.float32)
 
@@ -103,7 +106,10 @@ def other_row(model: Path, shapes: dict, path: Path, effort: Effort) -> dict[str
             varied = analysis.complete_inputs(old, shapes=shapes, fill="random", seed=seed)
             feed[first] = varied.values[first]
             differences += analysis.compare_outputs(new.run(feed), old.run(feed)).outputs.values()
-        loops = {"old": loop("f(x)", f=old.run, x=feed), "new": loop("f(x)", f=new.run, x=feed)}
+        loops = {  # by the CPU's clock, since a run outlasts the scheduler's turn
+            name: timeit.Timer(partial(each.run, feed), timer=time.process_time).timeit
+            for name, each in (("old", old), ("new", new))
+        }
         times = race(loops, effort.at_most(50))
         is_fixed = all(new.inputs[name].shape == shape for name, shape in shapes.items())
     return {

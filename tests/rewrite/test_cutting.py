@@ -70,6 +70,24 @@ def test_two_halves_and_their_join(stored, target, tmp_path):
     )
 
 
+def test_made_up_inputs_that_do_not_suit_point_to_samples(model_file, target):
+    model = model_file("""(float[1] table, int64[1] i) => (float[1] y) {
+        found = Gather(table, i)
+        y = Neg(found)
+    }""")
+    with pytest.raises(ortkit.Error, match="samples="):
+        rewrite.extract(model, target, inputs="found")
+    report = rewrite.extract(model, target, inputs="found", samples={"i": [0]})
+    assert_gives(report, {"found": np.float32([3])}, y=[-3])
+
+
+def test_a_cut_inside_functions(target):
+    model = onnx.parser.parse_model("""<ir_version: 8, opset_import: ["" : 15, "own" : 1]>
+        main (float[n] x) => (float[n] y) { half = own.Square(x) y = own.Square(half) }
+        <domain: "own", opset_import: ["" : 15]> Square (a) => (b) { b = Mul(a, a) }""")
+    assert_gives(rewrite.extract(model, target, inputs="half"), {"half": X[0]}, y=X[0] ** 2)
+
+
 def test_a_cut_at_a_weight(stored, target):
     report = rewrite.extract(stored, target, inputs=["w", "x"], outputs="product")
     assert_gives(report, {"w": V, "x": X}, product=X @ V)

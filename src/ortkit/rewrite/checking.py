@@ -5,13 +5,14 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import onnx_ir as ir
 
 import ortkit
 from ortkit._base import checks
 from ortkit._base.destinations import replacing_model
+from ortkit._base.wording import option
 from ortkit.analysis import Agreement, FeedSpec, complete_inputs
 from ortkit.analysis.proof import Proof
 from ortkit.rewrite.workshop import Workshop
@@ -63,7 +64,11 @@ def feeds_for(
         spec = samples or FeedSpec()
         spec = replace(spec, values=kept(spec.values), shapes=kept(spec.shapes))
         specs = (replace(spec, seed=spec.seed + number) for number in range(_MADE_UP_FEEDS))
-        return [each.make(session, attempt).values for each in specs]
+        try:
+            return [each.make(session, attempt).values for each in specs]
+        except ortkit.Error as error:
+            error.add_note(f"A rewrite takes inputs as {option('samples')}: feeds, or a FeedSpec.")
+            raise
     several = [samples] if isinstance(samples, Mapping) else samples
     given = list(itertools.islice(several, _MOST_FEEDS)) if isinstance(several, Iterable) else []
     if not given or not all(isinstance(each, Mapping) for each in given):
@@ -71,18 +76,20 @@ def feeds_for(
     return [complete_inputs(session, kept(each), attempt=attempt).values for each in given]
 
 
-@dataclass(frozen=True)
-class Draft:
+class Draft(NamedTuple):
     """A written model that has yet to get its name."""
 
     session: ortkit.Session
     file: Path
-    _known: dict[str, Any]
+    path: str
+    weights: str | None
+    size: int
+    nodes: int
 
     def report(self, proof: Proof) -> dict[str, Any]:
         """The fields of a `Rewritten`."""
-        ends = {"inputs": dict(self.session.inputs), "outputs": dict(self.session.outputs)}
-        return {**self._known, **ends, **proof._asdict()}
+        ends = dict(self.session.inputs), dict(self.session.outputs)
+        return vars(Rewritten(self.path, self.weights, self.size, *ends, self.nodes, *proof))
 
 
 @contextmanager
@@ -92,12 +99,7 @@ def drafting(
     """The file gets its name if the block succeeds. The keywords are for its session."""
     with replacing_model(output) as file:
         weights = shop.write(model, file, output)
-        known = {
-            "path": str(output),
-            "weights": str(weights) if weights else None,
-            "bytes_after": sum(each.stat().st_size for each in file.parent.iterdir()),
-            "nodes": sum(1 for _ in model.graph.all_nodes()),
-        }
+        size = sum(each.stat().st_size for each in file.parent.iterdir())
         try:
             if optimize != "all":  # it must also load as its users will have it
                 shop.session(file, **options).close()
@@ -106,4 +108,9 @@ def drafting(
             error.add_note("The rewritten model does not load, so it was not kept.")
             raise
         with session:
-            yield Draft(session, file, known)
+            place = str(weights) if weights else None
+            yield Draft(session, file, str(output), place, size, count_nodes(model))
+
+
+def count_nodes(model: ir.Model) -> int:
+    return sum(1 for _ in model.graph.all_nodes())

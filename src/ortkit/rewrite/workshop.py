@@ -25,7 +25,8 @@ from ortkit.types import Array
 
 _KEPT_OPTIONS = ("providers", "threads", "ops", "op_libraries")
 _KEYWORDS = (*_KEPT_OPTIONS, "runtime", "dims", "external_data")
-_LOADING_OPTIONS = ("optimize", "cache", "fast_trees")
+_LOADING_OPTIONS = ("optimize", "cache", "fast_trees", "zipmap", "extra_outputs")
+"""They are about one session, and so no part of the model that is rewritten."""
 _LAYERS = {"BatchNormalization", "Conv", "Gather", "Gemm", "MatMul"}
 _OLDEST_OPSET, _RAISED_OPSET = 11, 13
 _INLINE_BYTES = 1024  # shape inference cannot read a tensor in another file

@@ -214,6 +214,9 @@ def quantizable_share(session: ortkit.Session, feed: Mapping[str, Any], stored: 
     suits = 4 * floats >= _WORTH_QUANTIZING and 2 * floats > sum(size for _, size in sizes)
     if not (suits and session.providers == ("CPUExecutionProvider",) and file_of(session)):
         return 0.0
-    profile = profile_model(session, feed, runs=2, warmup=1)
+    try:
+        profile = profile_model(session, feed, runs=2, warmup=1)
+    except ortkit.Error:  # such as too long a trace; the model is good without this advice
+        return 0.0
     spent = sum(each.seconds for each in profile.operators if each.op in _PRODUCTS)
     return spent / profile.node_seconds if spent else 0.0

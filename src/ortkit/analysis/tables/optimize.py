@@ -62,5 +62,5 @@ def quantizing_rows(result: Saved) -> Iterator[tuple[str, str]]:
     if 1 / (1 - share + share / _QUANTIZING_GAIN) > max(result.speedup or 1, 1.3):
         yield (
             "ortkit quantize",
-            f"{share:.0%} of a run is float32 products, which are about twice as fast in 8 bits",
+            f"{share:.0%} of a run is float32 products, which can be twice as fast in 8 bits",
         )

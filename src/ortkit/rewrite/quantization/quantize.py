@@ -10,12 +10,12 @@ import onnx_ir as ir
 
 import ortkit
 from ortkit._base import checks
-from ortkit._base.destinations import replacing_model
 from ortkit._base.files import PathLike
 from ortkit._base.wording import listing, option
 from ortkit.analysis.fidelity import Fidelity, Limits
 from ortkit.analysis.timing import Progress, race
 from ortkit.rewrite import workshop
+from ortkit.rewrite.checking import drafting
 from ortkit.rewrite.editing import Editor, key_of, label_of
 from ortkit.rewrite.quantization import search
 from ortkit.rewrite.quantization.convolutions import Convolutions
@@ -125,22 +125,21 @@ def quantize(
         chosen = _search(shop, recipes, layers, judge, tell)
 
         tell("checking and timing the file", 0.9)
-        with replacing_model(path) as draft:
-            weights = shop.write(_converted(shop, recipes, chosen), draft, path)
-            size = sum(file.stat().st_size for file in draft.parent.iterdir())
-            with shop.session(draft) as saved:
-                found, (before, after) = judge.measure(saved), _times(drawn, original, saved)
-            _require_a_gain(before / after, size / shop.original_bytes, len(chosen), len(layers))
+        with drafting(shop, _converted(shop, recipes, chosen), path) as draft:
+            found = judge.measure(draft.session)
+            before, after = _times(drawn, original, draft.session)
+            shrunk = draft.size / shop.original_bytes
+            _require_a_gain(before / after, shrunk, len(chosen), len(layers))
 
     labels = {key_of(node): label_of(node) for node in shop.model.graph.all_nodes()}
     left = {key: reason for recipe in recipes for key, reason in recipe.refused.items()}
     left |= dict.fromkeys(_keys(layers) - _keys(chosen), "it would cost too much accuracy")
     return Quantization(
         path=str(path),
-        weights=str(weights) if weights else None,
+        weights=draft.weights,
         to=to,
         bytes_before=shop.original_bytes,
-        bytes_after=size,
+        bytes_after=draft.size,
         seconds_before=before,
         seconds_after=after,
         speedup=before / after,

@@ -97,7 +97,7 @@ def specialize(
             return Specialization(
                 **draft.report(proven),
                 bytes_before=shop.original_bytes,
-                nodes_before=sum(1 for _ in shop.model.graph.all_nodes()),
+                nodes_before=checking.count_nodes(shop.model),
                 branches=branches,
                 convolutions=_labels(folded, chosen),
                 seconds_before=before,
@@ -198,7 +198,10 @@ def _fastest(
     best: tuple[ir.Model, list[Small]] = model, []
     leader = plain
     for choice in {len(each): each for each in choices}.values():
-        rival = shop.session(tightened := _tightened(shop, model, choice))
+        try:
+            rival = shop.session(tightened := _tightened(shop, model, choice))
+        except ortkit.Error:  # a provider may have no kernel for a new node
+            continue
         if _beats(rival, leader, feed):
             leader, rival, best = rival, leader, (tightened, choice)
         rival.close()
