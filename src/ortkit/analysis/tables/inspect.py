@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from ortkit._base.display import Section, shows
+from ortkit._base.wording import flags
 from ortkit.analysis.commands.inspect import Contents, Inspection, ModelInterface
 
 _NO_VERSION = 2**63 - 1  # what the engine reports for a model that has none
@@ -60,4 +61,5 @@ def _contents(contents: Contents) -> Iterator[Section]:
 def _shortened(text: str) -> str:
     if len(text) <= _LONGEST_VALUE:
         return text
-    return f"{text[:_LONGEST_VALUE]}... ({len(text):,} characters; --json has all)"
+    whole = flags.get("json", ".metadata")
+    return f"{text[:_LONGEST_VALUE]}... ({len(text):,} characters; {whole} has all)"

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 
 from ortkit._base.display import Section, shows
+from ortkit._base.wording import option
 from ortkit.analysis.commands.run import Trial
 from ortkit.analysis.nan_origin import NanOrigin
 from ortkit.analysis.summary import Summary
@@ -22,7 +23,8 @@ def sections(trial: Trial) -> Iterator[Section]:
     ]
     yield "Inputs", inputs
     if trial.free_size != 1:
-        found = f"the model refused 1, and accepted {trial.free_size}; --shape sets others"
+        found = f"the model refused 1, and accepted {trial.free_size}"
+        found += f"; {option('shapes')} sets others"
         yield "Free dimensions", [("size", found)]
     for name, summary in trial.outputs.items():
         yield f"Output {name}", _output_rows(summary)
@@ -38,7 +40,7 @@ def sections(trial: Trial) -> Iterator[Section]:
 def _origin_sections(origin: NanOrigin) -> Iterator[Section]:
     rows = list(_origin_rows(origin))
     if origin.optimized:
-        rows.append(("graph", "the optimised one only; a lower --optimize avoids it"))
+        rows.append(("graph", f"the optimised one only; a lower {option('optimize')} avoids it"))
     yield f"Where {_KINDS[origin.kind]} starts", rows
     if origin.cause:
         yield (

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ortkit._base.display import Section, setting_label, shows
-from ortkit._base.wording import duration, figure
+from ortkit._base.wording import duration, figure, option
 from ortkit.analysis.commands.tune import Candidate, Search
 
 
@@ -23,7 +23,9 @@ def sections(result: Search, target: Path | None = None) -> Iterator[Section]:
     yield "Each change, against the best before it", tried
     rows = [("goal", f"{goal}, with {result.callers} callers" if result.callers > 1 else goal)]
     if result.tuning.batch_size:
-        rows.append(("batch size", f"{result.tuning.batch_size:,}, for score with --tuning"))
+        rows.append(
+            ("batch size", f"{result.tuning.batch_size:,}, for score with {option('tuning')}")
+        )
     if result.final and result.improved:
         rows.append(("winner", setting_label(result.final.change)))
         rows.append(("confirmed", f"{_costs(result.final, goal)} for the defaults"))
@@ -32,7 +34,7 @@ def sections(result: Search, target: Path | None = None) -> Iterator[Section]:
         if result.final:
             rows.append(("not confirmed", setting_label(result.final.change)))
     if missed := sum(each.verdict == "out of time" for each in result.candidates):
-        rows.append(("note", f"{missed} not measured: a larger --budget would try them"))
+        rows.append(("note", f"{missed} not measured: a larger {option('budget')} would try them"))
     if dims := result.tuning.options.get("dims"):
         rows.append(
             ("note", f"a session with this file refuses any size but {setting_label(dims)}")
