@@ -35,6 +35,8 @@ Specialize = Annotated[
     ),
 ]
 
+_UNFIXED = ("--specialize", "fixes each --shape in the file; here it only shaped the check")
+
 
 def optimize(
     model: options.Model,
@@ -55,7 +57,7 @@ def optimize(
 
     if not (constants or specialize):
         result = optimize_model(model, output, inputs, run=run)
-        print_result(result, sections(result, bool(inputs.shapes)), json)
+        print_result(result, sections(result, [_UNFIXED] if inputs.shapes else []), json)
         return
     if not run:
         raise typer.BadParameter("A specialised model is always checked.", param_hint="--no-run")

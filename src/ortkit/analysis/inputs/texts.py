@@ -36,7 +36,7 @@ class TextSpec:
     tokenizer: str | None = None
     """A ``tokenizer.json``, by path or ``hf://`` address. None is the one beside the model."""
     columns: tuple[str, ...] = ()
-    """In a table: the column of texts, or the two that make a pair."""
+    """The column of a table that holds the texts, or two columns that make pairs."""
     max_tokens: int | None = None
     """Longer texts are cut. None is the limit that the model or the tokenizer's files state."""
     prompt: str = ""

@@ -1,9 +1,9 @@
 """A saved model as tables. `ortkit.rewrite` shows its own results with the same rows."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-from ortkit._base.display import Section, shows
+from ortkit._base.display import Row, Section, shows
 from ortkit._base.wording import duration
 from ortkit.analysis.commands.optimize import Optimization
 from ortkit.analysis.tables.compare import verdict
@@ -16,7 +16,7 @@ Saved = Any
 
 
 @shows(Optimization)
-def sections(result: Optimization, has_shapes: bool = False) -> Iterator[Section]:
+def sections(result: Optimization, advice: Sequence[Row] = ()) -> Iterator[Section]:
     suits = _SUITS.get(result.level, "the same providers, on this kind of processor only")
     before, after = duration(result.load_seconds_before), duration(result.load_seconds_after)
     yield (
@@ -30,8 +30,7 @@ def sections(result: Optimization, has_shapes: bool = False) -> Iterator[Section
         ],
     )
     yield "Check", check_rows(result)
-    unfixed = [("--specialize", "fixes each --shape in the file; here it only shaped the check")]
-    yield "For more speed", [*unfixed * has_shapes, *quantizing_rows(result)]
+    yield "For more speed", [*advice, *quantizing_rows(result)]
 
 
 def file_rows(result: Saved) -> Iterator[tuple[str, str]]:

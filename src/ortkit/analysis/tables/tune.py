@@ -23,9 +23,8 @@ def sections(result: Search, target: Path | None = None) -> Iterator[Section]:
     yield "Each change, against the best before it", tried
     rows = [("goal", f"{goal}, with {result.callers} callers" if result.callers > 1 else goal)]
     if result.tuning.batch_size:
-        rows.append(
-            ("batch size", f"{result.tuning.batch_size:,}, for score with {option('tuning')}")
-        )
+        use = f"for score with {option('tuning')}"
+        rows.append(("batch size", f"{result.tuning.batch_size:,}, {use}"))
     if result.final and result.improved:
         rows.append(("winner", setting_label(result.final.change)))
         rows.append(("confirmed", f"{_costs(result.final, goal)} for the defaults"))
