@@ -1,5 +1,7 @@
 """A large result goes to the engine without a copy, unless the op can still reach it."""
 
+import weakref
+
 import numpy as np
 import pytest
 from numpy._core.multiarray import get_handler_name
@@ -64,6 +66,24 @@ def test_a_result_that_the_op_keeps_is_its_own(keeping, last):
     assert len(kept) == 3
     for each in kept:
         assert_same(np.asarray(each), 1 - X)
+
+
+def test_a_result_that_a_weak_reference_brings_back_is_the_ops_own():
+    """Without a GIL, another thread could do that at any moment."""
+    kept = []
+
+    @op(inputs=["float32"], outputs=["float32"] * 2, name="F")
+    def cached(x):
+        y, z = x + 1, x + 2
+        weakref.finalize(z, lambda found: kept.append(found()), weakref.ref(y))
+        return y, z
+
+    built = model([node(outputs=["y", "z"])], outputs={"y": "float32", "z": "float32"})
+    with ortkit.Session(built, ops=cached) as session:
+        for _ in range(3):
+            session.run({"x": X})["y"].fill(7)
+    assert kept[-1] is not None or not ortkit.load_runtime().compiled
+    assert all(each is None or np.array_equal(each, X + 1) for each in kept)
 
 
 def test_one_array_for_two_outputs_gives_two():

@@ -51,6 +51,10 @@ PyObject *kernel_call_in_recycler(PyObject *function, PyObject *arguments) {
     return result;
 }
 
+static bool held_once(PyArrayObject *array) {
+    return Py_REFCNT((PyObject *)array) == 1 && !((PyArrayObject_fields *)array)->weakreflist;
+}
+
 /* Whatever can still reach the memory holds a reference to its owner: a view, a memoryview, a
  * tensor of another library. Such a result is copied, so neither side sees the other's writes. */
 bool kernel_can_give_away(PyArrayObject *array) {
@@ -60,7 +64,7 @@ bool kernel_can_give_away(PyArrayObject *array) {
         if (!PyArray_CheckExact(base)) return false;
         owner = (PyArrayObject *)base;
     }
-    return Py_REFCNT((PyObject *)array) == 1 && Py_REFCNT((PyObject *)owner) == 1 &&
-           PyArray_CHKFLAGS(owner, NPY_ARRAY_OWNDATA) && PyArray_HANDLER(owner) == handler &&
-           PyArray_DATA(owner) == PyArray_DATA(array) && array_bytes(owner) == array_bytes(array);
+    return held_once(array) && held_once(owner) && PyArray_CHKFLAGS(owner, NPY_ARRAY_OWNDATA) &&
+           PyArray_HANDLER(owner) == handler && PyArray_DATA(owner) == PyArray_DATA(array) &&
+           array_bytes(owner) == array_bytes(array);
 }
