@@ -5,10 +5,11 @@ import re
 import numpy as np
 import onnx.parser
 import pytest
-from support import external, minor_version, models
+from support import external, minor_version, models, since
 
 import ortkit
 from ortkit import compat
+from ortkit.loading import diagnosis, load
 
 
 def parsed(text, opset=15, **weights):
@@ -131,6 +132,75 @@ def badly_fused():
 def test_a_level_of_optimisation_that_loads(cached, tmp_path):
     message = refusal(badly_fused(), cache=tmp_path if cached else None)
     ortkit.Session(badly_fused(), optimize=re.search(r"loads with optimize='(\w+)'", message)[1])
+
+
+@pytest.mark.parametrize("fault", ["in place of float64", "loads with optimize="])
+def test_the_search_calls_none_of_the_users_code(fault):
+    since(17)
+    calls = []
+
+    @ortkit.op("my", inputs=["float32"], outputs=["float32"], shapes=calls.append)
+    class Costly:
+        def __init__(self, *, size: int):
+            calls.append("made")
+
+        def __call__(self, x):
+            calls.append("run")
+
+    model = badly_fused()
+    model.opset_import.add(domain="my", version=1)
+    model.graph.node.append(models.node("Costly", ["x"], ["a"], domain="my", size=1))
+    model.graph.output.append(models.tensor("a"))
+    if "float64" in fault:
+        wide = models.node("Cast", ["a"], ["wide"], to=11)
+        model.graph.node.extend([wide, models.node("Atan", ["wide"], ["b"])])
+    options = {"ops": [Costly], "optimize": "none" if "float64" in fault else "all"}
+    assert fault in refusal(model, **options)
+    with_search, calls[:] = calls.copy(), []
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(diagnosis, "diagnosed", lambda error, *_: error)
+        refusal(model, **options)
+    assert with_search == calls
+
+
+def test_nor_a_provider_in_python():
+    since(23)
+    if not ortkit._native.COMPILED:
+        pytest.skip("providers in Python need the extension")
+    compiled = []
+
+    class Mine(ortkit.PythonProvider):
+        def supports(self, node):
+            return node.op == "Cast"
+
+        def compile(self, graph):
+            compiled.append(graph)
+
+    assert "loads with optimize=" in refusal(badly_fused(), providers=[Mine()])
+    assert not compiled
+
+
+def test_weights_in_constant_nodes_are_not_loaded_again(monkeypatch):
+    model = parsed("(double[1,1,300,300] x) => (double[1,1,1,1] y) {y = Conv(x, w)}")
+    weight = onnx.numpy_helper.from_array(np.ones((1, 1, 300, 300)))
+    model.graph.node.append(models.node("Constant", [], ["w"], value=weight))
+    sizes, create = [], load.create
+    monkeypatch.setattr(load, "create", lambda j: sizes.append(len(j.source.data)) or create(j))
+    assert "'w' (float64[1, 1, 300, 300]). It takes float32" in refusal(model)
+    assert sum(sizes) < 1.1 * model.ByteSize()
+
+
+def test_a_search_that_takes_too_long_leaves_what_is_known(monkeypatch):
+    monkeypatch.setattr(diagnosis, "_SPARE_SECONDS", -3600)
+    assert "Could not find an implementation for Atan" in refusal(atan("float64"))
+    assert "loads with optimize='none'" in refusal(badly_fused())
+
+
+def test_the_node_of_a_graph():
+    since(22)
+    wide = ortkit.TensorType("float64", [1])
+    graph = ortkit.Graph([ortkit.Node("Atan", "x", "y")], {"x": wide}, {"y": wide})
+    assert "It gets 'x' (float64[1]). It takes float32" in refusal(graph)
 
 
 def test_no_level_is_advised_where_none_helps():

@@ -8,8 +8,10 @@ shortest run of nodes that fails ends in the culprit, and the run before it tell
 from __future__ import annotations
 
 import bisect
+import functools
 import graphlib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -58,10 +60,12 @@ class _Scope(NamedTuple):
 
 class Trials:
     """Loads parts of a job's model on the CPU, unoptimised. A part fails if the engine's error has
-    the `phrase`."""
+    the `phrase`. None is loaded once `in_time` says no."""
 
-    def __init__(self, job: Job, data: Data, create: Create, phrase: str) -> None:
-        self._env, self._create, self._phrase = job.env, create, phrase
+    def __init__(
+        self, job: Job, data: Data, create: Create, phrase: str, in_time: Callable[[], bool]
+    ) -> None:
+        self._env, self._create, self._phrase, self._in_time = job.env, create, phrase, in_time
         self._model = Message.of(data)
         self._ir_version, self.opsets = outline.versions(data)
         self._options = SessionOptions(
@@ -75,10 +79,13 @@ class Trials:
             log_level="fatal",
         )
 
-    def culprit(self) -> Culprit | None:
-        """The first node that fails; None if none does."""
+    def culprit(self, said: str) -> Culprit | None:
+        """The first node that fails, if one is found. What the engine `said` tells where to look
+        first."""
         graph = self._model.child(ModelProto.graph)
-        return graph and self._search(graph, _Scope())
+        with suppress(TimeoutError):
+            return graph and self._search(graph, _Scope(), said)
+        return None
 
     def other_types(self, culprit: Culprit) -> dict[str, list[str]]:
         """For the element types of its inputs: each that it loads with in that one's place."""
@@ -96,21 +103,21 @@ class Trials:
         nearest = sorted(_OPSETS, key=lambda each: abs(each - self.opsets.get("ai.onnx", 0)))
         return next((each for each in nearest if self._takes(culprit, {}, each)), None)
 
-    def _search(self, graph: Message, outer: _Scope) -> Culprit | None:
-        nodes, scope = _in_order(list(graph.children(GraphProto.node))), _entered(graph, outer)
+    def _search(self, graph: Message, outer: _Scope, said: str) -> Culprit | None:
+        scope, nodes = _entered(graph, outer)
+        encoded = [node.read() for node in nodes]
 
         def first(count: int) -> _Scope:
-            return scope._replace(nodes=[*outer.nodes, *(node.read() for node in nodes[:count])])
+            return scope._replace(nodes=[*outer.nodes, *encoded[:count]])
 
-        if not self._failure(first(len(nodes))):
+        failure = functools.cache(lambda count: self._failure(first(count)))
+        likely = {0, len(nodes), *(at + each for at in _suspects(nodes, said) for each in (0, 1))}
+        count = _least(failure, sorted(likely))
+        if not count or not (error := failure(count)):
             return None
-        places = range(len(nodes))
-        at = bisect.bisect(places, False, key=lambda each: bool(self._failure(first(each + 1))))
-        if at not in places or not (error := self._failure(first(at + 1))):
-            return None
-        node, before = nodes[at], first(at)
+        node, before = nodes[count - 1], first(count - 1)
         for subgraph in _subgraphs(node):
-            if found := self._search(subgraph, before):
+            if found := self._search(subgraph, before, said):
                 return found._replace(within=(node, *found.within))
         return Culprit(node, self._types(before, _names(node, NodeProto.input)), error)
 
@@ -122,7 +129,7 @@ class Trials:
         return None
 
     def _types(self, scope: _Scope, names: Sequence[str]) -> Mapping[str, ValueType]:
-        with suppress(Error):
+        with suppress(Error, TimeoutError):
             return self._load(scope, dict.fromkeys(names))
         return {}
 
@@ -130,7 +137,7 @@ class Trials:
         """Whether the node loads by itself, with some of its types or the opset changed."""
         types = {n: swap.get(old, old) for n, old in _element_names(culprit.inputs).items()}
         inputs = {n: encode.value_info(n, elements.element_of(each)) for n, each in types.items()}
-        with suppress(Error):
+        with suppress(Error, TimeoutError):
             self._load(_Scope([culprit.node.read()], inputs), opset=opset)
             return True
         return False
@@ -139,6 +146,8 @@ class Trials:
         self, scope: _Scope, outputs: Iterable[str] = (), opset: int | None = None
     ) -> Mapping[str, ValueType]:
         """The types of the outputs."""
+        if not self._in_time():
+            raise TimeoutError
         opsets = self.opsets | ({"ai.onnx": opset} if opset else {})
         model = encode.model(
             scope.nodes,
@@ -158,6 +167,25 @@ class Trials:
             return describe(job, session).outputs
         finally:
             session.handle.close()
+
+
+def _suspects(nodes: Sequence[Message], said: str) -> list[int]:
+    """The places of the nodes whose name, or else whose operator, is in the engine's message."""
+    named = [at for at, node in enumerate(nodes) if (n := node.text(NodeProto.name)) and n in said]
+    words = set(re.findall(r"\w+", said))
+    return named or [at for at, node in enumerate(nodes) if node.text(NodeProto.op_type) in words]
+
+
+def _least(failure: Callable[[int], Error | None], likely: Sequence[int]) -> int | None:
+    """The least count that fails. The `likely` ones, from 0 to the greatest, are tried first."""
+
+    def first_among(counts: Sequence[int]) -> int:
+        return bisect.bisect(counts, False, key=lambda each: bool(each and failure(each)))
+
+    if (at := first_among(likely)) == len(likely):
+        return None
+    between = range(likely[at - 1] + 1, likely[at])
+    return between.start + first_among(between)
 
 
 def _element_names(types: Mapping[str, ValueType]) -> dict[str, str]:
@@ -194,16 +222,37 @@ def _in_order(nodes: list[Message]) -> list[Message]:
         raise MalformedError("its nodes form a circle") from None
 
 
-def _entered(graph: Message, outer: _Scope) -> _Scope:
-    """The scope with a graph's inputs and weights added."""
-    inputs, weights = dict(outer.inputs), dict(outer.weights)
+def _entered(graph: Message, outer: _Scope) -> tuple[_Scope, list[Message]]:
+    """The scope with a graph's inputs and weights added, and the nodes that are no weights."""
+    inputs, weights, nodes = dict(outer.inputs), dict(outer.weights), []
     inputs |= {v.text(ValueInfoProto.name): v.read() for v in graph.children(GraphProto.input)}
     for tensor in graph.children(GraphProto.initializer):
         name = tensor.text(TensorProto.name)
-        if tensor.end - tensor.start <= _LARGEST_KEPT and not outline.location_of(tensor):
+        if _is_kept(tensor):
             weights[name] = tensor.read()
             inputs.pop(name, None)
         else:
-            element = elements.onnx_numbered(tensor.integer(TensorProto.data_type) or 0)
-            inputs[name] = encode.value_info(name, element, tensor.integers(TensorProto.dims))
-    return outer._replace(inputs=inputs, weights=weights)
+            inputs[name] = _as_input(name, tensor)
+    for node in graph.children(GraphProto.node):
+        if (held := _constant(node)) and not _is_kept(held):
+            name = node.text(NodeProto.output)
+            inputs[name] = _as_input(name, held)
+        else:
+            nodes.append(node)
+    return outer._replace(inputs=inputs, weights=weights), _in_order(nodes)
+
+
+def _constant(node: Message) -> Message | None:
+    """Some exporters keep every weight in a Constant node."""
+    if node.text(NodeProto.op_type) != "Constant" or node.text(NodeProto.domain):
+        return None
+    return next((a.child(AttributeProto.t) for a in node.children(NodeProto.attribute)), None)
+
+
+def _is_kept(tensor: Message) -> bool:
+    return tensor.end - tensor.start <= _LARGEST_KEPT and not outline.location_of(tensor)
+
+
+def _as_input(name: str, tensor: Message) -> bytes:
+    element = elements.onnx_numbered(tensor.integer(TensorProto.data_type) or 0)
+    return encode.value_info(name, element, tensor.integers(TensorProto.dims))

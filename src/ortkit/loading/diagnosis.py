@@ -1,8 +1,12 @@
-"""Look for the cause of a failed load, where that takes more than reading the engine's message."""
+"""Look for the cause of a failed load, where that takes more than reading the engine's message.
 
-from collections.abc import Iterator
+The search makes further loads. They call none of the user's Python code and write no file, and
+once they have taken long, the message goes out with what is known by then.
+"""
+
+import time
+from collections.abc import Callable, Iterator
 from contextlib import suppress
-from itertools import takewhile
 
 from ortkit._base.wording import flags, listing, option, printable
 from ortkit._native import COMPILED
@@ -20,10 +24,15 @@ from ortkit.formats.protobuf import Message
 from ortkit.loading import external
 from ortkit.loading.culprit import Culprit, Trials
 from ortkit.loading.job import Create, Job
+from ortkit.ops.stand_in import stand_ins
 from ortkit.options.session_options import Optimize
+from ortkit.providers.provider import Provider
 from ortkit.types import TensorType, elements
 
 _LEVELS: tuple[Optimize, ...] = ("none", "basic", "extended", "layout", "all")
+_SPARE_SECONDS = 2
+"""What a search may take beyond the time of the load that failed."""
+_WRITES_CONTEXT = "ep.context_enable"
 _EXPLAINED = (InvalidProtobufError, LoadCancelledError, ProviderError, UnsupportedError)
 _FAULTS_OF_A_NODE = (
     messages.NO_KERNEL,
@@ -33,18 +42,26 @@ _FAULTS_OF_A_NODE = (
 )
 
 
-def diagnosed(error: Error, job: Job, create: Create) -> Error:
-    """The engine's error with its cause and remedy, or as it is. It keeps its class."""
+def diagnosed(error: Error, job: Job, create: Create, seconds: float) -> Error:
+    """The error of a load that took `seconds`, with its cause and remedy if they are found. It
+    keeps its class."""
     if isinstance(error, _EXPLAINED) or messages.says(error, messages.NOTHING_COMPILED):
         return error
+    # By this thread's own clock, so that a busy machine gives the same message.
+    deadline = time.thread_time() + seconds + _SPARE_SECONDS
+
+    def in_time() -> bool:
+        return time.thread_time() < deadline
+
     # Whatever goes wrong in the search must not take the place of the engine's error.
     with suppress(Exception):
         if fault := external.fault_in_files(job):
             return type(error)(f"Cannot load {job.original.label}. {fault}").caused_by(error)
-        if reason := _bad_node(error, job, create):
+        job = _without_effects(job)
+        if reason := _bad_node(error, job, create, in_time):
             message = f"Cannot load {job.original.label}: {reason}"
             return type(error)(message).caused_by(error)
-        if level := _level_that_loads(error, job, create):
+        if level := _level_that_loads(error, job, create, in_time):
             advice = (
                 "The engine's optimiser causes this, and may have made any node that it names. "
                 f"The model loads with {option('optimize', level)}."
@@ -53,34 +70,52 @@ def diagnosed(error: Error, job: Job, create: Create) -> Error:
     return error
 
 
-def _level_that_loads(error: Error, job: Job, create: Create) -> Optimize | None:
+def _without_effects(job: Job) -> Job:
+    options = job.options.replace(
+        ops=stand_ins(job.options.ops),
+        config={key: each for key, each in job.options.config.items() if key != _WRITES_CONTEXT},
+        threads=1,
+        thread_hooks=None,
+        prepacked=None,
+        profile=None,
+        save_optimized=None,
+        log_level="fatal",
+    )
+    return job._replace(options=options, save_to=None)
+
+
+def _level_that_loads(
+    error: Error, job: Job, create: Create, in_time: Callable[[], bool]
+) -> Optimize | None:
     """The highest below the one that failed."""
+    level, providers = job.options.optimize, job.options.providers
+    if providers != "auto":  # a PythonProvider is the user's code
+        providers = tuple(each for each in providers if isinstance(each, Provider))
 
     def loads(level: Optimize) -> bool:
-        options = job.options.replace(optimize=level, profile=None, log_level="fatal")
+        options = job.options.replace(optimize=level, providers=providers)
         with suppress(Error):
-            create(job._replace(options=options, save_to=None)).handle.close()
+            create(job._replace(options=options)).handle.close()
             return True
         return False
 
-    level = job.options.optimize
     if level == "none" or messages.says(error, messages.LOAD_FAILED):  # nothing was optimised
         return None
-    # If it loads this time as it was, then it was the saving that failed, or something passing.
+    # If it loads this time, then the fault lay in what is left out now, or it has passed.
     if not loads("none") or loads(level):
         return None
-    working: list[Optimize] = ["none", *takewhile(loads, _LEVELS[1 : _LEVELS.index(level)])]
-    return working[-1]
+    between = reversed(_LEVELS[1 : _LEVELS.index(level)])
+    return next((each for each in between if in_time() and loads(each)), "none")
 
 
-def _bad_node(error: Error, job: Job, create: Create) -> str | None:
+def _bad_node(error: Error, job: Job, create: Create, in_time: Callable[[], bool]) -> str | None:
     if not (phrase := next((p for p in _FAULTS_OF_A_NODE if messages.says(error, p)), None)):
         return None
-    with job.source.view() as data:
+    with job.source.flattened().view() as data:
         if outline.is_ort_format(data):
             return None
-        trials = Trials(job, data, create, phrase)
-        if not (culprit := trials.culprit()):
+        trials = Trials(job, data, create, phrase, in_time)
+        if not (culprit := trials.culprit(str(error.detail))):
             return None
         if phrase == messages.NO_KERNEL:
             # Another provider may have a kernel for what the CPU fails at first.

@@ -10,6 +10,7 @@ model for others to load, so it takes only the edits that it names itself.
 from __future__ import annotations
 
 import functools
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from typing import TYPE_CHECKING
@@ -76,6 +77,7 @@ def refusing_damage(job: Job) -> Iterator[None]:
 @contextmanager
 def diagnosing(job: Job) -> Iterator[None]:
     """If the engine fails inside the block, search for the cause. That takes further loads."""
+    start = time.monotonic()
     try:
         yield
     except Error as error:
@@ -83,7 +85,7 @@ def diagnosing(job: Job) -> Iterator[None]:
             raise
         from ortkit.loading.diagnosis import diagnosed
 
-        raise diagnosed(error, job, create) from None
+        raise diagnosed(error, job, create, time.monotonic() - start) from None
 
 
 def _is_the_engines(error: Error) -> bool:
