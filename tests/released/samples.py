@@ -321,4 +321,7 @@ def _scoring(folder):
     summary = scoring.score_files(model, folder / "1.csv", folder / "scores.csv", columns=columns)
     yield "scoring.ReadOptions", read
     yield "scoring.ScoreSummary", summary
+    yield "scoring.UnseenCategories", scoring.UnseenCategories("c", 2, {"a ": 2}, {"a ": "a"})
+    yield "scoring.NanOutput", scoring.NanOutput("y", 2, "1.csv", 3)
+    yield "scoring.BatchScorer", scoring.BatchScorer(model, columns=columns)
     yield "scoring.BadRow", scoring.BadRow("2.csv", 3, "b", "it is no number", "oops")

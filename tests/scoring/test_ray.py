@@ -10,70 +10,76 @@ import pytest
 from support import ASSETS, missing, models, run_python
 
 from ortkit.analysis import ModelSpec
-from ortkit.scoring.ray import Parcel
+from ortkit.scoring.parcel import Parcel
 
 pytestmark = pytest.mark.slow
 
 PRELUDE = """
-import os, pathlib, sys
+import dataclasses, os, pathlib, sys, warnings
 import pyarrow as pa, pytest
+from pyarrow import parquet
 from ortkit.analysis import ModelSpec
-from ortkit.scoring.inputs import wanted_kinds
-from ortkit.scoring.ray import connected, score_on_ray
-from ortkit.scoring.reading.tables import table_chunks
-from ortkit.scoring.scorer import Task
+from ortkit.scoring import BatchScorer, score_files
+from ortkit.scoring.ray import connected
+from ortkit.scoring.reading import csv
 
-def job(spec, table, size):
-    with spec.open() as session:
-        columns = {name: (name,) for name in session.inputs}
-        wanted = wanted_kinds(session, columns)
-    parts = (table.slice(start, size) for start in range(0, len(table), size))
-    chunks = [next(table_chunks(part, wanted, ["id"], set_aside=False)) for part in parts]
-    return (spec, Task(columns, ("id",), (), "", None, False)), list(enumerate(chunks, 5))
-
-def joined(results):
-    return pa.concat_tables(scored.table for _, scored in results)
+warnings.simplefilter("error")  # so nothing deprecated is used
+warnings.filterwarnings("ignore", "The model")
+warnings.filterwarnings("ignore", category=ResourceWarning)  # Ray leaves its logs open
 """
 
-PIPELINE = """
-import pandas as pd
-from skl2onnx import to_onnx
-from sklearn.compose import make_column_transformer
-from sklearn.linear_model import LogisticRegression
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder, StandardScaler
-
+KILLED = """
 random = np.random.default_rng(0)
-frame = pd.DataFrame({"city": random.choice(["Oslo", "Lima", "Pune"], 4000)})
-frame["age"] = random.integers(18, 80, 4000).astype("f")
-target = np.where(frame.age + 20 * (frame.city == "Oslo") > 55, "yes", "no")
-encode = make_column_transformer((OneHotEncoder(), ["city"]), (StandardScaler(), ["age"]))
-pipeline = make_pipeline(encode, LogisticRegression()).fit(frame, target)
-pathlib.Path("model.onnx").write_bytes(to_onnx(pipeline, frame[:1]).SerializeToString())
-table = pa.Table.from_pandas(frame.assign(id=range(4000)))
-scorer, chunks = job(ModelSpec("model.onnx", threads=os.cpu_count()), table, 100)
+cities = random.choice(["Oslo", "Lima", "oslo", "Rome"], 4000, p=[0.5, 0.48, 0.01, 0.01])
+sizes = random.choice(["1.5", "4", "", "oops"], 4000, p=[0.5, 0.498, 0.001, 0.001])
+rows = (f"{n:06},{city},{size}\\n" for n, (city, size) in enumerate(zip(cities, sizes)))
+pathlib.Path("in.csv").write_text("id,city,size\\n" + "".join(rows))
+spec = ModelSpec("model.onnx", threads=os.cpu_count())
 
-sys.stdout = sys.stderr  # as the command does, which must catch all that Ray prints
-source, results = iter(chunks), []
-for result in score_on_ray(*scorer, source, address=None):
-    results.append(result)
-    if len(results) == 3:
-        assert source.__length_hint__() >= 30, "too much was read ahead"
-        import psutil, ray  # Ray brings psutil with it
+def score(name, **options):
+    options |= {"keep": "id", "bad_rows": f"{name}.csv", "part_rows": 1}
+    return score_files(spec, ["in.csv", *more], f"{name}/", **options)
 
-        started = psutil.Process().children(recursive=True)
+more = [pathlib.Path(f"{n}.csv") for n in range(9)]
+for n, path in enumerate(more):
+    path.write_text(f"size,city,id\\n{n},Lim,{n}\\n\\n")
+expected = score("local")
+
+stops = []
+
+def stop(rows, fraction):
+    stops.append(rows)
+    if len(stops) == 3:
+        raise KeyboardInterrupt
+
+with pytest.raises(KeyboardInterrupt):
+    score("ray", progress=stop)
+
+started, killed = [], []
+
+def kill(rows, fraction):
+    import psutil  # Ray brings it
+
+    if not killed:
+        started.extend(psutil.Process().children(recursive=True))
         hosts = {c.laddr.ip for p in started if p.is_running() for c in p.net_connections()}
         assert hosts <= {"127.0.0.1", "::ffff:127.0.0.1", "::1"}, hosts
         assert not any("dashboard.py" in " ".join(p.cmdline()) for p in started)
-        (worker,) = [p for p in started if "ray::MapWorker" in " ".join(p.cmdline())]
+        killed.extend(p for p in started if "ray::_Worker" in " ".join(p.cmdline()))
+        (worker,) = killed
         worker.kill()
 
-assert [number for number, _ in results] == list(range(5, 45))
-scored = joined(results)
-assert scored["id"].to_pylist() == list(range(4000))
-assert scored["output_label"].to_pylist() == pipeline.predict(frame).tolist()
-expected = pipeline.predict_proba(frame)[:, 1]
-np.testing.assert_allclose(scored["output_probability_yes"], expected, atol=1e-5)
+csv.DelimitedFile.pieces = None  # only the workers may read
+summary = score("ray", engine="ray", progress=kill)
+assert killed and 0 < summary.resumed_rows < summary.rows
+assert summary.unseen and summary.nan_outputs and summary.bad_rows and summary.blank_rows
+others = {"output": "local/", "seconds": expected.seconds, "resumed_rows": 0}
+assert dataclasses.replace(summary, **others) == expected
+assert pathlib.Path("ray.csv").read_text() == pathlib.Path("local.csv").read_text()
+assert sorted(os.listdir("ray")) == sorted(os.listdir("local"))
+assert parquet.read_table("ray").to_pandas().equals(parquet.read_table("local").to_pandas())
+
+import psutil, ray
 assert not ray.is_initialized()
 assert not [p for p in psutil.wait_procs(started, 20)[1] if p.status() != "zombie"]
 """
@@ -99,63 +105,45 @@ with connected(None) as ray:
 """
 
 CLIENT = """
-from pyarrow import parquet
 from ortkit._base.wording import speaking_of_flags
-from ortkit.scoring import score_files
+from ortkit.scoring import shares
 
 address = sys.argv[1]
 spec = ModelSpec("model.onnx", ops=("ops.py:Twice",), threads=os.cpu_count())
-x = np.arange(20, dtype="f")
-scorer, chunks = job(spec, pa.table({"id": range(20), "x": x}), 4)
-_, failing = job(spec, pa.table({"id": range(20), "x": np.where(x == 9, -x, x)}), 4)
-
-def hidden_from_workers(chunks):
-    os.rename("ops.py", "ops.hidden"), os.rename("model.onnx", "model.hidden")
-    yield from chunks
-
-results = score_on_ray(*scorer, hidden_from_workers(chunks), address=address)
-assert joined(results)["y"].to_pylist() == (x * 2).tolist()
-os.rename("ops.hidden", "ops.py"), os.rename("model.hidden", "model.onnx")
+options = {"keep": ["id"], "engine": "ray", "address": address}
+pathlib.Path("1.csv").write_text("id,x\\n007,1.5\\n008,4\\n")
+pathlib.Path("2.csv").write_text("id,x\\n009,-1\\n")
 
 with connected(address) as ray:
-    pathlib.Path("in.csv").write_text("id,x\\n007,1.5\\n008,4\\n")
-    options = {"keep": ["id"], "engine": "ray", "address": address}
-    score_files(spec, "in.csv", "out.parquet", **options)
-    assert parquet.read_table("out.parquet").to_pydict() == {"id": ["007", "008"], "y": [3, 8]}
+    # Workers that cannot see the files are sent the rows. A failure comes after the rows before it.
+    shares.see_the_files = lambda *_: False
+    with pytest.raises(ortkit.InputError, match="2.csv, line 2.*negative"):
+        score_files(spec, ["1.csv", "2.csv"], "out/", part_rows=1, **options)
+    assert parquet.read_table("out.partial").to_pydict() == {"id": ["007", "008"], "y": [3, 8]}
 
     # The session's options reach the workers: there too, the weight is replaced.
-    with ortkit.Session("add.onnx", initializers={"w": np.array([10], "f")}) as session:
-        score_files(session, "in.csv", "out.parquet", **options)
+    weights = {"w": np.array([10], "f")}
+    with ortkit.Session("add.onnx", initializers=weights, threads=os.cpu_count()) as session:
+        score_files(session, "1.csv", "out.parquet", **options)
         assert parquet.read_table("out.parquet")["y"].to_pylist() == [11.5, 14]
         assert not session.closed
+    spec = ModelSpec("add.onnx", threads=os.cpu_count())
     with speaking_of_flags({"columns": "--column"}):
         with pytest.raises(ortkit.OptionError, match="--column x=a,b,c"):
-            score_files("add.onnx", "in.csv", "out.csv", columns={"x": ["x", "id"]}, **options)
+            score_files(spec, "1.csv", "out.csv", columns={"x": ["x", "id"]}, **options)
 
-    from support import raw
-
-    os.mkdir("elsewhere"), os.chdir("elsewhere")  # than the workers
-    raw.saved("in.txt", "a b\\nbad\\nc d e\\n"), raw.tokenizer(limit=4)
-    on_ray = {"engine": "ray", "address": address, "bad_rows": "bad.csv"}
-    with pytest.warns(UserWarning, match="1 text was cut"):
-        text = ortkit.analysis.TextSpec()
-        score_files(raw.encoder(), "in.txt", "out.parquet", text=text, pool="mean", **on_ray)
-    found = parquet.read_table("out.parquet")["embedding"].to_pylist()
-    assert np.allclose(found, [raw.mean_vector("a b"), raw.mean_vector("c d")], atol=1e-6)
-    raw.saved("in/1.png", b"broken"), raw.saved("in/2.png", raw.plain("blue"))
-    image = ortkit.analysis.ImageSpec(scale=1)
-    summary = score_files(raw.colours(), "in", "out.parquet", image=image, top=1, **on_ray)
-    assert summary.bad_rows == 1
-    assert parquet.read_table("out.parquet")["label_1"].to_pylist() == ["2"]
-    os.chdir("..")
-
-    results = score_on_ray(*scorer, failing, address=None)
-    assert [next(results)[0], next(results)[0]] == [5, 6]
-    with pytest.raises(ortkit.InputError, match="negative"):
-        next(results)
     assert ray.is_initialized()
     with pytest.raises(ortkit.OptionError, match="already uses Ray"):
-        next(score_on_ray(*scorer, chunks, address="127.0.0.1:1"))
+        score_files(spec, "1.csv", "out.csv", engine="ray", address="127.0.0.1:1")
+
+    warnings.simplefilter("ignore")  # from here on, Ray Data speaks for itself
+    from ray import data
+
+    scorer = BatchScorer(ModelSpec("model.onnx", ops=("ops.py:Twice",)), keep="x", errors="why")
+    os.remove("ops.py"), os.remove("model.onnx")
+    rows = data.from_arrow(pa.table({"x": [1.0, -1.0]}))
+    good, bad = rows.map_batches(scorer, batch_format="pyarrow", batch_size=None).take_all()
+    assert good == {"x": 1, "y": 2, "why": None} and bad["y"] is None and "negative" in bad["why"]
 """
 
 
@@ -165,13 +153,20 @@ def on_ray(tmp_path, monkeypatch):
         missing("ray")
     monkeypatch.setenv("ORTKIT_TEST_ASSETS", str(ASSETS))
     monkeypatch.setenv("HOME", str(tmp_path))  # Ray keeps a token there
-    return lambda program, *arguments: run_python(
-        PRELUDE + program, *arguments, timeout=200, quiet=False, cwd=tmp_path
+    return lambda program, *arguments, quiet=False: run_python(
+        PRELUDE + program, *arguments, timeout=200, quiet=quiet, cwd=tmp_path
     )
 
 
-def test_a_pipeline_on_a_local_instance_that_loses_its_worker(on_ray):
-    assert on_ray(PIPELINE) == ""
+def test_a_job_resumes_on_a_local_instance_that_loses_its_worker(on_ray, tmp_path):
+    text = """<ir_version: 8, opset_import: ["" : 15, "ai.onnx.ml" : 2]>
+        graph (string[n] city, float[n] size) => (float[n] y) {
+            code = ai.onnx.ml.LabelEncoder<
+                keys_strings = ["Oslo", "Lima"], values_floats = [1.0, 2.0]>(city)
+            y = Mul(code, size)
+        }"""
+    onnx.save(onnx.parser.parse_model(text), tmp_path / "model.onnx")
+    assert on_ray(KILLED, quiet=True) == ""
 
 
 def test_a_python_op_on_a_cluster(on_ray, tmp_path):
@@ -185,9 +180,7 @@ def test_a_python_op_on_a_cluster(on_ray, tmp_path):
     with subprocess.Popen([sys.executable, "-c", CLUSTER], **pipes) as cluster:
         address = cluster.stdout.readline().strip()
         assert address.startswith("127.0.0.1:")
-        printed = on_ray(CLIENT, address).splitlines()
-        # A job that fails stops its workers, and Ray reports any task that was still under way.
-        assert [line for line in printed if "killed by `ray.kill`" not in line] == []
+        assert on_ray(CLIENT, address) == ""
     assert cluster.returncode == 0
 
 

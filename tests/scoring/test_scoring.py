@@ -229,6 +229,7 @@ def test_text_does_not_become_a_formula():
     assert not any(cell.startswith("=") for cell in cells("bad.csv")[1])
 
 
+@pytest.mark.filterwarnings("ignore:The model gives NaN")
 def test_json_lines_are_valid():
     notes = ['"\\\n\x01é', None, "plain"]
     extra = [{"a": [np.nan]}, None, {"a": []}]

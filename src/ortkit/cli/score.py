@@ -3,16 +3,13 @@
 import sys
 from contextlib import redirect_stdout
 from enum import StrEnum
-from typing import TYPE_CHECKING, Annotated, Any, cast
+from typing import Annotated, Any, cast
 
 import typer
 
 from ortkit.cli import options, raw
 from ortkit.cli.options import Repeated, option
 from ortkit.cli.terminal import print_result, progress_bar
-
-if TYPE_CHECKING:
-    pass
 
 
 class Engine(StrEnum):
@@ -27,11 +24,11 @@ def score(
     inputs: Annotated[
         list[str],
         typer.Argument(
-            metavar="INPUT...", help="Tables, texts, pictures or sound: files, folders or globs."
+            metavar="INPUT...", help="Tables, texts, pictures or sound: files, folders, globs or -."
         ),
     ],
     output: Annotated[
-        str, option("FILE|FOLDER/", "The file, or folder of parts, to write.", "--output", "-o")
+        str, option("FILE|FOLDER/", "A file, a folder of parts, or - for stdout.", "--output", "-o")
     ],
     columns: options.Columns = None,
     keep: Annotated[Repeated, option("A,B,C", "Columns to carry over. Repeatable.")] = None,
@@ -56,6 +53,9 @@ def score(
     bad_rows: Annotated[
         str | None, option("FILE", "Set aside here the rows that cannot be scored.")
     ] = None,
+    strict: Annotated[
+        bool, typer.Option("--strict", help="Unseen categories and NaN outputs make bad rows.")
+    ] = False,
     output_format: Annotated[
         str | None, option("FORMAT", "csv, tsv or jsonl, each also with .gz, or parquet.")
     ] = None,
@@ -69,10 +69,12 @@ def score(
     """Run a model on every row of some tables, or on every text, picture or sound."""
     from ortkit.scoring import score_files
     from ortkit.scoring.summary_table import sections
+    from ortkit.scoring.writers import STDOUT_NAMES
 
     sources = options.columns_of(columns)
-    # Ray tells of a lost worker on stdout, where only the summary belongs.
-    with progress_bar() as draw, redirect_stdout(sys.stderr if engine == "ray" else sys.stdout):
+    piped = output in STDOUT_NAMES
+    with progress_bar() as draw:
+        draw = None if piped and sys.stdout.isatty() else draw  # it would overwrite the results
         summary = score_files(
             model,
             inputs,
@@ -89,6 +91,7 @@ def score(
             scores=cast(Any, scores),
             batch_size=batch_size,
             bad_rows=bad_rows,
+            strict=strict,
             read=read,
             output_format=output_format,
             part_rows=part_rows,
@@ -96,4 +99,5 @@ def score(
             address=address,
             progress=(lambda rows, done: draw(f"{rows:,} rows", done)) if draw else None,
         )
-    print_result(summary, sections(summary, bad_rows), json)
+    with redirect_stdout(sys.stderr if piped else sys.stdout):
+        print_result(summary, sections(summary, bad_rows), json)

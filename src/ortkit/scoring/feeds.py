@@ -61,7 +61,7 @@ class Feeder:
     ) -> None:
         self._columns, self._decoders = columns, decoders
         self._types = {name: row_type(session, name) for name in columns}
-        self._plain = _plain_columns(columns, decoders)
+        self.plain = _plain_columns(columns, decoders)
         self._tokens = next((d.step.ids for d in decoders if isinstance(d, TextDecoder)), None)
         on_cpu = len(session.providers) == 1
         self._threads = min(session.threads, _MOST_THREADS) if on_cpu else _THREADS_OF_A_DEVICE
@@ -76,7 +76,7 @@ class Feeder:
             return
         cells = {
             name: [Cells(column, values[column], self._types[name].dtype) for column in columns]
-            for name, columns in self._plain.items()
+            for name, columns in self.plain.items()
         }
         every = [each for group in cells.values() for each in group]
         fit = np.ones(values.num_rows, bool)

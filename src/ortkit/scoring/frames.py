@@ -4,10 +4,12 @@ from collections.abc import Iterable, Mapping, MutableSequence, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from decimal import Decimal
-from typing import Any, Literal, TypeVar, cast
+from typing import Any, Literal, NamedTuple, TypeVar, cast
 
+import numpy as np
 import pyarrow as pa
 
+import ortkit
 from ortkit._base import checks
 from ortkit._base.files import PathLike
 from ortkit.analysis.inputs.images import ImageSpec
@@ -17,8 +19,10 @@ from ortkit.analysis.model_spec import Model, checked_model, opened
 from ortkit.errors import InputError
 from ortkit.rows.names import Names
 from ortkit.rows.tables import library_of
+from ortkit.scoring.findings import Findings, warn_of
 from ortkit.scoring.heads import Head
 from ortkit.scoring.inputs import Columns, whole_table
+from ortkit.scoring.misleading import Watch
 from ortkit.scoring.raw import Raw, warn_of_truncation
 from ortkit.scoring.reading.cells import from_objects
 from ortkit.scoring.reading.chunk import BadRow
@@ -56,40 +60,81 @@ def score_table(
     scores: Literal["auto", "softmax", "sigmoid", "raw"] = "auto",
     batch_size: int | None = None,
     bad_rows: list[BadRow] | None = None,
+    strict: bool = False,
 ) -> Table:
     """Score a pandas, Polars or Arrow table, and return one of the same kind.
 
     The options are those of `score_files`. Given a list as `bad_rows`, the rows that cannot be
     scored are appended to it, and left out of the result.
     """
-    frame = _frame_of(table)
+    frame = frame_of(table)
     checks.optional(checks.instance_of(MutableSequence))("bad_rows", bad_rows)  # type: ignore[type-abstract]
-    task = Task.of(columns, keep, outputs, prefix, batch_size, bad_rows is not None)
+    task = Task.of(columns, keep, outputs, prefix, batch_size, bad_rows is not None, strict)
     head = Head.of(pool, normalize, labels, top, scores)
     model = checked_model(model)
     task = replace(task, batch_size=task.batch_size or tuned_batch_size(model))
     raw = Raw.of(model, text, image, sound, labels)
     with opened(model, open_for_scoring) as session:
         matched, decoders = raw.steps(session, task.columns)
-        if not matched and not decoders and not task.keep:
-            matched = whole_table(session, frame.names)
         task = replace(task, columns=matched, decoders=decoders, head=head)
-        task = task.matched(session, frame.resolve)
-        wanted, kept = task.wanted(session), list(task.keep)
-        score = Scorer(session, task)
+        outcome = FrameScorer(session, task)(frame)
+    warn_of_truncation(decoders, outcome.truncated)
+    warn_of(outcome.watch.report(outcome.findings), outcome.findings.nan_outputs())
+    if bad_rows is not None:
+        bad_rows += outcome.bad
+    return cast(Table, frame.joined(outcome.kept, outcome.positions, outcome.results))
+
+
+class Outcome(NamedTuple):
+    kept: list[str]
+    positions: Any
+    """Of the rows that have results."""
+    results: pa.Table
+    bad: list[BadRow]
+    truncated: int
+    findings: Findings
+    watch: Watch
+
+
+class FrameScorer:
+    """Matches its task to a frame's columns, and again only when those change."""
+
+    def __init__(self, session: ortkit.Session, task: Task) -> None:
+        self._session, self._task = session, task
+        self._matched: tuple[Names, Task, Scorer] | None = None
+
+    def __call__(self, frame: "_Arrow") -> Outcome:
+        task, score = self._match(frame)
+        wanted = task.wanted(self._session)
         # Kept columns never pass through Arrow, so they keep their types. Positions stand in.
         source, unread = frame.to_arrow(wanted)
-        source = source.append_column(_POSITION, pa.array(range(source.num_rows), pa.int64()))
+        source = source.append_column(_POSITION, pa.array(np.arange(source.num_rows, dtype="i8")))
         chunks = table_chunks(source, wanted, [_POSITION], set_aside=task.set_aside, bad=unread)
         scored = [score(chunk) for chunk in task.cut(chunks)]
         tables = [each.table for each in scored if each.table.num_rows]
         result = stacked(tables or [score.empty(source.select([_POSITION]))])
-    refuse_clashes([*kept, *result.column_names])
-    warn_of_truncation(decoders, sum(each.truncated for each in scored))
-    if bad_rows is not None:
-        bad_rows += (row for each in scored for row in each.bad)
-    positions = result[_POSITION].to_numpy()
-    return cast(Table, frame.joined(kept, positions, result.drop_columns(_POSITION)))
+        refuse_clashes([*task.keep, *result.column_names])
+        findings = Findings()
+        for each in scored:
+            findings.add(each.findings)
+        return Outcome(
+            list(task.keep),
+            result[_POSITION].to_numpy(),
+            result.drop_columns(_POSITION),
+            [row for each in scored for row in each.bad],
+            sum(each.truncated for each in scored),
+            findings,
+            score.watch,
+        )
+
+    def _match(self, frame: "_Arrow") -> tuple[Task, Scorer]:
+        if self._matched is None or self._matched[0] != frame.names:
+            task = self._task
+            if not task.columns and not task.decoders and not task.keep:
+                task = replace(task, columns=whole_table(self._session, frame.names))
+            task = task.matched(self._session, frame.resolve)
+            self._matched = frame.names, task, Scorer(self._session, task)
+        return self._matched[1:]
 
 
 class _Arrow:
@@ -152,7 +197,7 @@ def _is_of_one_type(series: Any) -> bool:
     return len(types) < 2 and Decimal not in types
 
 
-def _frame_of(table: Any) -> _Arrow:
+def frame_of(table: Any) -> _Arrow:
     library = library_of(table)
     if library is None:
         raise InputError(f"Expected a pandas, Polars or Arrow table, got {type(table).__name__}.")

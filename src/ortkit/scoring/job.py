@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
@@ -21,15 +22,17 @@ from ortkit.analysis.inputs.sounds import SoundSpec
 from ortkit.analysis.inputs.texts import TextSpec
 from ortkit.analysis.model_spec import Model, ModelSpec, checked_model, file_of, model_files, opened
 from ortkit.errors import OptionError
+from ortkit.scoring import shares
+from ortkit.scoring.findings import NanOutput, UnseenCategories, warn_of
 from ortkit.scoring.heads import Head
 from ortkit.scoring.inputs import Columns
-from ortkit.scoring.parts import Parts, fingerprint
+from ortkit.scoring.parts import Digests, Parts, digests_here, fingerprint, is_whole
 from ortkit.scoring.raw import Raw, warn_of_truncation
 from ortkit.scoring.reading.chunk import Chunk
 from ortkit.scoring.reading.dataset import Dataset
 from ortkit.scoring.reading.request import ReadOptions
 from ortkit.scoring.scorer import Scored, Scorer, Task, open_for_scoring, tuned_batch_size
-from ortkit.scoring.writers import SingleFile, Tally, Target, bad_rows_target, output_target
+from ortkit.scoring.writers import STDOUT, SingleFile, Tally, Target, bad_rows_target, output_target
 
 _MOST_CHUNKS_IN_A_PART = 32  # of texts or files, a million of which would take hours
 
@@ -58,6 +61,10 @@ class ScoreSummary:
     """How many of `rows` are of a text that was cut."""
     decoded: tuple[str, ...] = ()
     """In words, how text, pictures or sound became the inputs."""
+    unseen: tuple[UnseenCategories, ...] = ()
+    """The columns in which some of `rows` have a category that the model has never seen."""
+    nan_outputs: tuple[NanOutput, ...] = ()
+    """The outputs that hold NaN in some of `rows`."""
 
 
 def score_files(
@@ -79,6 +86,7 @@ def score_files(
     scores: Literal["auto", "softmax", "sigmoid", "raw"] = "auto",
     batch_size: int | None = None,
     bad_rows: PathLike | None = None,
+    strict: bool = False,
     read: ReadOptions | None = None,
     output_format: str | None = None,
     part_rows: int = 1_000_000,
@@ -92,6 +100,8 @@ def score_files(
     `outputs` chooses among the model's, and `prefix` goes before their names. Rows that cannot be
     scored stop the job, or go to the file `bad_rows`. `progress` is told the rows done so far, and
     the fraction of the input. A `Session` is left open, and cannot write a folder of parts.
+    "-" is standard input or output. Categories that the model has never seen, and NaN in its
+    outputs, cause a warning, or with `strict` a bad row.
 
     `text`, `image` and `sound` say how such data becomes the inputs; a column's name will do for
     a spec. `pool` makes one vector of those of a row's tokens, of length 1 unless `normalize` is
@@ -100,7 +110,7 @@ def score_files(
     started = time.perf_counter()
     _check_engine(engine, address)
     checks.optional(checks.function)("progress", progress or None)
-    task = Task.of(columns, keep, outputs, prefix, batch_size, bad_rows is not None)
+    task = Task.of(columns, keep, outputs, prefix, batch_size, bad_rows is not None, strict)
     task = replace(task, head=Head.of(pool, normalize, labels, top, scores))
     read = checks.instance_of(ReadOptions)("read", read or ReadOptions())
     sources = checks.tuple_of(checks.path_text)("inputs", inputs)
@@ -123,33 +133,53 @@ def score_files(
         scorer = Scorer(session, task)
         empty = scorer.empty(pa.table([pa.nulls(0, pa.string())] * len(task.keep), list(task.keep)))
         wanted = task.wanted(session)
-        sink = destination.open(stack, model, session.runtime.version, dataset, task)
-        resumed = sink.tally.rows
-        chunks = task.cut(dataset.chunks(wanted, task.keep, set_aside=task.set_aside))
-        feed = _Feed(chunks, sink.tally, dataset.total_bytes)
-        if engine == "ray" and not sink.whole:
-            from ortkit.scoring.ray import score_on_ray
+        runtime, target = session.runtime.version, destination.output
+        reading = dataset.reading(wanted, task.keep, set_aside=task.set_aside)
+        workers = None
+        # The workers stop first, so that none still writes when the folder is let go.
+        with ExitStack() as working:
+            if engine == "ray" and not (target.folder and is_whole(target)):
+                from ortkit.scoring.ray import pool_on_ray
 
-            if session is not model:
-                session.close()
-            results = score_on_ray(model, task, feed, address)
-        else:
-            results = _score_here(scorer, iter(feed))
-        with closing(results):
-            last = _write_behind(feed.matching(results), sink, progress)
-        sink.finish(last.table if last else empty)
+                if session is not model:
+                    session.close()
+                workers = working.enter_context(pool_on_ray(model, task, address))
+            direct = workers and target.folder and shares.see_the_files(workers, dataset, target)
+            digests = partial(shares.digests, workers) if workers and direct else digests_here
+            sink = destination.open(stack, model, runtime, dataset, task, digests)
+            resumed = sink.tally.rows
+            if workers and direct and isinstance(sink, Parts):
+                blank, last = shares.score_in_shares(
+                    workers, dataset, reading, task, sink, progress
+                )
+            else:
+                chunks = task.cut(dataset.chunks(wanted, task.keep, set_aside=task.set_aside))
+                feed = _Feed(chunks, sink.tally, dataset.total_bytes)
+                results = (
+                    workers.map(_score_there, feed, queued=2)
+                    if workers
+                    else _score_here(scorer, iter(feed))
+                )
+                with closing(results):
+                    last = _write_behind(feed.matching(results), sink, progress)
+                blank = feed.blank_rows
+        sink.finish(empty if last is None else last)
+    unseen, nans = scorer.watch.report(sink.tally.findings), sink.tally.findings.nan_outputs()
     warn_of_truncation(decoders, sink.tally.truncated)
+    warn_of(unseen, nans)
     return ScoreSummary(
         output=os.fspath(output),
         rows=sink.tally.rows,
         bad_rows=sink.tally.bad_rows,
-        blank_rows=feed.blank_rows,
+        blank_rows=blank,
         resumed_rows=resumed,
         input_files=len(dataset.files),
         input_bytes=dataset.total_bytes,
         seconds=time.perf_counter() - started,
         truncated_rows=sink.tally.truncated,
         decoded=tuple(str(decoder.step) for decoder in decoders),
+        unseen=unseen,
+        nan_outputs=nans,
     )
 
 
@@ -176,11 +206,18 @@ class _Destination:
 
     def check(self, reading: list[PathLike]) -> None:
         files = [each.path for each in (self.output, self.bad) if each and not each.folder]
+        files = [path for path in files if path != STDOUT]
         folders = [self.output.path, self.output.unfinished] if self.output.folder else []
         check_destinations(*files, folders=folders, reading=reading)
 
     def open(
-        self, stack: ExitStack, model: Model, runtime: str, dataset: Dataset, task: Task
+        self,
+        stack: ExitStack,
+        model: Model,
+        runtime: str,
+        dataset: Dataset,
+        task: Task,
+        digests: Digests,
     ) -> SingleFile | Parts:
         if not self.output.folder:
             return SingleFile(stack, self.output, self.bad, len(task.keep))
@@ -189,7 +226,7 @@ class _Destination:
                 "A folder of parts resumes only with the same model, which cannot be told of a "
                 "Session. Pass the model's path or a ModelSpec, or write a single file."
             )
-        job = fingerprint(model, runtime, dataset, task, self.output.format)
+        job = fingerprint(model, runtime, dataset, task, self.output.format, digests)
         rows = min(self.part_rows, (task.chunk_rows or math.inf) * _MOST_CHUNKS_IN_A_PART)
         return Parts(stack, self.output, self.bad, len(task.keep), job, rows)
 
@@ -241,11 +278,15 @@ def _score_here(
             yield item[0], scorer(item[1])
 
 
+def _score_there(place: shares.Place, item: tuple[int, Chunk]) -> tuple[int, Scored]:
+    return item[0], place.scorer(item[1])
+
+
 def _write_behind(
     results: Iterable[tuple[Scored, float]],
     sink: SingleFile | Parts,
     progress: Callable[[int, float], None] | None,
-) -> Scored | None:
+) -> pa.Table | None:
     """Write each result while the next is computed, and return the last."""
     scored, rows = None, sink.tally.rows
     writing: worker.Task[None] | None = None
@@ -259,4 +300,4 @@ def _write_behind(
                 progress(rows, fraction)
     if writing:
         writing.result()
-    return scored
+    return scored.table if scored else None

@@ -4,16 +4,16 @@ The state file is the only record of progress. It is replaced after a part and t
 are on the disk, so whatever it does not name is left over, and is written again.
 """
 
-import hashlib
 import json
 import os
 import re
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
@@ -23,21 +23,67 @@ from ortkit._base.text import parse_json
 from ortkit._base.wording import listing, quoted
 from ortkit.analysis.model_spec import ModelSpec, model_files
 from ortkit.errors import OptionError
+from ortkit.scoring.findings import Findings
 from ortkit.scoring.reading.dataset import Dataset
 from ortkit.scoring.scorer import Scored, Task
-from ortkit.scoring.writers import TableWriter, Tally, Target, bad_row_table, durable
+from ortkit.scoring.writers import TableWriter, Tally, Target, bad_row_table, check_layout, durable
 
 STATE = "_job"  # readers of Parquet folders pass over names that start with an underscore
 VERSION = 1
-_OURS = re.compile(r"part-\d+\..+|_bad-\d+|\.(part-\d+|_bad-\d+|_job)\..+")
+_OURS = re.compile(r"part-\d+\..+|_bad-\d+|\.+(part-\d+|_bad-\d+|_job)\..+")
 _AFRESH = "Remove it to start afresh, or choose another output."
+
+
+class Draft(NamedTuple):
+    """A part that is on the disk, but does not count yet."""
+
+    tally: Tally
+    layout: list[str] | None
+    files: dict[str, str]
+    """For each pattern of a final name, the file's hidden one."""
+
+
+class Part:
+    """One part and its bad rows. They are whole when `stack` closes."""
+
+    def __init__(
+        self, folder: Path, format: str, kept: int, layout: list[str] | None, stack: ExitStack
+    ) -> None:
+        self._folder, self._format, self._kept, self._stack = folder, format, kept, stack
+        self.tally, self._layout, self._files = Tally(), layout, dict[str, str]()
+        self._writer: TableWriter | None = None
+        self._bad_writer: Any = None
+
+    def add(self, scored: Scored) -> None:
+        if scored.table.num_rows:
+            self.write(scored.table)
+        if scored.bad:
+            table = bad_row_table(scored.bad)
+            if self._bad_writer is None:
+                file = self._stack.enter_context(durable(self._new_file("_bad-{}")))
+                self._bad_writer = self._stack.enter_context(pa.ipc.new_stream(file, table.schema))
+            self._bad_writer.write_table(table)
+        self.tally.add(Tally.of(scored))
+
+    def write(self, table: pa.Table) -> None:
+        if self._writer is None:
+            path = self._new_file(f"part-{{}}.{self._format}")
+            self._writer = TableWriter(self._stack, path, self._format, self._kept)
+            self._writer.layout = self._layout
+        self._writer.write(table)
+        self._layout = self._writer.layout
+
+    def draft(self) -> Draft:
+        return Draft(self.tally, self._layout, self._files)
+
+    def _new_file(self, pattern: str) -> Path:
+        """Its name is its own, as a worker that was given up for lost may still be writing."""
+        self._files[pattern] = f".{pattern.format(0)}.{os.urandom(6).hex()}"
+        return self._folder / self._files[pattern]
 
 
 class Parts:
     """`job` identifies the work: each of its entries must be the same to resume."""
-
-    _bad_writer: Any
-    _rows_in_part: int
 
     def __init__(
         self,
@@ -48,40 +94,49 @@ class Parts:
         job: Mapping[str, Any],
         part_rows: float,
     ) -> None:
-        self._output, self._bad, self._kept, self._part_rows = output, bad, kept, part_rows
+        self._output, self._bad, self._kept, self.part_rows = output, bad, kept, part_rows
         self._job = json.loads(json.dumps(job))
         self.tally = Tally()
+        """Of the parts that count."""
         self._files: dict[str, int] = {}  # with their sizes
         self._layout: list[str] | None = None
-        self.whole = output.path.is_dir() and any(output.path.iterdir())
+        self.whole = is_whole(output)
         self._folder = output.path if self.whole else output.unfinished
         self._folder.mkdir(exist_ok=True)
         _lock(stack, self._folder)
         self._resume()
         self._open = stack.enter_context(ExitStack())
-        self._start_part()
+        self._part = self.drafting(self._open)
+
+    @property
+    def drafting(self) -> Callable[[ExitStack], Part]:
+        """What starts a part, in any process."""
+        return partial(Part, self._folder, self._output.format, self._kept, self._layout)
 
     def add(self, scored: Scored) -> None:
         if self.whole and (scored.table.num_rows or scored.bad):
             raise self._refusal("has the name of a finished job, but lacks rows")
-        if scored.table.num_rows:
-            self._write(scored.table)
-        if scored.bad:
-            table = bad_row_table(scored.bad)
-            if self._bad_writer is None:
-                file = self._open.enter_context(durable(self._new_file("_bad-{}")))
-                self._bad_writer = self._open.enter_context(pa.ipc.new_stream(file, table.schema))
-            self._bad_writer.write_table(table)
-        self.tally.add(scored)
-        self._rows_in_part += scored.table.num_rows + len(scored.bad)
-        if self._rows_in_part >= self._part_rows:
+        self._part.add(scored)
+        if self._part.tally.rows + self._part.tally.bad_rows >= self.part_rows:
             self._commit()
+
+    def adopt(self, draft: Draft) -> None:
+        """Make it the next part. That has the number of its first chunk, so names sort in order."""
+        if self._layout is not None and draft.layout is not None:
+            check_layout(self._layout, draft.layout)
+        for pattern, hidden in draft.files.items():
+            path = self._folder / pattern.format(f"{self.tally.chunks:08}")
+            self._files[path.name] = (self._folder / hidden).replace(path).stat().st_size
+        self._layout = self._layout or draft.layout
+        self.tally.add(draft.tally)
+        self._save()
 
     def finish(self, empty: pa.Table) -> None:
         if not self.whole:
-            if not self.tally.rows and not any(name.startswith("part") for name in self._files):
-                self._write(empty)
+            if not self._part.tally.rows and not any(n.startswith("part") for n in self._files):
+                self._part.write(empty)
             self._commit()
+            self._sweep()
         if self._bad:
             self._gather_bad_rows(self._bad)
         if not self.whole:
@@ -89,30 +144,10 @@ class Parts:
                 self._output.path.rmdir()
             self._folder.rename(self._output.path)
 
-    def _start_part(self) -> None:
-        self._number = f"{self.tally.chunks:08}"  # of its first chunk, so the names sort in order
-        self._writer: TableWriter | None = None
-        self._bad_writer = None
-        self._new: list[Path] = []
-        self._rows_in_part = 0
-
-    def _new_file(self, pattern: str) -> Path:
-        self._new.append(self._folder / pattern.format(self._number))
-        return self._new[-1]
-
-    def _write(self, table: pa.Table) -> None:
-        if self._writer is None:
-            path = self._new_file(f"part-{{}}.{self._output.format}")
-            self._writer = TableWriter(self._open, path, self._output.format, self._kept)
-            self._writer.layout = self._layout
-        self._writer.write(table)
-        self._layout = self._writer.layout
-
     def _commit(self) -> None:
         self._open.close()
-        self._files |= {path.name: path.stat().st_size for path in self._new}
-        self._save()
-        self._start_part()
+        self.adopt(self._part.draft())
+        self._part = self.drafting(self._open)
 
     def _save(self) -> None:
         state = {"version": VERSION, "job": self._job, "done": asdict(self.tally)}
@@ -127,16 +162,22 @@ class Parts:
             raise self._refusal("is not empty, and holds no scoring job")
         else:
             self._save()
-        for name in present - self._files.keys():
-            if _OURS.fullmatch(name) and not self.whole:
-                (self._folder / name).unlink()
+        if not self.whole:
+            self._sweep()
+
+    def _sweep(self) -> None:
+        for path in list(self._folder.iterdir()):
+            if path.name not in self._files and _OURS.fullmatch(path.name):
+                path.unlink(missing_ok=True)
 
     def _load(self) -> None:
         try:
             state = parse_json((self._folder / STATE).read_bytes())
             if (version := state["version"]) == VERSION:
                 job, self._files = dict(state["job"]), dict(state["files"])
-                self.tally, self._layout = Tally(**state["done"]), state["layout"]
+                done = dict(state["done"])
+                done["findings"] = Findings(**done.get("findings", {}))
+                self.tally, self._layout = Tally(**done), state["layout"]
         except (ValueError, KeyError, TypeError) as error:
             raise self._refusal(f"has a damaged {STATE!r} file") from error
         if version != VERSION:
@@ -161,6 +202,11 @@ class Parts:
                         writer.write(pa.table(batch))
 
 
+def is_whole(output: Target) -> bool:
+    """Whether the folder claims to be a finished job."""
+    return output.path.is_dir() and any(output.path.iterdir())
+
+
 def _lock(stack: ExitStack, folder: Path) -> None:
     """The system drops the lock when its process dies, so a killed job leaves none behind."""
     if sys.platform != "win32":
@@ -176,13 +222,18 @@ def _lock(stack: ExitStack, folder: Path) -> None:
             pass
 
 
+Digests = Callable[[Sequence[PathLike]], Iterable[str]]
+"""Gives the SHA-256 of each file."""
+digests_here: Digests = partial(map, sha256_of)
+
+
 def fingerprint(
-    model: ModelSpec, runtime: str, dataset: Dataset, task: Task, format: str
+    model: ModelSpec, runtime: str, dataset: Dataset, task: Task, format: str, digests: Digests
 ) -> dict[str, Any]:
     """What identifies a job. Contents count, not dates. Threads and the engine may change."""
     return {
-        "input": _digest_of_input(dataset),
-        "model": _digest(model_files(model)),
+        "input": _digest_of_input(dataset, digests),
+        "model": _digest(model_files(model), digests_here),
         "model options": repr(replace(model, model="", threads=None, tuning=None, cache=None))
         + ", no fast trees" * (model.fast_trees is False),
         # Another release might cut the input into other chunks, or compute other results.
@@ -192,26 +243,26 @@ def fingerprint(
         "outputs": repr((task.outputs, task.prefix, format)),
         "read options": repr(dataset.options),
         "bad rows": repr(task.set_aside),
-        # None is what a folder from before these two says of them.
+        # None is what a folder from before these says of them.
         "decoding": [decoder.identity for decoder in task.decoders] or None,
         "pooling or labels": task.head and sha256(ascii(task.head).encode()),
+        "sheet": dataset.options.sheet,
+        "strict": task.strict or None,
     }
 
 
-def _digest_of_input(dataset: Dataset) -> str:
+def _digest_of_input(dataset: Dataset, digests: Digests) -> str:
     """Where a file is a row, its name is among the results, and one that is lost a bad row."""
     if not dataset.lists_files:
-        return _digest(dataset.files)
-    readable = (f for f in dataset.files if os.path.isfile(f) and os.access(f, os.R_OK))
-    return sha256(ascii((dataset.files, _digest(readable))).encode())
+        return _digest(dataset.files, digests)
+    readable = [f for f in dataset.files if os.path.isfile(f) and os.access(f, os.R_OK)]
+    return sha256(ascii((dataset.files, _digest(readable, digests))).encode())
 
 
-def _digest(files: Iterable[PathLike]) -> str:
-    whole = hashlib.sha256()
+def _digest(files: Sequence[PathLike], digests: Digests) -> str:
     for path in files:
         if not os.path.isfile(path):
             raise OptionError(
                 f"A folder of parts needs inputs that can be read again, unlike {quoted(path)}."
             )
-        whole.update(bytes.fromhex(sha256_of(path)))
-    return whole.hexdigest()
+    return sha256(bytes.fromhex("".join(digests(files))))

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -18,8 +18,10 @@ from ortkit.rows.layout import STOPS, BatchLayout
 from ortkit.rows.names import unknown
 from ortkit.scoring.decoders import Decoder, TextDecoder
 from ortkit.scoring.feeds import Batch, Feed, Feeder, bad_row, wanted_columns
+from ortkit.scoring.findings import Findings
 from ortkit.scoring.heads import Head
 from ortkit.scoring.inputs import Matched, Misfit, Rows, match_columns
+from ortkit.scoring.misleading import Doubt, Known, Watch, findings_of, known_to, nans
 from ortkit.scoring.reading.chunk import BadRow, Chunk
 from ortkit.scoring.reading.request import Kind
 from ortkit.types import elements
@@ -41,12 +43,14 @@ class Scored:
     bad: tuple[BadRow, ...]
     truncated: int = 0
     """How many rows of `table` are of a text that was cut."""
+    findings: Findings = field(default_factory=Findings)
 
 
 class _Done(NamedTuple):
     rows: Rows
     table: pa.Table
     truncated: int
+    doubts: list[Doubt]
 
 
 @dataclass(frozen=True)
@@ -64,10 +68,21 @@ class Task:
     decoders: tuple[Decoder, ...] = ()
     """Each feeds some of the inputs, from their columns' texts or paths."""
     head: Head | None = None
+    strict: bool = False
+    """Whether an unseen category, or NaN in an output, makes a bad row."""
+    known: Known | None = None
+    """The model's categories. They travel here, as a worker does not keep the model's file."""
 
     @classmethod
     def of(
-        cls, columns: Any, keep: Any, outputs: Any, prefix: Any, batch_size: Any, set_aside: bool
+        cls,
+        columns: Any,
+        keep: Any,
+        outputs: Any,
+        prefix: Any,
+        batch_size: Any,
+        set_aside: bool,
+        strict: Any = False,
     ) -> Self:
         """From a caller's arguments, which are checked."""
         names = checks.tuple_of(lambda _, name: str(name))  # a column may be named by a number
@@ -78,7 +93,11 @@ class Task:
             checks.text("prefix", prefix),
             checks.optional(checks.integer(1))("batch_size", batch_size),
             set_aside,
+            strict=checks.flag("strict", strict),
         )
+
+    def watching(self, session: ortkit.Session) -> Self:
+        return replace(self, known=known_to(session)) if self.known is None else self
 
     def matched(self, session: ortkit.Session, resolve: Callable[[str], str]) -> Self:
         """With columns for every input, and each name as the data spells it."""
@@ -92,7 +111,9 @@ class Task:
             )
         outputs = self.outputs or ((head.output,) if head else ())
         keep = tuple(map(resolve, self.keep))
-        return replace(self, columns=columns, keep=keep, outputs=outputs, head=head)
+        return replace(
+            self.watching(session), columns=columns, keep=keep, outputs=outputs, head=head
+        )
 
     def wanted(self, session: ortkit.Session) -> dict[str, Kind]:
         """How to read each column."""
@@ -144,6 +165,8 @@ class Scorer:
         self._feeder = Feeder(session, task.columns, task.decoders)
         self._layout = self._feeder.layout
         self._results = _Results(session, task.outputs, self._layout, task.head)
+        self.watch = Watch(session, self._feeder.plain, task.known or {})
+        self._strict = task.strict
         fixed, asked = self._layout.fixed, task.batch_size
         if fixed and asked and asked != fixed:
             raise OptionError(f"The model fixes its batch size at {fixed}, not {asked}.")
@@ -164,7 +187,8 @@ class Scorer:
         bad = [*chunk.bad, *(bad_row(chunk, row, why) for row, why in failed.items())]
         bad.sort(key=lambda row: row.line)
         truncated = sum(each.truncated for each in done)
-        return Scored(self._joined(chunk.kept, done), tuple(bad), truncated)
+        findings = findings_of([doubt for each in done for doubt in each.doubts], chunk)
+        return Scored(self._joined(chunk.kept, done), tuple(bad), truncated, findings)
 
     def empty(self, kept: pa.Table) -> pa.Table:
         """The result of no rows."""
@@ -185,9 +209,20 @@ class Scorer:
         else:
             outputs = self._layout.split(results, feed, len(rows), self._run)
             table = self._table(self._results.columns(outputs, feed))
-            yield _Done(rows, table, 0 if truncated is None else int(truncated.sum()))
+            doubts = [*self.watch.unseen(feed, rows), *nans(outputs, rows)]
+            if self._strict and doubts:
+                yield from self.watch.misfits(doubts)
+                good = ~np.isin(rows, np.concatenate([each.rows for each in doubts]))
+                rows, table, doubts = rows[good], table.filter(good), []
+                truncated = None if truncated is None else truncated[good]
+            if len(rows):
+                yield _Done(rows, table, 0 if truncated is None else int(truncated.sum()), doubts)
             return
         if len(rows) == 1:
+            # An encoder may be set to refuse what it does not know, and does not say what that is.
+            for misfit in self.watch.misfits(list(self.watch.unseen(feed, rows)))[:1]:
+                yield misfit._replace(reason=f"{misfit.reason}, and {reason}")
+                return
             columns = dict.fromkeys(c for group in self._columns.values() for c in group)
             yield Misfit(rows, next(iter(columns)) if len(columns) == 1 else None, reason)
             return

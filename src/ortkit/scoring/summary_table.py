@@ -21,6 +21,8 @@ def sections(summary: ScoreSummary, bad_rows: str | None = None) -> Iterator[Sec
         *([("set aside", aside)] if bad_rows or summary.bad_rows else []),
         *([("truncated", f"{summary.truncated_rows:,}")] if summary.truncated_rows else []),
         *([("blank", f"{summary.blank_rows:,}, skipped")] if summary.blank_rows else []),
+        *(("unseen", str(each)) for each in summary.unseen),
+        *(("NaN", str(each)) for each in summary.nan_outputs),
         ("time", duration(summary.seconds)),
     ]
     yield "Scored", rows

@@ -6,9 +6,10 @@ import io
 import json
 import math
 import os
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -20,13 +21,17 @@ from pyarrow import csv
 from ortkit._base import checks
 from ortkit._base.destinations import replacing
 from ortkit._base.files import PathLike
-from ortkit._base.wording import listing, option, quoted
+from ortkit._base.wording import listing, option, printable, quoted
 from ortkit.errors import InputError, OptionError
+from ortkit.scoring.findings import Findings
 from ortkit.scoring.reading.cells import is_list
 from ortkit.scoring.reading.chunk import BadRow
 from ortkit.scoring.scorer import WIDTH, Scored, refuse_clashes
 
 _FORMATS = ("csv", "tsv", "jsonl", "parquet", "csv.gz", "tsv.gz", "jsonl.gz")
+STDOUT_NAMES = ("-", "/dev/stdout")
+STDOUT = Path("-")
+"""No other target's path is relative."""
 _OTHER_SUFFIXES = {"ndjson": "jsonl", "ndjson.gz": "jsonl.gz", "pq": "parquet"}
 _BAD_ROWS = pa.schema(
     (name, pa.int64() if name == "line" else pa.string())
@@ -51,6 +56,10 @@ class Target:
 
 def output_target(output: PathLike, format: str | None) -> Target:
     checks.optional(checks.one_of(_FORMATS))("output_format", format)
+    if output in STDOUT_NAMES:
+        if sys.stdout.isatty() and format and format.endswith((".gz", "parquet")):
+            raise OptionError(f"A terminal cannot show {format}. Send it to a pipe or a file.")
+        return Target(STDOUT, format or "csv")
     path = Path(os.path.realpath(checks.path("output", output)))
     if os.fspath(output).endswith(("/", os.sep)) or os.path.isdir(path):
         return Target(path, format or _format_of(Path(output)) or "parquet", folder=True)
@@ -73,12 +82,18 @@ class Tally:
     rows: int = 0
     bad_rows: int = 0
     truncated: int = 0
+    findings: Findings = field(default_factory=Findings)
 
-    def add(self, scored: Scored) -> None:
-        self.chunks += 1
-        self.rows += scored.table.num_rows
-        self.bad_rows += len(scored.bad)
-        self.truncated += scored.truncated
+    @classmethod
+    def of(cls, scored: Scored) -> "Tally":
+        return cls(1, scored.table.num_rows, len(scored.bad), scored.truncated, scored.findings)
+
+    def add(self, later: "Tally") -> None:
+        self.chunks += later.chunks
+        self.rows += later.rows
+        self.bad_rows += later.bad_rows
+        self.truncated += later.truncated
+        self.findings.add(later.findings)
 
 
 class SingleFile:
@@ -96,7 +111,7 @@ class SingleFile:
             self._results.write(scored.table)
         if self._bad and scored.bad:
             self._bad.write(bad_row_table(scored.bad))
-        self.tally.add(scored)
+        self.tally.add(Tally.of(scored))
 
     def finish(self, empty: pa.Table) -> None:
         """`empty` gives the columns to a result that has no rows."""
@@ -128,6 +143,40 @@ def durable(path: Path) -> Iterator[io.BufferedWriter]:
         yield file
 
 
+class _Stdout(io.RawIOBase):
+    """Closing it leaves standard output open. A terminal gets control characters spelt out."""
+
+    def __init__(self) -> None:
+        sys.stdout.flush()
+        self._text, self._position = sys.stdout, 0
+
+    def writable(self) -> bool:
+        return True
+
+    def tell(self) -> int:
+        return self._position
+
+    def write(self, data: Any) -> int:
+        if self._text.isatty() or not hasattr(self._text, "buffer"):
+            text = bytes(data).decode()
+            self._text.write(printable(text, "\t\n") if self._text.isatty() else text)
+        else:
+            rest = memoryview(data)
+            while rest:  # an unbuffered stream may take only some
+                rest = rest[self._text.buffer.write(rest) :]
+        self._text.flush()
+        self._position += len(data)
+        return len(data)
+
+
+def check_layout(first: list[str], later: list[str]) -> None:
+    if later != first:
+        raise InputError(
+            f"Later rows have other columns than the first: {listing(sorted({*first} ^ {*later}))}."
+            " Write JSON Lines, whose rows may differ."
+        )
+
+
 class TableWriter:
     """`layout` is the columns' names and types. The first rows set it, unless it is given."""
 
@@ -135,7 +184,7 @@ class TableWriter:
         self.layout: list[str] | None = None
         self._stack, self._kept = stack, kept
         self._format = format.removesuffix(".gz")
-        self._file: Any = stack.enter_context(durable(path))
+        self._file: Any = stack.enter_context(_Stdout() if path == STDOUT else durable(path))
         if format.endswith(".gz"):
             self._file = stack.enter_context(gzip.GzipFile("", "wb", 3, self._file, mtime=0))
         self._parquet: Any = None
@@ -179,14 +228,8 @@ class TableWriter:
         self._parquet.write_table(table)
 
     def _check(self, layout: list[str]) -> None:
-        if self.layout is None:
-            self.layout = layout
-        elif layout != self.layout:
-            changed = sorted(set(layout) ^ set(self.layout))
-            raise InputError(
-                f"Later rows have other columns than the first: {listing(changed)}. "
-                "Write JSON Lines, whose rows may differ."
-            )
+        self.layout = layout if self.layout is None else self.layout
+        check_layout(self.layout, layout)
 
 
 def _inert(texts: pa.Array) -> pa.Array:

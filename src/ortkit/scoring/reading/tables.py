@@ -150,9 +150,7 @@ class ParquetFile:
     def stretches(self, request: Request) -> Iterator[Stretch]:
         with _opened(self.path) as file:
             for group in self._groups(file, request):
-                sizes = [
-                    min(group.step, group.rows - at) for at in range(0, group.rows, group.step)
-                ]
+                sizes = [min(group.step, left) for left in range(group.rows, 0, -group.step)]
                 yield Stretch(sizes, partial(self._alone, group, request))
 
     def _alone(self, group: _Group, request: Request) -> Iterator[Piece]:
@@ -161,10 +159,8 @@ class ParquetFile:
 
     def _groups(self, file: Any, request: Request) -> Iterator[_Group]:
         groups = [file.metadata.row_group(index) for index in range(file.num_row_groups)]
-        start, rows = (
-            0,
-            sum(group.num_rows for group in groups),
-        )  # some writers leave the total at 0
+        rows = sum(group.num_rows for group in groups)  # some writers leave the total at 0
+        start = 0
         for number, group in enumerate(groups):
             # Encoding shrinks what is stored, so the count of values bounds the size too.
             values = sum(group.column(at).num_values for at in range(group.num_columns))
