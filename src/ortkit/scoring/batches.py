@@ -1,6 +1,7 @@
 """A scorer for other engines, from an Arrow batch to an Arrow batch."""
 
 import os
+import pickle
 import threading
 import uuid
 import warnings
@@ -11,23 +12,26 @@ from typing import Any, Literal
 import numpy as np
 import pyarrow as pa
 
+import ortkit
 from ortkit._base import checks
 from ortkit._base.files import PathLike
+from ortkit._base.pickles import check_format
 from ortkit.analysis.inputs.images import ImageSpec
 from ortkit.analysis.inputs.sounds import SoundSpec
 from ortkit.analysis.inputs.texts import TextSpec
 from ortkit.analysis.model_spec import Model, checked_model, opened
-from ortkit.errors import InputError
+from ortkit.errors import InputError, UnsupportedError
 from ortkit.scoring.findings import notices
 from ortkit.scoring.frames import FrameScorer, Outcome, frame_of
 from ortkit.scoring.heads import Head
 from ortkit.scoring.inputs import Columns
-from ortkit.scoring.parcel import packed, unpacked
+from ortkit.scoring.parcel import Parcel, packed, unpacked
 from ortkit.scoring.raw import Raw, warn_of_truncation
 from ortkit.scoring.scorer import Task, open_for_scoring, refuse_clashes, tuned_batch_size
 
 # An engine unpickles a scorer for each task, so the session belongs to the process.
 _MOST_SESSIONS = 4
+_FORMAT = 1
 _loaded: dict[str, "_Loaded"] = {}
 _locks: dict[int, threading.Lock] = {}  # by process, as a fork may copy one that is held
 
@@ -87,6 +91,33 @@ class BatchScorer:
     def schema(self, of: pa.Schema) -> pa.Schema:
         """That of the results for batches of this schema, which Spark asks for in advance."""
         return self._scored(checks.instance_of(pa.Schema)("of", of).empty_table()).schema
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Plain values, but for the steps that decode raw data, which suit only this release."""
+        task, model = self._task, self._model
+        steps = task.decoders and (ortkit.__version__, pickle.dumps(task.decoders))
+        plain = {"columns": dict(task.columns), "head": task.head and vars(task.head)}
+        return {
+            "format": _FORMAT,
+            "task": vars(task) | plain | {"decoders": steps},
+            "model": model if isinstance(model, bytes) else (model.spec, model.files),
+            "others": (self._errors, self._threads, self._key),
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        check_format(state["format"], _FORMAT, "This scorer")
+        task, model = dict(state["task"]), state["model"]
+        if task["decoders"]:
+            version, steps = task["decoders"]
+            if version != ortkit.__version__:
+                raise UnsupportedError(
+                    f"This scorer of text, pictures or sound is from ortkit {version}, and here is "
+                    f"{ortkit.__version__}. Install the same release on every machine."
+                )
+            task["decoders"] = pickle.loads(steps)
+        self._task = Task(**task | {"head": task["head"] and Head(**task["head"])})
+        self._model = model if isinstance(model, bytes) else Parcel(*model)
+        self._errors, self._threads, self._key = state["others"]
 
     def _scored(self, batch: Any) -> Any:
         if not isinstance(batch, pa.RecordBatch | pa.Table):
