@@ -31,11 +31,22 @@ def score(
         str, option("FILE|FOLDER/", "A file, a folder of parts, or - for stdout.", "--output", "-o")
     ],
     columns: options.Columns = None,
-    keep: Annotated[Repeated, option("A,B,C", "Columns to carry over. Repeatable.")] = None,
-    select: Annotated[Repeated, option("A,B,C", "Only these outputs. Repeatable.")] = None,
-    prefix: Annotated[str, option("TEXT", "Goes before the names of the outputs.")] = "",
+    keep: Annotated[
+        Repeated, option("A,B,C", "Columns to copy to the result as they are. Repeatable.")
+    ] = None,
+    select: Annotated[
+        Repeated, option("A,B,C", "Write only these outputs of the model. Repeatable.")
+    ] = None,
+    prefix: Annotated[
+        str, option("TEXT", "Put this before the name of each output's column.")
+    ] = "",
     pool: Annotated[
-        str | None, option("mean|first|last", "Make one vector of those of a row's tokens.")
+        str | None,
+        option(
+            "mean|first|last",
+            "Make one embedding from the vectors of a row's tokens: their mean, the first "
+            "or the last.",
+        ),
     ] = None,
     normalize: Annotated[
         bool | None, typer.Option(help="Scale each vector to length 1, as --pool does by default.")
@@ -47,23 +58,41 @@ def score(
         int | None, option("N", "Give the best classes, and their scores.", min=1)
     ] = None,
     scores: Annotated[
-        str, option("auto|softmax|sigmoid|raw", "What turns an output into the scores of --top.")
+        str,
+        option(
+            "auto|softmax|sigmoid|raw",
+            "What turns an output into the scores of --top. auto is a softmax unless a row "
+            "already sums to 1, or a sigmoid for a single class.",
+        ),
     ] = "auto",
-    batch_size: Annotated[int | None, option("N", "Rows in one run.", min=1)] = None,
+    batch_size: Annotated[
+        int | None,
+        option("N", "The most rows in one run. By default it depends on their size.", min=1),
+    ] = None,
     bad_rows: Annotated[
-        str | None, option("FILE", "Set aside here the rows that cannot be scored.")
+        str | None, option("FILE", "Write the rows that cannot be scored to this file, and go on.")
     ] = None,
     strict: Annotated[
         bool, typer.Option("--strict", help="Unseen categories and NaN outputs make bad rows.")
     ] = False,
     output_format: Annotated[
-        str | None, option("FORMAT", "csv, tsv or jsonl, each also with .gz, or parquet.")
+        str | None,
+        option("FORMAT", "What to write: csv, tsv or jsonl, each also with .gz, or parquet."),
     ] = None,
     part_rows: Annotated[
         int, option("N", "End a part once it has this many rows.", min=1)
     ] = 1_000_000,
-    engine: Annotated[Engine, typer.Option(help="Where the model runs.")] = Engine.local,
-    address: Annotated[str | None, option("HOST:PORT", "A Ray cluster.", "--address")] = None,
+    engine: Annotated[
+        Engine, typer.Option(help="Run the model in this process, or on Ray.")
+    ] = Engine.local,
+    address: Annotated[
+        str | None,
+        option(
+            "HOST:PORT",
+            "The Ray cluster for --engine ray. By default a local one is started.",
+            "--address",
+        ),
+    ] = None,
     json: options.Json = False,
 ) -> None:
     """Run a model on every row of some tables, or on every text, picture or sound."""

@@ -18,7 +18,9 @@ class UnseenCategories:
     """The values of one column that the model's encoder does not list."""
 
     column: str
+    """The column's name."""
     rows: int
+    """How many rows have such a category in it."""
     values: Mapping[str, int] = field(hash=False)
     """The ten commonest, and how often each occurs."""
     nearest: Mapping[str, str] = field(hash=False)
@@ -40,9 +42,13 @@ class NanOutput:
     """An output that holds NaN. `file` and `line` name its first such row, as a `BadRow`'s do."""
 
     output: str
+    """The output's name."""
     rows: int
+    """How many rows have NaN in it."""
     file: str
+    """The file of the first such row."""
     line: int
+    """The line of the first such row."""
     unit: str = field(default="line", repr=False)
     """What `line` counts: a line, a row or a file."""
 

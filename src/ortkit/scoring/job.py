@@ -94,18 +94,27 @@ def score_files(
     address: str | None = None,
     progress: Callable[[int, float], None] | None = None,
 ) -> ScoreSummary:
-    """Score files, folders or globs into a file, or into a folder of parts if `output` ends in /.
+    """Run a model on every row of some files, folders or globs, as `ortkit score` does.
 
-    `columns` gives an input other columns than the one of its name. `keep` carries columns over,
-    `outputs` chooses among the model's, and `prefix` goes before their names. Rows that cannot be
-    scored stop the job, or go to the file `bad_rows`. `progress` is told the rows done so far, and
-    the fraction of the input. A `Session` is left open, and cannot write a folder of parts.
-    "-" is standard input or output. Categories that the model has never seen, and NaN in its
-    outputs, cause a warning, or with `strict` a bad row.
+    `output` is a file, or a folder of parts if it ends in a slash. "-" is standard input or output.
+    A `Session` given as `model` is left open, and cannot write a folder of parts.
 
-    `text`, `image` and `sound` say how such data becomes the inputs; a column's name will do for
-    a spec. `pool` makes one vector of those of a row's tokens, of length 1 unless `normalize` is
-    False. `top` gives the best classes instead, by the names in `labels`, with their `scores`.
+    - `columns` names the columns of an input. By default it takes the column of its own name.
+    - `keep` carries columns over, `outputs` chooses among the model's, and `prefix` goes before
+      their names.
+    - `text`, `image` and `sound` say how such data becomes the inputs. A column's name will do.
+    - `pool` makes one vector from those of a row's tokens. It has length 1 unless `normalize` is
+      False.
+    - `top` gives that many best classes in place of the output, named by `labels`. `scores` says
+      what turns the output into their scores.
+    - `batch_size` is the most rows in one run.
+    - `bad_rows` is a file for the rows that cannot be scored. Without it, one stops the job.
+    - With `strict`, a category that the model has never seen, or NaN in an output, makes a bad row.
+      Otherwise it causes a warning.
+    - `read` says how to read the input, and `output_format` how to write, such as "csv.gz".
+    - `part_rows` ends a part once it has that many rows.
+    - `engine="ray"` runs the model on Ray: locally, or on the cluster at `address`.
+    - `progress` is called with the rows done so far, and the fraction of the input.
     """
     started = time.perf_counter()
     _check_engine(engine, address)
