@@ -62,6 +62,7 @@ def clock(monkeypatch):
         verdicts = iter(wins)
         monkeypatch.setattr(proof, "gain", lambda *_: proof.Gain(2, 1, next(verdicts, False)))
 
+    monkeypatch.setattr("ortkit.rewrite.specializing.specialize._BUSY_NODE", np.inf)
     decide()
     return decide
 
@@ -232,7 +233,7 @@ def test_a_small_convolution_as_a_product(specialize, monkeypatch, shape, kernel
     [((1, 3, 4), 1, False), ((1, 3, 4), 3, True), ((1, 3, 99), 1, True), ((None, 3, 4), 1, True)],
 )
 def test_a_convolution_stays_if_it_is_faster_or_not_plain(specialize, clock, shape, group, wins):
-    clock(wins)
+    clock(True, wins)
     report = specialize(convolution((1, 3, 4), (3,), group=group), shapes={"x": shape})
     assert (report.convolutions, operators(report)) == ((), ["Conv"])
 

@@ -14,7 +14,7 @@ Run = Callable[[Mapping[str, Any]], Mapping[str, Any]]
 _RACE_SECONDS = 0.5
 _TURN_SECONDS = 0.002
 _FEWEST_TURNS = 5
-_NOISE = 1.03
+_NOISE, _MUCH_NOISE = 1.03, 1.25
 
 
 class Proof(NamedTuple):
@@ -46,7 +46,8 @@ class Gain(NamedTuple):
     before: float
     after: float
     clear: bool
-    """Whether the second was faster by more than noise, and in three turns of four."""
+    """Whether the second was faster by more than noise, which is much unless it won three turns
+    of four."""
 
 
 def gain(before: Callable[[], object], after: Callable[[], object]) -> Gain:
@@ -60,4 +61,4 @@ def gain(before: Callable[[], object], after: Callable[[], object]) -> Gain:
         turns.append([median(laps(call, seconds=_TURN_SECONDS)) for call in calls][::order])
     low, middle, _ = quantiles(first / second for first, second in turns)
     first, second = (quantiles(times)[0] for times in zip(*turns, strict=True))
-    return Gain(first, second, low > 1 and middle > _NOISE)
+    return Gain(first, second, min(middle, first / second) > (_NOISE if low > 1 else _MUCH_NOISE))

@@ -13,6 +13,7 @@ from ortkit._base.files import PathLike
 from ortkit._base.wording import listing, no_such, option
 from ortkit.analysis import compare_outputs, proof
 from ortkit.analysis.commands.optimize import quantizable_share
+from ortkit.analysis.timing import laps
 from ortkit.rewrite import checking, workshop
 from ortkit.rewrite.checking import Feed, Rewritten, Samples
 from ortkit.rewrite.editing import Editor, dims_of, fix_dims, label_of, prune
@@ -24,7 +25,8 @@ from ortkit.types import PLACEHOLDERS, Array
 _MOST_POSITIONS = (1, 4, 16)
 """Each is tried: to convert the convolutions with no more output positions, in the whole batch."""
 
-_RACES_TO_LOSE = 3  # noise must not decide what shapes a file takes
+_RACES_TO_WIN, _RACES_TO_LOSE = 2, 3  # noise must not decide what a file holds
+_BUSY_NODE = 1e-5  # seconds; twenty times what the engine spends on a node that does nothing
 
 _shape = checks.tuple_of(checks.optional(checks.integer(0, 2**63 - 1)))
 
@@ -195,6 +197,8 @@ def _fastest(
     """The model to write, and its converted convolutions. Each bolder form must clearly beat the
     best so far. Whole models are timed: a change can cost the engine a fusion, or a layout."""
     choices = [[each for each in small if each.positions <= most] for most in _MOST_POSITIONS]
+    if min(laps(lambda: plain.run(feed), runs=5)) > checking.count_nodes(model) * _BUSY_NODE:
+        choices = [each for each in choices if each]  # fewer nodes alone could win only by chance
     best: tuple[ir.Model, list[Small]] = model, []
     leader = plain
     for choice in {len(each): each for each in choices}.values():
@@ -215,7 +219,8 @@ def _beats(rival: ortkit.Session, best: ortkit.Session, feed: Feed) -> bool:
     steady, found = (compare_outputs(each.run(feed), expected).outputs for each in (best, rival))
     if any(steady[name].agree and not found[name].agree for name in expected):
         return False
-    return proof.gain(lambda: best.run(feed), lambda: rival.run(feed)).clear
+    calls = (lambda: best.run(feed)), (lambda: rival.run(feed))
+    return all(proof.gain(*calls).clear for _ in range(_RACES_TO_WIN))
 
 
 def _harm(
