@@ -132,7 +132,9 @@ def score_files(
     task = replace(task, batch_size=task.batch_size or tuned_batch_size(model))
     raw = Raw.of(model, text, image, sound, labels)
     with ExitStack() as stack:
-        session = stack.enter_context(opened(model, open_for_scoring))
+        # Texts make batches of hundreds of shapes, which would fragment the system's heap.
+        load = partial(open_for_scoring, arena=True) if raw.text else open_for_scoring
+        session = stack.enter_context(opened(model, load))
         dataset, matched, decoders, naming = raw.open(
             session, sources, read, task.columns, task.keep
         )
