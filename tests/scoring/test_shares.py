@@ -13,10 +13,12 @@ import onnx
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from support import raw
 
 import ortkit
+from ortkit.analysis import ImageSpec, TextSpec
 from ortkit.scoring import BatchScorer, batches, parcel, ray, score_files, scorer, shares
-from ortkit.scoring.reading import records, tables
+from ortkit.scoring.reading import listing, records, tables
 
 ROWS = [{"id": f'{n}\n"', "x": {7: "oops", 13: "nan"}.get(n, f"{n},5")} for n in range(24)]
 CSV = "id;x\n" + "".join(f'"{n}\n""";{row["x"]}\n' + "\n" * (n == 9) for n, row in enumerate(ROWS))
@@ -62,9 +64,9 @@ def negating(tmp_path, monkeypatch):
     onnx.save(onnx.parser.parse_model(text), "model.onnx")
 
 
-def outcome(name, inputs, **options):
+def outcome(name, inputs, model="model.onnx", **options):
     options = {"keep": "id", "bad_rows": f"{name}.csv", "output_format": "jsonl"} | options
-    summary = score_files("model.onnx", inputs, f"{name}/", **options)
+    summary = score_files(model, inputs, f"{name}/", **options)
     text = b"".join(path.read_bytes() for path in sorted(Path(name).glob("part-*")))
     assert not list(Path(name).glob(".*"))
     bad = Path(f"{name}.csv").read_bytes()
@@ -106,6 +108,30 @@ def test_a_file_that_breaks_off_stops_the_job_after_its_last_good_rows(monkeypat
         with pytest.raises(ortkit.InputError, match="line 40101: the text is not all utf-8"):
             outcome(engine, "in.csv", engine=engine, part_rows=10_000)
     assert json.loads(Path("ray.partial/_job").read_text())["done"]["rows"] > 30_000
+
+
+def test_pictures_and_texts_are_shared_out(monkeypatch):
+    monkeypatch.setattr(listing, "_ROWS", 2)
+    for number, colour in enumerate(["red", "lime", None, "blue", "red"]):
+        raw.saved(f"photos/{number}.png", raw.plain(colour) if colour else b"broken")
+    options = {"keep": (), "image": ImageSpec(scale=1), "top": 1, "model": raw.colours()}
+    expected = outcome("local", "photos", **options)
+    assert (expected[0].rows, expected[0].bad_rows) == (4, 1)
+    assert outcome("shared", "photos", engine="ray", **options) == expected
+
+    texts = ["a b", "b", "c a b"] * 30
+    Path("in.txt").write_text("\n\n".join(texts))
+    options = {"text": TextSpec(tokenizer=raw.tokenizer()), "pool": "mean"}
+    model = raw.encoder()
+    expected = outcome("here", "in.txt", model=model, keep=(), **options)
+    assert outcome("there", "in.txt", model=model, keep=(), engine="ray", **options) == expected
+    stored = pickle.dumps(BatchScorer(model, **options))
+    (vectors,) = pickle.loads(stored)(pa.table({"text": texts[:1]})).columns
+    *_, first = json.loads(expected[1].splitlines()[0]).values()
+    assert vectors[0].as_py() == pytest.approx(first)
+    monkeypatch.setattr(ortkit, "__version__", "9")
+    with pytest.raises(ortkit.UnsupportedError, match="the same release"):
+        pickle.loads(stored)
 
 
 def test_a_job_with_no_rows_still_has_columns():

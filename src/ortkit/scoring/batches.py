@@ -115,7 +115,8 @@ class BatchScorer:
                     f"{ortkit.__version__}. Install the same release on every machine."
                 )
             task["decoders"] = pickle.loads(steps)
-        self._task = Task(**task | {"head": task["head"] and Head(**task["head"])})
+        task["head"] = task["head"] and Head(**task["head"])
+        self._task = Task(**task)
         self._model = model if isinstance(model, bytes) else Parcel(*model)
         self._errors, self._threads, self._key = state["others"]
 

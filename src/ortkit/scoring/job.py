@@ -4,7 +4,7 @@ import math
 import os
 import time
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from contextlib import ExitStack, closing
+from contextlib import AbstractContextManager, ExitStack, closing
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -29,7 +29,7 @@ from ortkit.scoring.inputs import Columns
 from ortkit.scoring.parts import Digests, Parts, digests_here, fingerprint, is_whole
 from ortkit.scoring.raw import Raw, warn_of_truncation
 from ortkit.scoring.reading.chunk import Chunk
-from ortkit.scoring.reading.dataset import Dataset
+from ortkit.scoring.reading.dataset import Dataset, Reading
 from ortkit.scoring.reading.request import ReadOptions
 from ortkit.scoring.scorer import Scored, Scorer, Task, open_for_scoring, tuned_batch_size
 from ortkit.scoring.writers import STDOUT, SingleFile, Tally, Target, bad_rows_target, output_target
@@ -143,37 +143,24 @@ def score_files(
         task = task.matched(session, dataset.resolve)
         scorer = Scorer(session, task)
         empty = scorer.empty(pa.table([pa.nulls(0, pa.string())] * len(task.keep), list(task.keep)))
-        wanted = task.wanted(session)
+        reading = dataset.reading(task.wanted(session), task.keep, set_aside=task.set_aside)
         runtime, target = session.runtime.version, destination.output
-        reading = dataset.reading(wanted, task.keep, set_aside=task.set_aside)
-        workers = None
         # The workers stop first, so that none still writes when the folder is let go.
         with ExitStack() as working:
+            workers = sharing = None
             if engine == "ray" and not (target.folder and is_whole(target)):
-                from ortkit.scoring.ray import pool_on_ray
-
                 if session is not model:
                     session.close()
-                workers = working.enter_context(pool_on_ray(model, task, address))
-            direct = workers and target.folder and shares.see_the_files(workers, dataset, target)
-            digests = partial(shares.digests, workers) if workers and direct else digests_here
+                workers = working.enter_context(_on_ray(model, task, address))
+                if target.folder and shares.see_the_files(workers, dataset, target):
+                    sharing = workers
+            digests = partial(shares.digests, sharing) if sharing else digests_here
             sink = destination.open(stack, model, runtime, dataset, task, digests)
-            resumed = sink.tally.rows
-            if workers and direct and isinstance(sink, Parts):
-                blank, last = shares.score_in_shares(
-                    workers, dataset, reading, task, sink, progress
-                )
+            resumed, work = sink.tally.rows, (dataset, reading, task)
+            if sharing and isinstance(sink, Parts):
+                blank, last = shares.score_in_shares(sharing, *work, sink, progress)
             else:
-                chunks = task.cut(dataset.chunks(wanted, task.keep, set_aside=task.set_aside))
-                feed = _Feed(chunks, sink.tally, dataset.total_bytes)
-                results = (
-                    workers.map(_score_there, feed, queued=2)
-                    if workers
-                    else _score_here(scorer, iter(feed))
-                )
-                with closing(results):
-                    last = _write_behind(feed.matching(results), sink, progress)
-                blank = feed.blank_rows
+                blank, last = _read_and_write_here(workers or scorer, *work, sink, progress)
         sink.finish(empty if last is None else last)
     unseen, nans = scorer.watch.report(sink.tally.findings), sink.tally.findings.nan_outputs()
     warn_of_truncation(decoders, sink.tally.truncated)
@@ -192,6 +179,14 @@ def score_files(
         unseen=unseen,
         nan_outputs=nans,
     )
+
+
+def _on_ray(
+    model: ModelSpec | ortkit.Session, task: Task, address: str | None
+) -> AbstractContextManager[shares.Workers]:
+    from ortkit.scoring.ray import pool_on_ray
+
+    return pool_on_ray(model, task, address)
 
 
 def _check_engine(engine: str, address: str | None) -> None:
@@ -276,6 +271,26 @@ class _Feed:
             yield scored, fraction
         if self._out:
             raise RuntimeError(f"the engine lost chunk {min(self._out)}")
+
+
+def _read_and_write_here(
+    engine: Scorer | shares.Workers,
+    dataset: Dataset,
+    reading: Reading,
+    task: Task,
+    sink: SingleFile | Parts,
+    progress: Callable[[int, float], None] | None,
+) -> tuple[int, pa.Table | None]:
+    """Returns how many rows were blank, and the last result."""
+    chunks = dataset.chunks(reading.request.wanted, task.keep, set_aside=task.set_aside)
+    feed = _Feed(task.cut(chunks), sink.tally, dataset.total_bytes)
+    if isinstance(engine, Scorer):
+        results = _score_here(engine, iter(feed))
+    else:
+        results = engine.map(_score_there, feed, queued=2)
+    with closing(results):
+        last = _write_behind(feed.matching(results), sink, progress)
+    return feed.blank_rows, last
 
 
 def _score_here(

@@ -50,7 +50,7 @@ class Workers(Protocol):
     def on_each(self, function: Callable[[Place, Any], Any], item: Any) -> list[Any]: ...
 
     def map(
-        self, function: Callable[[Place, Any], Any], items: Iterable[Any]
+        self, function: Callable[[Place, Any], Any], items: Iterable[Any], *, queued: int = 1
     ) -> Generator[Any, None, None]: ...
 
 

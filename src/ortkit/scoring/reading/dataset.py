@@ -204,7 +204,9 @@ def _format_of(path: File, options: ReadOptions) -> str:
     if known := next((name for mark, name in _MAGIC.items() if magic.startswith(mark)), None):
         return known
     start, _ = next(utf8_pieces(path, options.encoding, 1 << 12))
-    return "jsonl" if start.lstrip()[:1] in (b"{", b"[") else "csv"
+    # A comment or a Markdown fence is no JSON, but should be refused as that, and not as CSV.
+    marks = (b"{", b"[", b"/", b"`") if _suffix(path) == ".json" else (b"{", b"[")
+    return "json" if start.lstrip().startswith(marks) else "csv"
 
 
 def _in_folder(folder: Path, options: ReadOptions, suffixes: Collection[str]) -> list[Path]:
