@@ -39,13 +39,13 @@ def test_a_first_result_imports_only_what_it_needs(tmp_path):
     assert "ortkit.loading.load" in imported and not imported & unwanted
 
 
-def test_converting_an_input_does_not_import_logging():
-    """Imported while another thread forks, it would release a lock that it never took."""
+def test_converting_an_input_imports_nothing_that_a_fork_would_trip_on():
+    """`logging` would release a lock that it never took, and `decimal` would start twice."""
     run_python(
         """
         import sys
         ortkit.Session(sys.argv[1]).run({"pixels": [[0] * 64]})
-        assert "logging" not in sys.modules
+        assert not {"logging", "decimal"} & set(sys.modules)
     """,
         TESTS.parent / "examples/digits/digits.onnx",
     )

@@ -2,7 +2,7 @@
 
 import math
 import numbers
-from decimal import Decimal
+import sys
 from typing import Any, NoReturn
 
 import numpy as np
@@ -85,7 +85,9 @@ def _to_floats(array: Array, element: Element) -> Array:
 def _from_objects(array: Array, element: Element) -> Array:
     items = array.reshape(-1).tolist()
     integral = (numbers.Integral, np.bool_)
-    allowed = (*integral, numbers.Real, Decimal) if element.kind == "float" else integral
+    # Not imported: a child forked during that import would start its C library twice.
+    decimal = getattr(sys.modules.get("decimal"), "Decimal", float)
+    allowed = (*integral, numbers.Real, decimal) if element.kind == "float" else integral
     for position, item in enumerate(items):
         if isinstance(item, np.timedelta64):  # numpy counts it among the integers
             raise InputError(f"expected {element.name}, got {item!r}{at(position, array.shape)}.")
