@@ -113,6 +113,39 @@ def test_channels_that_come_last():
     assert "needs 3 channels on axis 1, and has 8" in message and "moveaxis" in message
 
 
+@pytest.mark.parametrize("width", [5, 9])
+def test_a_mask_that_does_not_span_past_and_new_tokens(width):
+    names = {"past": "p", "new": "n", "mask": "p + n"}
+    inputs = [tensor(name, shape=[1, dim]) for name, dim in names.items()]
+    nodes = [node("Concat", ["past", "new"], "a", axis=1), node("Mul", ["a", "mask"], "y")]
+    model = models.build(nodes, inputs, [tensor("y")])
+    given = {"past": np.ones((1, 4)), "new": np.ones((1, 3)), "mask": np.ones((1, width))}
+    cause = failure(model, given).splitlines()[-1]
+    assert f"'mask' has size {width}, where the node needs 7" in cause and "of 4 and 3" in cause
+
+
+@pytest.mark.parametrize("join", [node("Add", "ac", "y"), node("Concat", "ac", "y", axis=1)])
+def test_a_picture_that_cannot_be_halved_evenly(join):
+    halving = {"kernel_shape": [2, 2], "strides": [2, 2]}
+    nodes = [
+        node("MaxPool", "x", "a", **halving),
+        node("MaxPool", "a", "b", **halving),
+        node("Resize", ["b", "", "twice"], "c"),
+        join,
+    ]
+    x, twice = tensor("x", shape=[1, 1, "h", "w"]), {"twice": np.float32([1, 1, 2, 2])}
+    model = models.build(nodes, [x], [tensor("y")], twice)
+    message = failure(model, {"x": np.ones((1, 1, 32, 30))})
+    assert "'w' of 'x' has size 30" in message and "multiples of 32" in message
+    ortkit.Session(model).run({"x": np.ones((1, 1, 32, 64))})
+
+
+def test_an_input_that_is_shorter_than_a_kernel():
+    x, kernel = tensor("x", shape=[1, 1, None]), {"k": np.ones((1, 1, 8), "f")}
+    model = models.build([node("Conv", "xk", "y")], [x], [tensor("y")], kernel)
+    assert "Give a longer or larger input" in failure(model, {"x": np.ones((1, 1, 3))})
+
+
 def test_an_index_that_no_input_holds_is_blamed_on_none():
     nodes = [node("Mul", "ii", "j"), node("Gather", ["table", "j"], "y")]
     i, table = tensor("i", "int64", ["n"]), {"table": np.ones(4, "f")}

@@ -1,5 +1,6 @@
 """What the inputs of a failed run say about its cause."""
 
+import itertools
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -17,6 +18,7 @@ from ortkit.types.descriptions import format_shape
 from ortkit.types.retyped import Retyped
 
 _MOST_LISTED = 12
+_USUAL_STRIDE = 32
 
 
 class _Input(NamedTuple):
@@ -50,6 +52,8 @@ def explanation(error: Error, types: Mapping[str, ValueType], feed: Mapping[str,
         or disagreement(shared_dimensions(types.items()), values)
         or _bad_position(error, inputs)
         or _bad_size(error, inputs)
+        or _odd_picture(error, inputs)
+        or _too_short(error, inputs)
         or _bad_channels(error, inputs)
         or _fixed_size(error, inputs)
         or _too_large(error, inputs)
@@ -132,6 +136,11 @@ def _bad_size(error: Error, inputs: list[_Input]) -> str | None:
     axis = next((each for each in _free_axes(inputs) if each.size in sizes), None)
     if not axis or not own:
         return None
+    if axis.position and (parts := _adding_up_to(min(own), inputs)):
+        return (
+            f"{axis.label} has size {axis.size}, where the node needs {min(own)}. It seems to span "
+            f"two other axes, of {parts[0]} and {parts[1]}, as a mask spans past and new tokens."
+        )
     if axis.position and axis.size > (most := min(own)):
         return _too_long(axis, most)
     return (
@@ -140,11 +149,40 @@ def _bad_size(error: Error, inputs: list[_Input]) -> str | None:
     )
 
 
+def _adding_up_to(total: int, inputs: list[_Input]) -> tuple[int, int] | None:
+    """The sizes of two free axes, on inputs of different shapes."""
+    unlike = list({each.shape: each for each in inputs}.values())
+    sizes = [{axis.size for axis in _free_axes([each]) if axis.position} for each in unlike]
+    pairs = itertools.combinations(sizes, 2)
+    return next(((n, total - n) for a, b in pairs for n in sorted(a) if total - n in b), None)
+
+
 def _too_long(axis: _Axis, most: int) -> str:
     return (
         f"{axis.label} has size {axis.size}, and the model seems to take at most {most}. Truncate "
         "the input, or split it."
     )
+
+
+def _odd_picture(error: Error, inputs: list[_Input]) -> str | None:
+    """Halving rounds, so a branch that is doubled again no longer fits the one that it joins."""
+    found = messages.says(error, messages.NO_BROADCAST) or messages.says(error, messages.NO_CONCAT)
+    if not found or abs(int(found[1]) - int(found[2])) != 1:
+        return None
+    sides = _free_axes([each for each in inputs if len(each.shape) > 3])
+    axis = next((each for each in sides if each.position > 1 and each.size % _USUAL_STRIDE), None)
+    return axis and (
+        f"{axis.label} has size {axis.size}. A model that halves a picture and doubles it again "
+        f"often needs sides that are multiples of {_USUAL_STRIDE}. Pad or resize the input."
+    )
+
+
+def _too_short(error: Error, inputs: list[_Input]) -> str | None:
+    if not messages.says(error, messages.KERNEL_TOO_LARGE):
+        return None
+    if not any(axis.position for axis in _free_axes(inputs)):
+        return None
+    return "Too little is left for the node's kernel to cover. Give a longer or larger input."
 
 
 def _bad_channels(error: Error, inputs: list[_Input]) -> str | None:
