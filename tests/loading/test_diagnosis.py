@@ -75,6 +75,18 @@ def test_a_node_in_a_subgraph():
     assert "'inner', inside the Loop node 'outer'. It gets 's' (float64[1])" in refusal(model)
 
 
+def test_a_node_that_the_optimiser_drops_does_not_hide_the_next():
+    since(17)
+    model = parsed(
+        """(double[1] x) => (double[1] y) {
+            y = If(never) <then_branch = t() => (double[1] a) {a = Atan(x)},
+                           else_branch = e() => (double[1] b) {b = Acos(x)}>}""",
+        never=False,
+    )
+    assert "Once optimised, the model fails at a node of Acos." in refusal(model)
+    assert "Once optimised" not in refusal(atan("float64"))
+
+
 def test_a_node_that_the_engine_made_is_traced_to_the_models():
     message = refusal(models.unary("Relu", "int16", [1], opset=18))
     assert "no kernel for the Relu node" in message and "in place of int16" in message

@@ -121,15 +121,17 @@ def _bad_node(error: Error, job: Job, create: Create, in_time: Callable[[], bool
             # Another provider may have a kernel for what the CPU fails at first.
             if not job.options._on_cpu_only and culprit.error.detail != error.detail:
                 return None
-            return " ".join(_no_kernel(culprit, trials, job))
+            return " ".join(_no_kernel(error, culprit, trials, job))
         return " ".join(_refused(culprit, trials, phrase))
 
 
-def _no_kernel(culprit: Culprit, trials: Trials, job: Job) -> Iterator[str]:
+def _no_kernel(error: Error, culprit: Culprit, trials: Trials, job: Job) -> Iterator[str]:
     yield f"the CPU has no kernel for {_described(culprit)}."
-    lacking, op = messages.says(culprit.error, messages.NO_KERNEL), _op(culprit.node)
-    if lacking and lacking[1] and lacking[1] != op:
-        yield f"The engine builds {op} from other operators, and lacks one for {lacking[1]}."
+    op, lacking, blamed = _op(culprit.node), _lacking(culprit.error), _lacking(error)
+    if lacking not in ("", op):
+        yield f"The engine builds {op} from other operators, and lacks one for {lacking}."
+    if blamed not in ("", lacking):  # the optimiser has fused the culprit, or dropped it
+        yield f"Once optimised, the model fails at a node of {blamed}."
     if not (remedies := list(_other_types(culprit, trials) or _other_opset(culprit, trials))):
         remedies = [f"It may need another provider: see {option('providers')}."]
     yield from remedies
@@ -141,6 +143,11 @@ def _no_kernel(culprit: Culprit, trials: Trials, job: Job) -> Iterator[str]:
         f"Or write {op} in Python, for every type that the model's {op} nodes get, with "
         f"@ortkit.op({domain!r}, ...), and pass {option('ops')}."
     )
+
+
+def _lacking(error: Error) -> str:
+    found = messages.says(error, messages.NO_KERNEL)
+    return found[1] if found else ""
 
 
 def _reference_may_help(culprit: Culprit, job: Job) -> bool:
