@@ -23,7 +23,7 @@ from ortkit.session.counters import Counters
 from ortkit.session.loaded import Admission, Loaded
 from ortkit.session.plan import Plan
 
-PlanMaker = Callable[[Loaded, Sequence[str]], Plan]
+PlanMaker = Callable[[Loaded, Sequence[str] | None], Plan]
 Outcome = dict[str, Any] | BaseException
 
 _GRACE = 1.0
@@ -149,9 +149,15 @@ class RequestQueue:
             return []
         oldest = next(iter(self.waiting))
         kind, least, most = oldest.row[0], oldest.size / _SIMILAR, oldest.size * _SIMILAR
-        near = itertools.islice(self.waiting, self._most * _LOOK_AHEAD)
-        alike = (each for each in near if each.row[0] == kind and least <= each.size <= most)
-        taken = list(itertools.islice(alike, self._most))
+        taken = []
+        for each in itertools.islice(self.waiting, self._most * _LOOK_AHEAD):
+            if each.row[0] == kind and least <= each.size <= most:
+                taken.append(each)
+                if len(taken) == self._most:
+                    break
+        if len(taken) == len(self.waiting):
+            self.waiting.clear()
+            return taken
         for each in taken:
             del self.waiting[each]
         return taken
@@ -177,10 +183,8 @@ class RequestQueue:
         watchdog.deadlines.pop(batch, None)
         answered, again, stopped = [], [], batch.token.cancelled
         if not stopped:
-            self._last_rows, self._last_seconds = (
-                len(batch.requests),
-                time.monotonic() - batch.began,
-            )
+            self._last_rows = len(batch.requests)
+            self._last_seconds = time.monotonic() - batch.began
         for request, outcome in zip(batch.requests, outcomes, strict=False):
             if stopped and isinstance(outcome, RunCancelled):
                 again.append(request)
