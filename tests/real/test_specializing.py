@@ -1,7 +1,5 @@
 """Real models give the same results once specialised. Their speed is for the benchmarks."""
 
-import warnings
-
 import numpy as np
 import onnxruntime
 
@@ -24,11 +22,10 @@ def test_silero_as_matrix_products_over_300_frames(real_model, tmp_path, monkeyp
 
 
 def test_a_model_that_magnifies_rounding_keeps_its_results(real_model, tmp_path, monkeypatch):
-    """With fixed shapes the engine fuses SkipLayerNormalization, before each quantisation."""
+    """With fixed shapes the engine would fuse SkipLayerNormalization, which rounds otherwise."""
     monkeypatch.setattr(proof, "gain", lambda *_: proof.Gain(1, 1, False))
     model, shapes = real_model("minilm_quantized"), {"input_ids": (1, 16)}
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "The shapes were left free")
-        report = rewrite.specialize(model, tmp_path / "a.onnx", shapes=shapes, threads=1)
+    report = rewrite.specialize(model, tmp_path / "a.onnx", shapes=shapes, threads=1)
+    assert report.inputs["attention_mask"].shape == (1, 16)
     inputs = analysis.FeedSpec(shapes=shapes)
     assert analysis.compare_models(model, report.path, inputs, seconds=0).agree

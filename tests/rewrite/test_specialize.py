@@ -246,6 +246,16 @@ def test_shapes_stay_free_if_fixed_ones_are_slower_in_three_races(specialize, cl
         assert specialize(models.relu(), shapes={"x": (1, 4)}).inputs["x"].shape == ("batch", 4)
 
 
+def test_shapes_stay_free_if_fixed_ones_change_the_results(specialize, monkeypatch):
+    def fusing(model, _):
+        model.graph[0].op_type = "Neg"
+
+    monkeypatch.setattr("ortkit.rewrite.specializing.specialize._keep_residuals_apart", fusing)
+    with pytest.warns(UserWarning, match="left free.*results change"):
+        report = specialize(models.relu(), shapes={"x": (1, 4)})
+    assert (report.inputs["x"].shape, operators(report)) == (("batch", 4), ["Relu"])
+
+
 def shuffling(seed):
     """Random nodes that move numbers about, and some that compute, with every value's shape."""
     random, nodes, weights = np.random.default_rng(seed), [], {}

@@ -79,6 +79,8 @@ def specialize(
         declared = {**original.inputs, **original.initializers}
         values = {name: _converted(shop, name, each, declared) for name, each in given.items()}
         folded, fixed, branches = _folded(shop, values, sizes, declared)
+        if sizes and original.providers == ("CPUExecutionProvider",):
+            _keep_residuals_apart(folded, fixed)
 
         def run_original(feed: Feed) -> dict[str, Any]:
             return original.run({**feed, **values})
@@ -167,6 +169,22 @@ def _fix_inputs(
         model.graph.inputs.remove(port := ports[name])
         port.const_value = shop.store(numbers)
         model.graph.register_initializer(port)
+
+
+def _keep_residuals_apart(model: ir.Model, shapes: folding.Shapes) -> None:
+    """Once it knows their shapes, the engine fuses an Add with the layer normalisation after it.
+    On a CPU that is slower, and rounds differently. It leaves a Sum alone."""
+    for node in model.graph.all_nodes():
+        if node.op_identifier()[:2] != ("", "Add") or model.opset_imports[""] < 8:
+            continue
+        readers = {each.op_type for each in node.outputs[0].consumers()}
+        is_normalised = "LayerNormalization" in readers or readers >= {"ReduceMean", "Sub"}
+        shape = shapes.get(node.outputs[0], ())
+        is_alike = len(shape) == 3 and all(
+            each and shapes.get(each) == shape for each in node.inputs
+        )
+        if is_normalised and is_alike:
+            node.op_type = "Sum"
 
 
 def _loaded(shop: Workshop, model: ir.Model) -> ortkit.Session:
