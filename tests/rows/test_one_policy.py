@@ -4,6 +4,8 @@ import asyncio
 import datetime
 import functools
 import json
+import pathlib
+import uuid
 from decimal import Decimal
 
 import numpy as np
@@ -143,10 +145,19 @@ def test_all_routes_agree(case):
     expected = [alone(session, record) for record in records]
     assert batched(session, records) == expected
     check_map(session, records, expected)
-    for table in tables(columns, typed):
+    texts = [
+        cell
+        for title, column in columns.items()
+        if title != "id" and session.inputs[title.lower().replace(" ", "_")].dtype == object
+        for cell in column
+    ]
+    # The two ways in which a column, and not the cell, decides a string. Both are tested below.
+    has_nan = any(cell != cell for cell in texts if isinstance(cell, float))
+    printed = not typed and not all(isinstance(c, str | bytes | list | None) for c in texts)
+    for table in tables(columns, typed) if not has_nan else ():
         check_map(session, table, expected)
         check_run(session, table, expected)
-        assert scored(session, table) == expected
+        assert printed or scored(session, table) == expected
 
 
 NUMERALS = st.text("0012399..,,  +-−e'", max_size=9) | st.sampled_from(
@@ -267,6 +278,81 @@ def test_a_column_of_dates_is_no_column_of_numbers():
     ):
         with pytest.raises(ortkit.InputError, match="cannot be read"):
             refused()
+
+
+@pytest.mark.parametrize(
+    ("dtype", "cells", "expected"),
+    [
+        ("object", [True, 7.0, np.float32(0.1), "a", np.nan], ["True", "7.0", "0.1", "a", ""]),
+        ("object", [datetime.datetime(2020, 1, 2), "a"], ["2020-01-02 00:00:00", "a"]),
+        ("float64", ["1,234", 1.5], [1234, 1.5]),
+        ("float64", ["1.234", "1,5", "2,5", 1.234], [1234, 1.5, 2.5, 1.234]),
+    ],
+)
+def test_scoring_reads_a_column_of_mixed_types_as_a_whole(dtype, cells, expected):
+    (frame,) = tables({"x": cells}, False)
+    assert score_table(echo(x=(dtype, (None,))), frame)["x_out"].tolist() == expected
+
+
+def test_a_nan_is_a_gap_only_where_a_column_has_no_nulls():
+    session, columns = echo(x=("object", (None,))), {"x": [1.0, np.nan, None]}
+    for make, nan in ((pandas.DataFrame, ""), (polars.DataFrame, "nan"), (pa.table, "nan")):
+        expected = [answer([each]) for each in ("1", nan, "")]
+        check_run(session, make(columns), expected)
+        check_map(session, make(columns), expected)
+        assert scored(session, make(columns)) == expected
+
+
+@pytest.mark.parametrize(("unit", "digits"), [("ms", 3), ("us", 6), ("ns", 9)])
+def test_a_timestamp_feeds_a_string_on_every_route(unit, digits):
+    session, moment = echo(x=("object", (None,))), datetime.datetime(2020, 1, 2, 3, 4, 5)
+    arrow = pa.table({"x": pa.array([moment, None], pa.timestamp(unit))})
+    expected = [answer(["2020-01-02 03:04:05." + "0" * digits]), answer([""])]
+    for table in (arrow, polars.from_arrow(arrow), arrow.to_pandas()):
+        check_run(session, table, expected)
+        check_map(session, table, expected)
+        assert scored(session, table) == expected
+    assert [alone(session, row) for row in arrow.to_pandas().to_dict("records")] == expected
+    assert alone(session, moment) == answer(["2020-01-02 03:04:05.000000"])
+
+
+def test_a_path_or_an_id_feeds_a_string():
+    session, cells = echo(x=("object", (None,))), [pathlib.PurePath("a"), uuid.UUID(int=1)]
+    expected = [answer([str(cell)]) for cell in cells]
+    assert [alone(session, cell) for cell in cells] == expected
+    assert scored(session, *tables({"x": cells}, False)) == expected
+
+
+def test_a_frame_of_whole_inputs_is_a_dictionary():
+    frame = pandas.DataFrame({"x": [[1, 2, 3], [4, 5, 6]]})
+    with pytest.warns(UserWarning, match="not the batch"):
+        result = echo(x=("int64", ("time", "batch"))).run(frame)
+    assert result["x_out"].tolist() == frame["x"].tolist()
+    twice = pandas.DataFrame([[1, 2], [3, 4]], columns=["x", "x"])
+    assert echo(x=("int64", (None, 2))).run(twice)["x_out"].tolist() == [[1, 2], [3, 4]]
+    mixed = echo(x=("int64", (3, "batch")), n=("int64", ("batch",))).run(frame.assign(n=[7, 8]))
+    assert mixed["x_out"].T.tolist() == frame["x"].tolist()
+
+
+@pytest.mark.parametrize("width", [3, None])
+def test_the_fields_of_a_point_are_one_input_though_one_has_its_name(width):
+    frame = pandas.DataFrame({"x": [1], "y": [2], "z": [3]})
+    rows = [frame.iloc[0], *frame.itertuples(index=False)]
+    results = echo(x=("int64", (None, width))).map(rows)
+    assert [each["x_out"].tolist() for each in results] == [[1, 2, 3]] * 2
+
+
+def test_a_field_meant_for_a_weight_is_not_ignored_in_silence():
+    inputs = [models.tensor("x", shape=[None]), models.tensor("scale", shape=[1])]
+    nodes, outputs = [models.node("Mul", ["x", "scale"], ["y"])], [models.tensor("y", shape=[None])]
+    session = ortkit.Session(models.build(nodes, inputs, outputs, {"scale": np.float32([2])}))
+    assert session.run_one({"x": 1, "id": 5})["y"] == 2
+    assert session.run_one({"x": 1, "scale": 5, "scales": 0})["y"] == 5
+    for field in ("scael", "Scale"):
+        with pytest.raises(ortkit.InputError, match=f"Row 0: .*'{field}'.*Did you mean 'scale'"):
+            list(session.map([{"x": 1, field: 5}]))
+    with pytest.warns(UserWarning, match="'scale' is ignored"):
+        assert score_table(session, pa.table({"x": [1], "scale": [5]}))["y"].to_pylist() == [2]
 
 
 def test_an_optional_input_takes_its_column_if_there_is_one():

@@ -106,7 +106,9 @@ def test_a_weight_is_replaced_only_under_its_exact_name():
     ports = [models.tensor(name, shape=[None]) for name in ("x", "w", "y")]
     add = models.node("Add", ["x", "w"], ["y"])
     session = ortkit.Session(models.build([add], ports[:2], ports[2:], {"w": np.float32([1])}))
-    assert [session.run_one({"x": 1, name: 5})["y"] for name in "wW"] == [6, 2]
+    assert session.run_one({"x": 1, "w": 5})["y"] == 6
+    with pytest.raises(ortkit.InputError, match="'W', which feeds no input. Did you mean 'w'"):
+        session.run_one({"x": 1, "W": 5})
 
 
 def test_shared_inputs_are_those_of_each_call():

@@ -4,22 +4,27 @@
 """
 
 import datetime
+import enum
 import json
 import math
 import numbers
 import re
 from collections.abc import Callable
 from decimal import Decimal
+from pathlib import PurePath
 from typing import Any, NoReturn
+from uuid import UUID
 
 import numpy as np
 
+from ortkit._base.wording import import_extra
 from ortkit.errors import InputError
 from ortkit.rows import notation
 
 EXACT_IN_A_FLOAT = 2.0**53
 _MISSING = ("NoneType", "NAType", "NaTType", "MaskedConstant")  # numpy's and pandas' too
 _SWAP_MARKS = str.maketrans(",.", ".,")
+_NAMED_BY_STR = (Decimal, datetime.date, enum.Enum, PurePath, UUID)
 _MOST_DEPTH = 64  # numpy's limit
 
 
@@ -47,11 +52,23 @@ def parsed(cell: str | None) -> Any:
         return cell
 
 
-def read(cell: Any, kind: str) -> Any:
-    """A cell as plain values of a kind (float, integer, bool or string), in lists if it has any."""
+def times_as_text(times: Any) -> list[str | None]:
+    """A column or a list of timestamps, as Arrow spells them: to the last digit of their unit."""
+    pa = import_extra("pyarrow", extra="score", purpose="Feeding a time to a string input")
+    if hasattr(times, "to_arrow"):
+        times = times.to_arrow()
+    column = times if isinstance(times, pa.Array | pa.ChunkedArray) else pa.array(times)
+    return list(column.cast(pa.string()).to_pylist())
+
+
+def read(cell: Any, kind: str, mark: str | None = None) -> Any:
+    """A cell as plain values of a kind (float, integer, bool or string), in lists if it has any.
+
+    `mark` is the decimal mark, if the cell's column shows it.
+    """
     if kind != "string" and isinstance(cell, str) and isinstance(lists := parsed(cell), list):
         return _read(lists, kind, ".", _MOST_DEPTH)
-    return _read(cell, kind, None, _MOST_DEPTH)
+    return _read(cell, kind, mark, _MOST_DEPTH)
 
 
 def _read(cell: Any, kind: str, mark: str | None, depth: int) -> Any:
@@ -75,11 +92,18 @@ def _read(cell: Any, kind: str, mark: str | None, depth: int) -> Any:
     return _READERS[kind](cell, mark)
 
 
+def is_missing(cell: object) -> bool:
+    """Whether it is a gap, as any library marks one."""
+    return type(cell).__name__ in _MISSING or (
+        isinstance(cell, float | np.floating) and cell != cell
+    )
+
+
 def _plain(cell: Any) -> Any:
     """Python's own value for what numpy or a table's library holds. NaN is missing."""
     if type(cell) in (str, int, list):
         return cell
-    if type(cell).__name__ in _MISSING:
+    if is_missing(cell):
         return None
     if hasattr(cell, "as_py"):
         cell = cell.as_py()
@@ -89,7 +113,7 @@ def _plain(cell: Any) -> Any:
         if hasattr(cell, method):
             cell = getattr(cell, method)()
             break
-    return None if isinstance(cell, float) and math.isnan(cell) else cell
+    return None if is_missing(cell) else cell
 
 
 def _refuse(reason: str) -> NoReturn:
@@ -169,6 +193,11 @@ def _to_string(cell: Any) -> str | bytes:
         if not cell or 1e-6 <= abs(cell) < 1e10:
             return np.format_float_positional(cell, trim="-")
         return np.format_float_scientific(cell, trim="-", exp_digits=1)
-    if type(cell) in (Decimal, datetime.date) or (isinstance(cell, int) and abs(cell) < 10**40):
-        return str(int(cell) if isinstance(cell, int) else cell)
+    if isinstance(cell, datetime.datetime | datetime.time):
+        own_unit = hasattr(cell, "to_datetime64") and cell.tzinfo is None  # pandas' Timestamp
+        return str(times_as_text(cell.to_datetime64().reshape(1) if own_unit else [cell])[0])  # type: ignore[union-attr]
+    if isinstance(cell, int) and abs(cell) < 10**40:
+        return str(int(cell))
+    if isinstance(cell, _NAMED_BY_STR):
+        return str(cell)
     _refuse(f"{shown(cell)} cannot be read as string")

@@ -30,6 +30,13 @@ STOPS = (RunCancelled, RunTimeout, ClosedError, MemoryError)
 _BATCH_NAME = re.compile("batch[ _]?(size|dim)?", re.IGNORECASE)
 
 
+def batch_axes(inputs: Mapping[str, TensorType], optional: Collection[str] = ()) -> dict[str, int]:
+    """Which axis of each input is the batch."""
+    required = [each for name, each in inputs.items() if name not in optional]
+    leading = _leading_dims([_dims(each) for each in required if each.shape])
+    return {name: _input_axis(each, leading) for name, each in inputs.items()}
+
+
 class BatchLayout:
     """Make a batch's `feed` from columns, run it, and `split` the results into columns.
 
@@ -45,9 +52,7 @@ class BatchLayout:
         shared: Mapping[str, Any] | None = None,
     ) -> None:
         self._outputs, self._shared = outputs, dict(shared or {})
-        required = [each for name, each in inputs.items() if name not in optional]
-        leading = _leading_dims([_dims(each) for each in required if each.shape])
-        self._axes = {name: _input_axis(each, leading) for name, each in inputs.items()}
+        self._axes = batch_axes(inputs, optional)
         self.row_types = {
             name: TensorType(each.dtype, each.shape and _without(each.shape, self._axes[name]))
             for name, each in inputs.items()

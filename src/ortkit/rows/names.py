@@ -7,9 +7,26 @@ from functools import cached_property
 from ortkit._base.wording import listing, no_such
 from ortkit.errors import InputError, _UnknownNameError
 
+_ALIKE = 0.75
+"""As two names of four letters are, if two neighbours have changed places."""
+
 
 def unknown(kind: str, name: str, known: Collection[str], owner: str = "The model") -> Exception:
     return _UnknownNameError(no_such(kind, name, known, owner))
+
+
+def refuse_misspelt(spare: Collection[str], unfed: Collection[str], owner: str) -> None:
+    """A field that feeds nothing is ignored, unless it looks meant for an optional input."""
+    if spare and unfed:
+        import difflib
+
+        meant = {folded(name): name for name in unfed}
+        for field in spare:
+            for near in difflib.get_close_matches(folded(field), meant, 1, _ALIKE):
+                raise InputError(
+                    f"{owner} has {field!r}, which feeds no input. Did you mean {meant[near]!r}? "
+                    "Rename it, or leave it out."
+                )
 
 
 def _spaceless(name: str) -> str:

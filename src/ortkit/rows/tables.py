@@ -1,10 +1,11 @@
-"""The little that is needed of a pandas, Polars or Arrow table. No library is imported."""
+"""The little that is needed of a pandas, Polars or Arrow table."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
+from ortkit.rows.cells import times_as_text
 from ortkit.rows.names import Names
 
 _CLASSES = {
@@ -30,6 +31,7 @@ class Table:
         self._table, self._library = table, library_of(table)
         arrow = self._library == "pyarrow"
         self.names = Names(map(str, table.schema.names if arrow else table.columns))
+        self._spelt: dict[int, Any] = {}
 
     def __len__(self) -> int:
         return len(self._table)
@@ -37,11 +39,25 @@ class Table:
     def values(self, place: int) -> Any:
         """A column in the form that is quickest to convert. numpy's own types hide no null."""
         column = self._column(place)
+        if place in self._spelt:
+            return column
         if self._library == "pandas" and _is_plain(column.dtype):
             return column.to_numpy()
         if self._library == "pandas" and column.dtype.type is str:
             return column.to_numpy(object)
         return column
+
+    def spell(self, places: Sequence[int]) -> None:
+        """For columns that feed strings: write now what a cell's Python object would not show,
+        which is the unit of a time, and that a NaN in a column that has nulls is not one."""
+        for place in places:
+            column = self._column(place)
+            kind = str(column.type if self._library == "pyarrow" else column.dtype).lower()
+            if kind.startswith(("time", "datetime")) and not kind.startswith("timedelta"):
+                self._spelt[place] = np.array(times_as_text(column), object)
+            elif kind.startswith(("float", "double")) and self._library != "pandas":
+                cells = ["nan" if cell != cell else cell for cell in _cells(column)]
+                self._spelt[place] = np.array(cells, object)
 
     def matrix(self) -> Any:
         """All the columns at once, if pandas holds them as numbers of one type; else None."""
@@ -53,6 +69,8 @@ class Table:
         return _cells(self._column(place))
 
     def _column(self, place: int) -> Any:
+        if place in self._spelt:
+            return self._spelt[place]
         if self._library == "pyarrow":
             return self._table.column(place)
         if self._library == "polars":
@@ -77,4 +95,6 @@ def _is_plain(dtype: Any) -> bool:
 
 
 def _cells(column: Any) -> list[Any]:
+    if isinstance(column, np.ndarray):
+        return list(column)
     return list(column.to_pylist() if hasattr(column, "to_pylist") else column.to_list())

@@ -1,7 +1,9 @@
 """Which columns feed which input, and those columns as the input's tensor."""
 
 import math
+import warnings
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -48,6 +50,14 @@ def match_columns(
             if name not in given:
                 error.add_note(naming_columns(name))
             raise
+    for name in session.initializers:
+        with suppress(InputError):
+            if resolve(name) == name and not any(name in each for each in matched.values()):
+                warnings.warn(
+                    f"The column {name!r} is ignored: scoring does not override the model's weight "
+                    "of that name, as map does.",
+                    stacklevel=2,
+                )
     if not matched:
         raise InputError(f"No column is named after an input: {listing(session.inputs)}.")
     return matched

@@ -3,14 +3,16 @@
 import collections
 import functools
 import itertools
+import warnings
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from ortkit._base import checks
+from ortkit._base.wording import listing
 from ortkit.errors import InputError, OptionError
-from ortkit.rows.layout import STOPS, BatchLayout, Columns, Run, Shape, attempt
+from ortkit.rows.layout import STOPS, BatchLayout, Columns, Run, Shape, attempt, batch_axes
 from ortkit.rows.tables import Table
 from ortkit.rows.trimming import Sizes, Trimmer
 from ortkit.session import buffers
@@ -244,6 +246,30 @@ def kept_batches(
     return batches
 
 
+def holds_whole_inputs(loaded: Loaded, frame: Any) -> bool:
+    """Whether a pandas frame has no rows of a batch, and is to be read as a dictionary.
+
+    Each column must be an input. Then either a title repeats, to make a matrix, or the frame runs
+    along a first axis that is not the batch, as a time series does for `[time, batch]`.
+    """
+    types, titles = feedable(loaded), frame.columns
+    tensors = {name: each for name in titles if (each := _with_axes(types.get(name)))}
+    if len(tensors) < len(set(titles)) or not tensors.keys() >= set(required_inputs(loaded)):
+        return False
+    if not titles.is_unique:
+        return True
+    axes = batch_axes(tensors)
+    firsts = {each.shape and each.shape[0] for each in tensors.values()}
+    if not any(axes.values()) or not (all(axes.values()) or len(firsts) == 1):
+        return False
+    warnings.warn(
+        f"This frame's rows go along the first axis of {listing(tensors)}, which is not the batch. "
+        "Pass dict(frame) to say so, or use map, for which each row is an example.",
+        stacklevel=4,
+    )
+    return True
+
+
 def _items(option: str, given: Any) -> Any:
     if given is None:
         return ()
@@ -276,6 +302,6 @@ def _own(item: Any) -> Any:
     return item.copy() if isinstance(item, np.ndarray) else item
 
 
-def _with_axes(declared: ValueType) -> TensorType | None:
+def _with_axes(declared: ValueType | None) -> TensorType | None:
     declared = declared.element if isinstance(declared, OptionalType) else declared
     return declared if isinstance(declared, TensorType) and declared.shape != () else None

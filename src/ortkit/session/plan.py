@@ -101,8 +101,11 @@ class Plan(native.Plan):
         if not isinstance(feed, Mapping):
             from ortkit.rows.tables import library_of
 
-            if library_of(feed):
-                return self._rows().feed_of(feed)
+            if library := library_of(feed):
+                from ortkit.session.batches import holds_whole_inputs
+
+                if library != "pandas" or not holds_whole_inputs(self._loaded, feed):
+                    return self._rows().feed_of(feed)
         return self._by_name(feed)
 
     def _by_name(self, feed: Any) -> dict[str, Any]:

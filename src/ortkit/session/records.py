@@ -12,7 +12,7 @@ from ortkit._base.wording import listing, no_such, option, suggestion
 from ortkit._native import native
 from ortkit.errors import InputError, OptionError
 from ortkit.rows import shapes
-from ortkit.rows.names import Names, unknown
+from ortkit.rows.names import Names, refuse_misspelt, unknown
 from ortkit.rows.tables import Table, library_of
 from ortkit.session.loaded import Loaded
 from ortkit.types import Array, Element, TensorType, elements
@@ -71,17 +71,24 @@ class RecordReader:
 
     def rows_of(self, table: Table) -> Iterator[Arrays]:
         """As `read` for each row. Its columns are checked at once."""
-        return self._rows_of(table, self._places(table.names, "table"))
+        return self._rows_of(table, self._places_in(table))
 
     def columns_of(self, table: Table) -> Arrays:
         """All the rows, which must have one shape."""
         columns = {}
-        for name, places in self._places(table.names, "table").items():
+        for name, places in self._places_in(table).items():
             try:
                 columns[name] = self._values.of_table(name, table, places)
             except InputError:  # to say which row is at fault, or for cells of several shapes
                 columns[name] = self._row_by_row(table, name, places)
         return columns
+
+    def _places_in(self, table: Table) -> Places:
+        places = self._places(table.names, "table")
+        for name, own in places.items():
+            if self._types[name].dtype.kind == "O":
+                table.spell(own)
+        return places
 
     def _rows_of(self, table: Table, places: Places) -> Iterator[Arrays]:
         fields, otherwise = self._reading(places, range(len(table.names)))
@@ -120,9 +127,17 @@ class RecordReader:
             raise InputError(
                 f"Expected a dictionary with {listing(self._required)}, got {type(given).__name__}."
             )
-        if bare and not self._columns and Names(map(str, record)).find(self._required[0]) is None:
-            return None
-        return record
+        return None if bare and not self._columns and self._is_one_value(record) else record
+
+    def _is_one_value(self, record: dict[Any, Any]) -> bool:
+        """Whether the fields together are the only input, as (x, y, z) may be an input 'x'."""
+        (name,) = self._required
+        if Names(map(str, record)).find(name) is None:
+            return True
+        try:
+            return self._types[name].accepts_shape(np.shape(list(record.values())))
+        except ValueError:  # they differ in shape
+            return False
 
     def _learn(self, keys: tuple[Any, ...]) -> _Reading:
         reading = self._reading(self._places(Names(map(str, keys)), "row"), keys)
@@ -159,7 +174,10 @@ class RecordReader:
                 continue  # a weight goes by its exact name only
             elif (place := names.find(name, owner)) is not None:
                 places[name] = (place,)
+        used = {place for each in places.values() for place in each}
+        spare = [name for place, name in enumerate(names) if place not in used]
         if not (missing := [name for name in self._required if name not in places]):
+            refuse_misspelt(spare, [name for name in self._types if name not in places], owner)
             return places
         only = len(self._required) == 1 and not places
         width = shapes.table_width(self._types[missing[0]]) if only else None
@@ -167,8 +185,6 @@ class RecordReader:
             return {missing[0]: tuple(range(len(names)))}
         needs = ", ".join(f"{name!r} ({self._inputs[name]})" for name in missing[:12])
         message = f"Missing input{'s' * (len(missing) > 1)}: {needs}. Got: {listing(names)}."
-        used = {place for each in places.values() for place in each}
-        spare = [name for place, name in enumerate(names) if place not in used]
         if len(spare) == 1:
             raise InputError(f"{no_such('input', spare[0], self._types)} {message}")
         if width and data == "table":

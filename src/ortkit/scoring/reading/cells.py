@@ -5,8 +5,10 @@ Only if that fails are cells tidied, and then told apart.
 """
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -16,7 +18,7 @@ import pyarrow.compute as pc
 from ortkit._base.wording import option
 from ortkit.errors import InputError
 from ortkit.rows import notation as written
-from ortkit.rows.cells import EXACT_IN_A_FLOAT, parsed, read, shown
+from ortkit.rows.cells import EXACT_IN_A_FLOAT, is_missing, parsed, read, shown
 from ortkit.scoring.reading.chunk import BadRow, Faults, Lines
 from ortkit.scoring.reading.records import joined
 from ortkit.scoring.reading.request import Kind
@@ -221,13 +223,30 @@ def text_column(values: list[Any], depth: int, kind: Kind) -> tuple[pa.Array, Fa
     return pa.array(texts, nested(pa.string(), depth)), faults
 
 
-def from_objects(cells: Iterable[Any], kind: Kind) -> tuple[pa.Array, Faults]:
-    """Python's objects of any types, each read as the cell of a lone row is."""
+def _as_printed(cells: list[Any]) -> list[Any]:
+    """A column with no common type feeds strings as `astype(str)` has it, apart from its gaps."""
+    with suppress(pa.ArrowException, OverflowError, UnicodeError):
+        pa.array(cells, from_pandas=True)
+        return cells
+    return [
+        cell if isinstance(cell, Collection) or is_missing(cell) else str(cell) for cell in cells
+    ]
+
+
+def _mark_among(cells: list[Any]) -> str | None:
+    numbers = [str(cell) for cell in cells if isinstance(cell, str | float | Decimal)]
+    return _decimal_mark([pa.array([each.encode(errors="replace") for each in numbers], "string")])
+
+
+def from_objects(cells: list[Any], kind: Kind) -> tuple[pa.Array, Faults]:
+    """Python's objects of any types. The column settles what a cell alone leaves in doubt."""
     values: list[Any] = []
-    faults = {}
-    for row, cell in enumerate(cells):
+    faults, mark = {}, None if kind == "string" else _mark_among(cells)
+    doubtful = re.compile(written.either(".,"), re.ASCII).match
+    for row, cell in enumerate(_as_printed(cells) if kind == "string" else cells):
         try:
-            values.append(read(cell, kind))
+            in_doubt = isinstance(cell, str) and doubtful(cell)
+            values.append(read(cell, kind, mark if in_doubt else None))
         except InputError as error:
             values.append(None)
             faults[row] = str(error).removesuffix(".")
@@ -292,9 +311,7 @@ def _convert_scalars(column: pa.Array, kind: Kind, notation: Notation) -> tuple[
         return column, {}
     if pa.types.is_floating(type_):
         column = column.cast(pa.float64())
-        if kind == "string":  # as pandas marks a gap
-            column = _nulled(column, pc.is_nan(column))
-        elif kind == "bool":
+        if kind == "bool":
             column = pc.add(column, 0.0)  # no sign on a zero
         if kind == "integer":
             whole = pc.and_(
