@@ -90,6 +90,59 @@ def test_a_shorter_mask_takes_tokens_back_and_a_copy_is_a_branch(grouped):
     decode(branch, start=4)
 
 
+def test_a_mask_cannot_count_tokens_that_no_step_brought(grouped):
+    stream = grouped.stateful(in_place=True, capacity=8)
+    with pytest.raises(InputError, match="counts 2 tokens before .* holds 0"):
+        stream.run(step(TOKENS[:3], 2))
+    decode(stream, TOKENS[:4])
+    decode(stream, [3, 7], start=1)
+    for each in (stream, copy.copy(stream)):
+        with pytest.raises(InputError, match="counts 3 tokens before .* holds 2"):
+            each.run(step(TOKENS[:4], 3))
+    stream.reset()
+    with pytest.raises(InputError, match="holds 0"):
+        stream.run(step([3, 7], 1))
+
+
+def test_the_sequences_of_a_padded_prompt_each_have_their_length(grouped):
+    stream = grouped.stateful(in_place=True, capacity=8, dims={"batch": 2})
+    stream.run({"ids": [[3, 1, 4], [5, 0, 0]], "mask": [[1, 1, 1], [1, 0, 0]]})
+    with pytest.raises(InputError, match="holds 1"):
+        stream.run({"ids": [[1], [9]], "mask": np.ones((2, 4), np.int64)})
+    y = stream.run({"ids": [[1], [9]], "mask": [[1, 1, 1, 1], [1, 0, 0, 1]]})["y"]
+    assert_decoded(y[1:], [5, 9])
+
+
+@pytest.mark.core
+def test_no_mask_takes_attention_outside_its_cache():
+    since(20)
+    run_python("""
+        import itertools, numpy as np, pytest, ortkit
+        from support import decoders
+        session = ortkit.Session(decoders.grouped(), log_level="fatal")
+        past = {name: np.zeros((1, 2, 4, 8), "f") for name in decoders.FEEDBACK}
+        into = {"y": "cpu"} | {decoders.FEEDBACK[name]: each for name, each in past.items()}
+        routes = [
+            lambda feed: session.run(feed | past),
+            lambda feed: session.bind(feed | past).run(),
+            lambda feed: session.bind(feed | past, into, in_place=True).run(),
+            session.stateful(initial=past).run,
+            session.stateful(initial=past, in_place=True).run,
+        ]
+        steps = [
+            ([[1, 2, 3]], [[1]]),
+            ([[1, 2, 3]], [[1, 0, 0, 0]]),
+            ([[1]], [[0, 0, 0]]),
+            ([[1]], [[1, 1, 5000]]),
+            ([[1]], [[1] * 40]),
+            ([[1], [2]], [[1, 1]]),
+        ]
+        for run, (ids, mask) in itertools.product(routes, steps):
+            with pytest.raises(ortkit.Error):
+                run({"ids": ids, "mask": mask})
+    """)
+
+
 def test_the_state_is_replaced_by_a_growing_one_and_by_beams(grouped):
     growing, stream = grouped.stateful(), grouped.stateful(in_place=True, capacity=8)
     decode(growing, TOKENS[:3])

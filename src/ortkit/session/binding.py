@@ -23,7 +23,7 @@ from ortkit.session.dimensions import shape_of
 from ortkit.session.loaded import Loaded
 from ortkit.session.names import chosen_names, feedable, refuse_missing
 from ortkit.session.overlap import Overlaps, extent_of, refuse_overlap
-from ortkit.session.plan import dimension_check, explain_failed_run, refuse_absent
+from ortkit.session.plan import explain_failed_run, feed_checks, refuse_absent
 from ortkit.session.recording import Recording, graph_id, refuse_unrecordable, same_memory
 from ortkit.types import TensorType, elements
 from ortkit.values import convert, dense, policy
@@ -69,7 +69,7 @@ class Binding:
         # An engine binding that no run is using, empty, with the session that it was made for.
         self._idle: list[tuple[Handle, Handle]] = []
         self._closed = False
-        self._check = dimension_check(loaded) if loaded.options.strict else None
+        self._checks = feed_checks(loaded)
 
     @property
     def inputs(self) -> tuple[str, ...]:
@@ -182,8 +182,8 @@ class Binding:
         self._refuse_if_closed()
         if len(inputs) < len(self._types):
             refuse_missing(loaded, inputs)
-        if self._check and (fault := self._check(inputs)):
-            raise InputError(fault)
+        for check in self._checks:
+            check(inputs)
         if loaded.session.replays and (graph := graph_id(loaded, options)) is not None:
             loaded.current()  # refuses a forked child, for which the lock may never be free
             recording = loaded.recordings.setdefault(graph, Recording(loaded.session.devices[0]))

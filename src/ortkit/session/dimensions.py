@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sized
 from typing import Any
 
 from ortkit._base.wording import flags
+from ortkit.errors import InputError
 from ortkit.types import PLACEHOLDERS, OptionalType, TensorType, ValueType
 
 Uses = dict[str, list[tuple[str, int]]]
@@ -43,6 +44,11 @@ def batching_hint(name: str, declared: ValueType, value: Any) -> str:
         fit = declared.accepts_shape((size, *shape[1:]))
         return " For any number of rows, use session.map(rows)." * fit
     return ""
+
+
+def refuse_disagreement(shared: Uses, feed: Mapping[str, Any]) -> None:
+    if fault := disagreement(shared, feed):
+        raise InputError(fault)
 
 
 def disagreement(shared: Uses, feed: Mapping[str, Any]) -> str | None:

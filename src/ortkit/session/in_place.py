@@ -5,6 +5,7 @@ read. So a buffer is shared only for an operator that is made for it, and that a
 """
 
 import collections
+import re
 import weakref
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
@@ -29,6 +30,19 @@ _READ_NO_VALUES = {"Shape", "Size"}
 # These run a node at a time. One that compiles a part of the graph may reorder its reads.
 _PROVIDERS = {f"{name}ExecutionProvider" for name in ("CPU", "CUDA", "WebGpu")}
 _PROVIDERS_OF_ATTENTION = _PROVIDERS | {"DmlExecutionProvider"}
+# The ways from the mask to attention's lengths, and from the tokens to its values.
+_COUNTS = {"Cast", "Gather", "ReduceMax", "ReduceSum", "Reshape", "Shape", "Squeeze", "Sub"}
+_LOOKS_UP = {"Gather", "GatherBlockQuantized"}
+_BY_TOKEN = re.compile(r"Add|Cast|Mul|Pow|.*MatMul.*|.*Normalization|.*[qQ]uantizeLinear")
+
+
+class Counting(NamedTuple):
+    """The inputs from which attention learns how long the text is, and how much of it is new."""
+
+    mask: str
+    tokens: str
+    by_width: bool
+    """Whether it takes the mask's width for the longest text, and not the largest sum."""
 
 
 class Writer(NamedTuple):
@@ -44,6 +58,8 @@ class Writer(NamedTuple):
     """Whether its cache may have room to spare, which it ignores, and a step can be repeated."""
     head_size: int | None
     """That of attention's cache, which onnxruntime-genai's builder declares as a free dimension."""
+    counting: Counting | None
+    """Found for the first layer of attention, as exporters write it."""
 
 
 _writers: dict[weakref.ref[Loaded], dict[str, Writer]] = {}
@@ -71,6 +87,7 @@ def _find_writers(loaded: Loaded) -> Iterator[tuple[str, Writer]]:
     for node in nodes:
         for name in node.inputs + node.captured:
             readers[name].append(node.op)
+    makers = {name: node for node in nodes for name in node.outputs}
     for node in nodes:
         reads, writes = dict(enumerate(node.inputs)), dict(enumerate(node.outputs))
         operator = "" if node.domain == "ai.onnx" else node.domain, node.op
@@ -83,8 +100,42 @@ def _find_writers(loaded: Loaded) -> Iterator[tuple[str, Writer]]:
             others = collections.Counter(op for name in pairs for op in readers[name])
             others[node.op] -= len(pairs)
             appends = node.op == ATTENTION and not node.integers.get("sliding_window_cache")
-            writer = Writer(node.op, pairs, frozenset(+others), appends, _head_size(node, widths))
+            counting = _counting(node, makers, loaded) if node.op == ATTENTION else None
+            size = _head_size(node, widths)
+            writer = Writer(node.op, pairs, frozenset(+others), appends, size, counting)
             yield from ((output, writer) for output in pairs.values())
+
+
+def _counting(
+    attention: wiring.Node, makers: Mapping[str, wiring.Node], loaded: Loaded
+) -> Counting | None:
+    query, _, tokens, _, _, last, total, *_ = attention.inputs + [""] * 3
+    (mask, to_last), (same, to_total) = (_counted_from(name, makers) for name in (last, total))
+    tokens = tokens or query
+    for _ in makers:  # a malformed graph may have a cycle
+        node = makers.get(tokens)
+        if node and node.op in _LOOKS_UP and not node.integers.get("axis"):
+            tokens = node.inputs[1]
+        elif node and _BY_TOKEN.fullmatch(node.op):
+            tokens = node.inputs[0]
+        else:
+            break
+    sums = to_last - {"Cast", "Reshape", "Squeeze"} == {"ReduceSum", "Sub"}
+    by_width = to_total - {"Cast", "Reshape", "Squeeze"} == {"Shape", "Gather"}
+    known = sums and mask == same and (by_width or to_total >= {"ReduceSum", "ReduceMax"})
+    given = {mask, tokens} <= loaded.description.inputs.keys()
+    return Counting(mask, tokens, by_width) if known and given else None
+
+
+def _counted_from(name: str, makers: Mapping[str, wiring.Node]) -> tuple[str, set[str]]:
+    """The value that a length is worked out from, and the operators on the way."""
+    ops = set()
+    for _ in makers:
+        if (node := makers.get(name)) is None or node.op not in _COUNTS:
+            break
+        ops.add(node.op)
+        name = node.inputs[0]
+    return name, ops
 
 
 def _head_size(node: wiring.Node, widths: Mapping[str, int]) -> int | None:

@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 
 # The PORT_ traits of plan.h.
 _WRITABLE, _LENDABLE, _CONVERTS = 1, 2, 4
+_CHECKS_MASKS = 32
+"""The first runtime that is known to keep attention within its cache, whatever the mask."""
 
 
 @functools.cache
@@ -33,14 +35,22 @@ def _buffers() -> Any:
     return buffers
 
 
-def dimension_check(loaded: Loaded) -> Callable[[Mapping[str, Any]], str | None] | None:
-    """What says how a feed's inputs disagree, if the model gives them a dimension to share."""
-    if len(types := feedable(loaded)) < 2:
-        return None
-    from ortkit.session.dimensions import disagreement, shared_dimensions
+def feed_checks(loaded: Loaded) -> list[Callable[[Mapping[str, Any]], None]]:
+    """What a whole feed must pass before the engine sees it. For most models, nothing."""
+    found: list[Callable[[Mapping[str, Any]], None]] = []
+    if loaded.options.strict and len(types := feedable(loaded)) > 1:
+        from ortkit.session.dimensions import refuse_disagreement, shared_dimensions
 
-    shared = shared_dimensions(types.items())
-    return functools.partial(disagreement, shared) if shared else None
+        if shared := shared_dimensions(types.items()):
+            found.append(functools.partial(refuse_disagreement, shared))
+    trusting = loaded.env.api.version < _CHECKS_MASKS and not loaded.session.devices
+    # Only a likely decoder is worth reading the graph for.
+    if trusting and any(name.startswith("past") for name in loaded.description.inputs):
+        from ortkit.session.masks import Mask
+
+        if mask := Mask.of(loaded):
+            found.append(mask.check)
+    return found
 
 
 def refuse_absent(loaded: Loaded, name: str) -> None:
@@ -73,8 +83,8 @@ class Plan(native.Plan):
         converts = 0 if loaded.options.strict else _CONVERTS
         ports = tuple(_port(name, declared, converts) for name, declared in self._input_types)
         self._batches: dict[Any, Batches] = {}
-        self._check = dimension_check(loaded) if loaded.options.strict else None
-        engine, vetted = loaded.env.engine, self._check is not None
+        self._checks = feed_checks(loaded)
+        engine, vetted = loaded.env.engine, bool(self._checks)
         super().__init__(engine, loaded.current(), ports, required, self._output_ports, vetted)
 
     @classmethod
@@ -148,8 +158,8 @@ class Plan(native.Plan):
         return {name: value for (name, _), value in zip(self._input_types, inputs, strict=True)}
 
     def _vet(self, inputs: Any) -> None:
-        if self._check and (fault := self._check(self._named(inputs))):
-            raise InputError(fault)
+        for check in self._checks:
+            check(self._named(inputs))
 
     def _fail(self, status: int, inputs: Any) -> NoReturn:
         # An error in a local would form a cycle with its traceback, and hold the session.

@@ -18,6 +18,7 @@ from ortkit.session.binding import Binding
 from ortkit.session.cancellation import CancelToken, controlled
 from ortkit.session.in_place import CONCAT, LENGTH_AXIS, Writer, safe_to_share, writers
 from ortkit.session.loaded import Loaded
+from ortkit.session.masks import Mask
 from ortkit.session.names import MOST_PLANS, chosen_names, feedable, refuse_missing
 from ortkit.session.plan import Plan
 from ortkit.session.state import allocated, cache_sizes, empty, is_cache, length_axis, on_host
@@ -73,6 +74,9 @@ class InPlace(Stateful):
         self._bound: tuple[object, Binding] | None = None
         self._sized = False
         """Whether `capacity` has set the size of anything."""
+        self._mask = Mask.of(loaded)
+        self._filled: list[int] | None = None
+        """How many tokens of each sequence the cache holds, at most."""
         super().__init__(loaded, feedback, initial, shared, dims)
 
     @property
@@ -175,6 +179,8 @@ class InPlace(Stateful):
                         state[name].copy_from(fresh[name])
                         fresh[name] = state[name]
             self._state, self._bound, self._guard.torn = state | fresh, None, None
+            if self._mask and (length := self._mask.length_in(values)) is not None:
+                self._filled = [length]
 
     def _buffer(self, name: str, value: Any) -> Any:
         """The value with its spare room, and in new memory if a step will write to it."""
@@ -211,6 +217,9 @@ class InPlace(Stateful):
                     "Another thread changed this stream's state. Use it from one at a time."
                 )
             self._whole(state)
+            span = self._mask and self._mask.span(feed)
+            if span and self._mask and self._filled:
+                self._mask.refuse_beyond(span, self._filled)
             try:
                 if self._on_device:
                     results = self._run_on_device(loaded, state, feed, shown, control, options)
@@ -221,6 +230,7 @@ class InPlace(Stateful):
                     guard.torn = None  # the engine never ran
                 _explain_full_cache(error)
                 raise
+            self._filled = span.after if span else None
         for name in self._replaced:
             if (shape := results[self._feedback[name]].shape) != state[name].shape:
                 raise InputError(
