@@ -3,6 +3,7 @@
 import asyncio
 import copy
 import threading
+import weakref
 
 import numpy as np
 import onnx
@@ -388,6 +389,46 @@ def test_an_io_binding_decodes_in_one_buffer(package, by_address):
     assert package is onnxruntime or set(binding._binding.in_place) == set(PRESENT)
     with pytest.raises(RuntimeError):
         run([*TOKENS, 2])
+
+
+@pytest.mark.parametrize("by_address", [False, True])
+def test_a_new_io_binding_for_each_token_follows_its_buffers_and_keeps_none(by_address):
+    session = compat.InferenceSession(decoders.grouped(), providers=["CPUExecutionProvider"])
+
+    def run(values, tokens):
+        binding = session.io_binding()
+        for name, value in step(tokens, len(tokens) - 1).items():
+            binding.bind_cpu_input(name, value)
+        binding.bind_output("y")
+        for name, value in values.items():
+            if by_address:
+                place = "cpu", 0, np.float32, value.shape(), value.data_ptr()
+                binding.bind_input(name, *place)
+                binding.bind_output(FEEDBACK[name], *place)
+            else:
+                binding.bind_ortvalue_input(name, value)
+                binding.bind_ortvalue_output(FEEDBACK[name], value)
+        session.run_with_iobinding(binding)
+        assert set(binding._binding.in_place) == set(PRESENT)
+        assert_decoded(binding.get_outputs()[0].numpy(), tokens)
+
+    pasts = [caches(), caches()]
+    memory = weakref.ref(pasts[0][KEY])
+    first, second = (
+        {name: compat.OrtValue.ortvalue_from_numpy(each) for name, each in past.items()}
+        for past in pasts
+    )
+    for end in range(1, 5):
+        run(second, TOKENS[::-1][:end])
+        run(first, TOKENS[:end])
+        run(first, TOKENS[:end])
+    session.set_providers(["CPUExecutionProvider"])
+    run(first, TOKENS[:5])
+    session = copy.deepcopy(session)
+    run(first, TOKENS[:5])
+    assert np.array_equal(copy.deepcopy(first[KEY]).numpy(), memory())
+    del pasts, first
+    assert memory() is None
 
 
 @pytest.mark.device("webgpu")

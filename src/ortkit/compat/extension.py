@@ -72,6 +72,7 @@ class InnerSession:
 
     def __init__(self, outer: Any, base: Any) -> None:
         self._outer, self._base, self._session = outer, base, outer._session
+        self._bindings = outer._bindings
 
     def run_with_ort_values(
         self, feed: Mapping[str, OrtValue], output_names: Iterable[str], run_options: Any = None, /

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 import ortkit
 from ortkit._base.wording import quoted
 from ortkit.compat import feeds, providers as choosing
-from ortkit.compat.binding import IOBinding
+from ortkit.compat.binding import Bindings, IOBinding
 from ortkit.compat.enums import OrtAllocatorType, OrtMemType
 from ortkit.compat.exceptions import (
     EPFail,
@@ -101,6 +101,7 @@ class InferenceSession:
         if os.environ.get("ORT_LOAD_CONFIG_FROM_MODEL") == "1":
             self._stored_options = stored_in(session.metadata.custom)
         self._session = session
+        vars(self).pop("_bindings", None)
         self._provider_options = choosing.active(session, asked)
         self._providers = list(self._provider_options)
         self._wraps_outputs = len(_listed_outputs(session)) > len(session.outputs) or any(
@@ -184,6 +185,10 @@ class InferenceSession:
     ) -> list[OrtValue]:
         results = self.__run(output_names, input_dict_ort_values, run_options)
         return [OrtValue._of(each) for each in results]
+
+    @functools.cached_property
+    def _bindings(self) -> Bindings:
+        return Bindings()
 
     def io_binding(self) -> IOBinding:
         return IOBinding(self)

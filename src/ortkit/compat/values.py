@@ -84,10 +84,16 @@ class OrtValue:
         """What ortkit takes for it: a Tensor, a SparseTensor, a list, a dict, or None if absent."""
         return ortkit.Tensor(self._array)
 
+    @functools.cached_property
+    def _bound(self) -> dict[object, Any]:
+        """What an IOBinding made of it for each input or output. Kept here, it goes with it."""
+        return {}
+
     def __getstate__(self) -> dict[str, Any]:
         """A copy of `_array` would no longer be the memory of the copy of `_value`."""
         state = vars(self) | {"_value": self._value}
         state.pop("_array", None)
+        state.pop("_bound", None)
         return state
 
     @property

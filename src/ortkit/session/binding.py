@@ -17,7 +17,7 @@ from ortkit.providers.drivers import in_turn
 from ortkit.runtime import Environment
 from ortkit.runtime.devices import Device
 from ortkit.session import buffers, queued
-from ortkit.session.bound import HostRun, Input, Output
+from ortkit.session.bound import HostRun, Input, Layouts, Output
 from ortkit.session.cancellation import CancelToken, controlled
 from ortkit.session.dimensions import shape_of
 from ortkit.session.loaded import Loaded
@@ -61,7 +61,7 @@ class Binding:
         loaded.refuse_if_closed()
         self._loaded, self._env, self._types = loaded, loaded.env, feedable(loaded)
         self._may_share = checks.flag("in_place", in_place)
-        self._overlaps: Overlaps | None = None
+        self._layouts = Layouts()
         self._host_run: HostRun | None = None
         self._bare = False  # set by compat, which wraps results itself; see HostRun.run
         self._inputs: dict[str, Input] = {}
@@ -193,9 +193,11 @@ class Binding:
         return self._run_engine(inputs, outputs, control)
 
     def _arranged(self, inputs: dict[str, Input], outputs: dict[str, Output]) -> Overlaps:
-        found = self._overlaps
+        ready = self._host_run
+        found = ready.overlaps if ready else self._layouts.overlaps
         if found is None or not found.hold_for(inputs, outputs):
-            found = self._overlaps = Overlaps(self._loaded, inputs, outputs, self._may_share)
+            found = Overlaps(self._loaded, inputs, outputs, self._may_share)
+            self._layouts.overlaps = found
         return found
 
     def _run_engine(
@@ -205,7 +207,8 @@ class Binding:
         if overlaps.shared and not self._loaded.session.devices:
             ready = self._host_run
             if ready is None or ready.overlaps is not overlaps or ready.outputs is not outputs:
-                ready = self._host_run = HostRun(self._loaded, inputs, outputs, overlaps)
+                ready = HostRun(self._loaded, inputs, outputs, overlaps, self._layouts)
+                self._host_run = ready
             return ready.run(inputs, control or nullcontext(0), self._bare)
         control = control or controlled(self._loaded, None, None)
         targets = {name: each.target for name, each in outputs.items()}
@@ -278,6 +281,8 @@ class Binding:
         return bound
 
     def _output(self, name: str, where: Any) -> Output:
+        if type(where) is Output:  # compat keeps these from one binding to the next
+            return where
         loaded = self._loaded
         if not isinstance(where, str | Device | None):
             buffer = buffers.checked_buffer(loaded, name, where, ())

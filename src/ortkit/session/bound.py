@@ -61,6 +61,20 @@ class _Plan(Plan):
         return super()._convert(index, value)
 
 
+class Layouts:
+    """What the last run worked out from where its values lay. It holds none of their memory, so
+    the bindings of a session may share one."""
+
+    def __init__(self) -> None:
+        self.overlaps: Overlaps | None = None
+        self._last: tuple[list[str], list[str], Plan] | None = None
+
+    def plan(self, loaded: Loaded, inputs: list[str], outputs: list[str]) -> Plan:
+        if (last := self._last) is None or last[:2] != (inputs, outputs):
+            last = self._last = inputs, outputs, _Plan(loaded, inputs, len(inputs), outputs)
+        return last[2]
+
+
 class HostRun:
     """For one arrangement of a binding that shares buffers in host memory. Filling the engine's own
     binding for each run would take a third of a small decoder's step."""
@@ -71,9 +85,10 @@ class HostRun:
         inputs: dict[str, Input],
         outputs: dict[str, Output],
         overlaps: Overlaps,
+        layouts: Layouts,
     ) -> None:
         self.outputs, self.overlaps = outputs, overlaps
-        self._loaded, self._plan = loaded, _Plan(loaded, list(inputs), len(inputs), list(outputs))
+        self._loaded, self._plan = loaded, layouts.plan(loaded, list(inputs), list(outputs))
         self._targets = tuple(
             None if name in overlaps.copied else each.target for name, each in outputs.items()
         )

@@ -10,6 +10,7 @@ from ortkit._base.wording import listing
 from ortkit._native import native
 from ortkit.capi import messages
 from ortkit.capi.cdata import encode, ffi
+from ortkit.capi.search import version_key
 from ortkit.errors import Error, FailError, InputError
 from ortkit.handle import Handle
 from ortkit.loading import zipmap
@@ -43,7 +44,7 @@ def feed_checks(loaded: Loaded) -> list[Callable[[Mapping[str, Any]], None]]:
 
         if shared := shared_dimensions(types.items()):
             found.append(functools.partial(refuse_disagreement, shared))
-    trusting = loaded.env.api.version < _CHECKS_MASKS and not loaded.session.devices
+    trusting = version_key(loaded.env.api.release)[1] < _CHECKS_MASKS and not loaded.session.devices
     # Only a likely decoder is worth reading the graph for.
     if trusting and any(name.startswith("past") for name in loaded.description.inputs):
         from ortkit.session.masks import Mask
