@@ -12,7 +12,6 @@ import numpy as np
 from ortkit.errors import InputError
 from ortkit.handle import Handle
 from ortkit.session import buffers
-from ortkit.session.bound import Input
 from ortkit.session.dimensions import shape_of
 from ortkit.session.in_place import LENGTH_AXIS, writers
 from ortkit.session.loaded import Loaded
@@ -44,7 +43,7 @@ class Mask:
     def span(self, feed: Mapping[str, Any]) -> Span | None:
         """None if the mask is on a device, or if the run will refuse the feed anyway."""
         given, tokens = feed.get(self.name), shape_of(feed.get(self._tokens))
-        given = given.memory if isinstance(given, Input) else given
+        given = getattr(given, "memory", given)  # of what a binding holds
         if given is None or isinstance(given, Handle) or len(tokens) < 2:
             return None
         mask = buffers.to_feed(self._loaded, self.name, self._type, given)
