@@ -19,6 +19,8 @@ from support import models
 import ortkit
 from ortkit.scoring import score_files, score_table
 
+pytestmark = pytest.mark.filterwarnings("ignore:The model gives NaN")
+
 REFUSED = "refused"
 DTYPES = ["float32", "float64", "float16", "int64", "int8", "uint8", "bool", "object"]
 

@@ -247,6 +247,7 @@ def test_pictures_of_many_sizes_keep_their_order_and_serve_as_samples(shell):
     assert json.loads(done.stdout)["samples"] == 5
 
 
+@pytest.mark.filterwarnings("ignore:The model gives NaN")
 def test_scores():
     def ranked(**options):
         frame = pd.DataFrame({"x": rows})

@@ -25,6 +25,7 @@ _KEYS = (
     *("keys_strings", "keys_int64s", "keys_floats", "keys_tensor"),
 )
 _RESHAPING = ("Reshape", "Flatten", "Squeeze", "Unsqueeze")
+_MOST_LANES = 1 << 16
 _CASTS = ("string", "int32", "int64", "float32", "float64")
 
 
@@ -41,8 +42,11 @@ def categories(data: Data, widths: Mapping[str, int | None]) -> dict[Feature, se
     """
     if outline.is_ort_format(data) or _ML not in outline.opsets(data):
         return {}
-    trace = _Trace(data, widths)
-    for node in trace.nodes:
+    nodes = list(map(_Node, outline.in_main_graph(data, GraphProto.node)))
+    if not any(node.op in _ENCODERS for node in nodes):
+        return {}
+    trace = _Trace(data, nodes, widths)
+    for node in nodes:
         with suppress(LookupError, ValueError):  # a node that is not understood ends the trail
             trace.step(node)
     return trace.found
@@ -94,30 +98,31 @@ def _tensor(tensor: Message) -> list[Any]:
 
 
 class _Trace:
-    def __init__(self, data: Data, widths: Mapping[str, int | None]) -> None:
+    def __init__(self, data: Data, nodes: list[_Node], widths: Mapping[str, int | None]) -> None:
         self.found: dict[Feature, set[Category]] = {}
-        self.nodes = list(map(_Node, outline.in_main_graph(data, GraphProto.node)))
         self._lanes = {
             name: [_Lane((name, at)) for at in ([None] if width is None else range(width))]
             for name, width in widths.items()
+            if (width or 0) <= _MOST_LANES
         }
         """For a value, the feature at each place of its last axis."""
         weights = outline.in_main_graph(data, GraphProto.initializer)
         self._weights = {each.text(TensorProto.name): each for each in weights}
-        self._writers = {node.output: node for node in self.nodes}
+        self._writers = {node.output: node for node in nodes}
         self._truths = {
-            node.inputs[0] for node in self.nodes if node.op == "Cast" and _to(node) == "bool"
+            node.inputs[0] for node in nodes if node.op == "Cast" and _to(node) == "bool"
         }
 
     def step(self, node: _Node) -> None:
         if not node.is_standard:
             return
         if node.op not in _ENCODERS:
-            self._lanes[node.output] = self._passed_on(node)
+            if len(lanes := self._passed_on(node)) <= _MOST_LANES:
+                self._lanes[node.output] = lanes
         elif node.output not in self._truths:  # or else it only tests for a missing value
-            for lane in self._lanes[node.inputs[0]]:
-                if keys := _keys(node):
-                    self.found.setdefault(lane.feature, set()).update(keys, lane.replaced)
+            lanes, keys = self._lanes[node.inputs[0]], _keys(node)
+            for lane in lanes if keys else ():
+                self.found.setdefault(lane.feature, set()).update(keys, lane.replaced)
 
     def _passed_on(self, node: _Node) -> list[_Lane]:
         if node.op == "Where":

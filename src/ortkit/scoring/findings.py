@@ -28,11 +28,8 @@ class UnseenCategories:
 
     def __str__(self) -> str:
         named = list(self.values.items())[:_VALUES_IN_A_WARNING]
-        examples = [
-            f"{value!r} ({count:,}" + (f", near {near!r})" if near else ")")
-            for value, count in named
-            for near in [self.nearest.get(value)]
-        ]
+        near = {value: f", near {known!r}" for value, known in self.nearest.items()}
+        examples = [f"{value!r} ({count:,}{near.get(value, '')})" for value, count in named]
         others = ", and others" * (sum(count for _, count in named) < self.rows)
         return f"{_rows(self.rows)} of {self.column!r}: {', '.join(examples)}{others}"
 

@@ -41,7 +41,7 @@ class Doubt(NamedTuple):
 
 class _Vocabulary:
     def __init__(self, feature: Feature, known: Collection[Category]) -> None:
-        self.input, self._place, self._known = *feature, known
+        self.input, self._place, self._known = *feature, frozenset(known)
 
     def unseen(self, feed: Feed) -> tuple[Rows, list[str]]:
         """Each such value with its row's place in the batch."""
@@ -50,9 +50,9 @@ class _Vocabulary:
         cells = table.ravel()
         if cells.dtype == object:
             texts = cells.tolist()
-            if self._known_set.issuperset(texts):
+            if self._known.issuperset(texts):
                 return np.empty(0, np.intp), []
-            known = np.array([text in self._known_set for text in texts])
+            known = np.array([text in self._known for text in texts])
         else:
             known = np.isin(cells, self._numbers)
             if cells.dtype.kind == "f" and np.isnan(self._numbers).any():
@@ -69,10 +69,6 @@ class _Vocabulary:
         return self._by_bare[near[0]] if near else None
 
     @cached_property
-    def _known_set(self) -> frozenset[Category]:
-        return frozenset(self._known)
-
-    @cached_property
     def _numbers(self) -> NDArray[Any]:
         return np.array(list(self._known))
 
@@ -84,11 +80,7 @@ class _Vocabulary:
 
 def _bare(text: str) -> str:
     """Without letter case, spaces and accents."""
-    return "".join(c for c in unicodedata.normalize("NFD", folded(text)) if not _is_accent(c))
-
-
-def _is_accent(character: str) -> bool:
-    return "\u0300" <= character <= "\u036f"
+    return re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFD", folded(text)))
 
 
 def _spelt(value: Any) -> str:

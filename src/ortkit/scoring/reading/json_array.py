@@ -78,7 +78,7 @@ class _Array:
             if at < len(text):
                 raise json.JSONDecodeError("Text follows its end", text, at)
         except json.JSONDecodeError as error:
-            return at, error
+            return at, error.with_traceback(None)  # a cycle would keep the text of every piece
         except RecursionError:
             return at, json.JSONDecodeError("Nested too deeply", text, at)
         return at, None
