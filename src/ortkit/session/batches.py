@@ -289,12 +289,12 @@ def _is_one_row(shape: Shape) -> bool:
 
 def _apart(columns: Columns) -> list[Results]:
     """Each row's outputs. A view would keep the whole batch alive."""
-    names = list(columns)
-    items = [
-        map(np.ndarray.copy, each) if getattr(each, "ndim", 1) > 1 else each
-        for each in columns.values()
-    ]
-    return [dict(zip(names, row)) for row in zip(*items, strict=True)]  # noqa: B905
+    rows: list[Results] = [{} for _ in range(max(map(len, columns.values()), default=0))]
+    for name, column in columns.items():
+        items = map(np.ndarray.copy, column) if getattr(column, "ndim", 1) > 1 else column
+        for row, item in zip(rows, items, strict=True):
+            row[name] = item
+    return rows
 
 
 def _own(item: Any) -> Any:
