@@ -12,7 +12,8 @@ CHARTED_SUITE = "trees"
 
 def update(page: Path, suite: str, tables: list[Table]) -> None:
     text = page.read_text("utf-8")
-    text = with_part(text, suite, "\n\n".join(table.markdown() for table in tables))
+    shown = (table.without_targets().markdown() for table in tables if table.published)
+    text = with_part(text, suite, "\n\n".join(shown))
     write_whole(page, with_part(text, "machine", machine_line()))
     if suite == CHARTED_SUITE:
         write_whole(page.with_suffix(".svg"), chart.draw(tables[0]))

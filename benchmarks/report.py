@@ -2,7 +2,7 @@
 
 import statistics
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,9 @@ class Figure:
         too_high = self.at_most is not None and self.value > self.at_most
         return too_low or too_high
 
+    def without_target(self) -> "Figure":
+        return Figure(self.value, samples=self.samples)
+
     def __str__(self) -> str:
         notes = [_rounded(statistics.median(self.samples))] if self.samples else []
         if self.at_least is not None:
@@ -43,6 +46,15 @@ class Table:
     heading: str
     """What the rows are, such as "Model"."""
     rows: dict[str, dict[str, Figure]] = field(default_factory=dict)
+    published: bool = True
+    """False keeps it off the page: it only checks targets, on figures that another table shows."""
+
+    def without_targets(self) -> "Table":
+        rows = {
+            name: {column: figure.without_target() for column, figure in row.items()}
+            for name, row in self.rows.items()
+        }
+        return replace(self, rows=rows)
 
     def markdown(self) -> str:
         columns = list(dict.fromkeys(column for row in self.rows.values() for column in row))

@@ -1,4 +1,10 @@
-"""Each module here is a suite, with one function: ``measure(effort: Effort) -> list[Table]``."""
+"""Each module here is a suite, with one function: ``measure(effort: Effort) -> list[Table]``.
+
+A module's name is the suite's, and its docstring has the details of the method. To add a suite,
+also give it a section in docs/benchmarks.md, with a pair of comments like the others' to mark where
+its tables go. `harness.py` has the interleaved race and peak memory, `report.py` the tables and
+targets, `workloads.py` the models, and `peers.py` the two packages set up alike.
+"""
 
 import importlib
 import pkgutil

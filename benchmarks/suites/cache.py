@@ -1,4 +1,10 @@
-"""The time to load a model, with and without the load cache, and the speed of what was loaded."""
+"""The time to load a model, with and without the load cache, and the speed of what was loaded.
+
+A load makes a session from a file that the operating system has cached, in a process that has
+loaded it before. A miss starts from an empty cache and stores an entry, whose flush to disk goes on
+in the background and is not timed. The calls have 16 tokens, and their results must be equal bit
+for bit.
+"""
 
 import tempfile
 import threading

@@ -1,4 +1,14 @@
-"""The time of one call: ortkit, the official package, and Run in a bare C loop."""
+"""The time of one call: ortkit, the official package, and Run in a bare C loop.
+
+The official package gets its list of output names made once. Its CPU arena is on by default, and
+off in ortkit and the C loop, so it is timed both ways. The C loop calls `Run` and `ReleaseValue`,
+with the input values made once. It runs with and without `session.use_env_allocators`, which ortkit
+sets, and the faster counts. ortkit and the C loop share one `libonnxruntime`; the official package
+has its own copy linked in.
+
+The three layers are Gemm and Relu, 32-64-64-8; the 32 inputs each go through a Relu. ortkit saves a
+fixed cost per call, so on MiniLM the target is a tie, with an allowance for noise.
+"""
 
 from collections.abc import Mapping, Sequence
 
@@ -29,8 +39,12 @@ TARGETS = {
 
 def measure(effort: Effort) -> list[Table]:
     times = Table("Microseconds a call, best round (median round)", "Model")
-    ratios = Table("The official package's best time divided by each of the others", "Model")
-    limit = Table("How near ortkit comes to the limit, from the best times", "Model")
+    ratios = Table(
+        "The official package's best time divided by each of the others", "Model", published=False
+    )
+    limit = Table(
+        "How near ortkit comes to the limit, from the best times", "Model", published=False
+    )
     for make, targets in TARGETS.items():
         workload = make()
         samples = race_on(workload, effort)

@@ -1,8 +1,14 @@
-"""Tokenizers and regex ops, against the native library of onnxruntime-extensions."""
+"""Tokenizers and regex ops, against the native library of onnxruntime-extensions.
 
-import random
-import re
-from pydoc_data.topics import topics
+A call is a whole `run` of a one-node model. The vocabularies are those of MiniLM, GPT-2 and T5.
+Tokenizers remember the words that they have seen, so each round loads both sessions again, and
+gives them each text only once. With pyarrow installed, a long text goes through one call into the
+RE2 in Arrow, and pays nothing in Python for each match.
+"""
+
+import time
+from functools import partial
+from itertools import cycle, islice
 
 import numpy as np
 import onnxruntime
@@ -11,11 +17,13 @@ from onnx import TensorProto, helper, numpy_helper
 
 import ortkit.contrib
 from benchmarks import bpe_workloads, peers, tokenizer_workloads
-from benchmarks.harness import Effort, loop, race
+from benchmarks.harness import Effort, interleave, loop, race
 from benchmarks.report import Figure, Table
+from benchmarks.samples import sentences
 
-MOST_ROUNDS = 20
-SENTENCE = "The quick brown fox, who hadn't eaten since 2019, jumps over the lazy dog."
+MOST_ROUNDS = 10
+SENTENCES = 20
+WARM_UP = "The quick brown fox, who hadn't eaten since 2019, jumps over the lazy dog."
 LONG = 20_000
 FASTER_WHEN_LONG = {"BERT", "GPT-2"}
 PEER, OURS = "onnxruntime-extensions", "ortkit"
@@ -25,24 +33,24 @@ DOMAIN = "ai.onnx.contrib"
 def measure(effort: Effort) -> list[Table]:
     effort = effort.at_most(MOST_ROUNDS)
     times = Table("Microseconds a call, best round (median round)", "Op and text")
-    growth = Table("Time for 200 kB over the time for 20 kB", "Op")
+    growth = Table("Time for 200 kB over the time for 20 kB", "Op", published=False)
     cases = {**tokenizer_workloads.cases(), **bpe_workloads.cases(), **regex_cases()}
+    texts = {"sentence": sentences()[-SENTENCES:], "20 kB": [prose(LONG)]}
     for label, (model, feed_for) in cases.items():
-        ours = ortkit.Session(
-            model, ops=ortkit.contrib.OPS, threads=1, runtime=peers.same_runtime()
-        )
-        peer = peer_session(model)
-        for size, text in {"sentence": SENTENCE, "20 kB": prose(LONG)}.items():
-            feed = feed_for(text)
-            for result, expected in zip(ours.run(feed).values(), peer.run(None, feed), strict=True):
-                np.testing.assert_array_equal(result, expected)
-            loops = {
-                PEER: loop("session.run(None, feed)", session=peer, feed=feed),
-                OURS: loop("session.run(feed)", session=ours, feed=feed),
+        ours, peer = our_session(model), peer_session(model)
+        for size, some in texts.items():
+            feeds = [feed_for(text) for text in some]
+            for feed in feeds:
+                for pair in zip(ours.run(feed).values(), peer.run(None, feed), strict=True):
+                    np.testing.assert_array_equal(*pair)
+            samplers = {
+                who: partial(first_sight, who, model, feed_for(WARM_UP), feeds)
+                for who in (PEER, OURS)
             }
-            row = {who: Figure.best(each, scale=1e6) for who, each in race(loops, effort).items()}
-            target = 1 if label in FASTER_WHEN_LONG and text != SENTENCE else 1.5
-            row["Ratio"] = Figure(row[OURS].value / row[PEER].value, at_most=target)
+            seconds = interleave(samplers, effort.rounds)
+            row = {who: Figure.best(each, scale=1e6) for who, each in seconds.items()}
+            target = 1 if label in FASTER_WHEN_LONG and size != "sentence" else 1.5
+            row[f"{OURS} / peer"] = Figure(row[OURS].value / row[PEER].value, at_most=target)
             times.rows[f"{label}, {size}"] = row
         loops = {
             str(size): loop("session.run(feed)", session=ours, feed=feed_for(prose(size)))
@@ -53,11 +61,23 @@ def measure(effort: Effort) -> list[Table]:
     return [times, growth]
 
 
+def first_sight(who: str, model: bytes, warm_up: dict, feeds: list[dict]) -> float:
+    """Seconds a call, on a new session that gets each feed once."""
+    run = our_session(model).run if who == OURS else partial(peer_session(model).run, None)
+    for _ in range(3):
+        run(warm_up)
+    start = time.perf_counter()
+    for feed in feeds:
+        run(feed)
+    return (time.perf_counter() - start) / len(feeds)
+
+
 def prose(size: int) -> str:
-    """Sentences of Python's language reference, which every installation has."""
-    text = " ".join(" ".join(topics.values()).encode("ascii", "ignore").decode().split())
-    sentences = re.findall(r"[A-Z][a-z][\w ,()\"'-]{30,300}\.", text)
-    return " ".join(random.Random(0).choices(sentences, k=size // 30))[:size].strip()
+    return " ".join(islice(cycle(sentences()), size // 30))[:size].strip()
+
+
+def our_session(model: bytes) -> ortkit.Session:
+    return ortkit.Session(model, ops=ortkit.contrib.OPS, threads=1, runtime=peers.same_runtime())
 
 
 def regex_cases() -> dict:

@@ -1,4 +1,8 @@
-"""A large input that already fits is not copied: running it leaves peak memory where it was."""
+"""A large input that already fits is not copied: running it leaves peak memory where it was.
+
+Each figure is the growth of peak resident memory over one `ReduceMax`, in a fresh process. The
+strided input has to be copied, which shows that the method sees a copy.
+"""
 
 from collections.abc import Callable
 

@@ -1,4 +1,8 @@
-"""A decoder's step with its cache in place, against the official package's IOBinding."""
+"""A decoder's step with its cache in place, against the official package's IOBinding.
+
+The cache has room for 2,100 tokens. The official package and compat bind it once, as both past and
+present.
+"""
 
 import tempfile
 from collections.abc import Callable

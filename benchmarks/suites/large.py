@@ -1,4 +1,9 @@
-"""Large outputs, where getting their memory can cost more than computing them."""
+"""Large outputs, where getting their memory can cost more than computing them.
+
+Both packages are on their defaults, threads included, and each output is dropped before the next
+call. The official package avoids mapping memory afresh with its arena, and ortkit by keeping a few
+freed blocks.
+"""
 
 import time
 from functools import partial

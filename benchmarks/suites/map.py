@@ -1,4 +1,8 @@
-"""Sentences of very mixed length through MiniLM: `Session.map` against padding in arrival order."""
+"""Sentences of very mixed length through MiniLM: `Session.map` against padding in arrival order.
+
+Both use batches of 32. The lengths are log-normal, from 3 to at most 96 tokens with a median near
+12, and the vectors must agree within 0.0001.
+"""
 
 from functools import partial
 

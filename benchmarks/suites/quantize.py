@@ -1,4 +1,14 @@
-"""`rewrite.quantize` with its defaults, beside the recipes of `onnxruntime.quantization`."""
+"""`rewrite.quantize` with its defaults, beside the recipes of `onnxruntime.quantization`.
+
+ortkit gets 64 samples. The stock recipes are `quantize_dynamic`, or for ResNet-50 `quantize_static`
+on the same samples; its finer form is also pre-processed and has unsigned activations. The official
+package runs every file. The seconds are those of the whole search.
+
+Accuracy is agreement with the float32 model on inputs that the search never saw: other sentences of
+Python's language reference, and other crops of the same ten photographs. Many crops show no
+ImageNet class, so the same answer is a harsh test there. An error is the L2 norm of the difference
+over that of the output.
+"""
 
 import logging
 import tempfile

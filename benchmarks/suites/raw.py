@@ -1,4 +1,8 @@
-"""`ortkit score` on texts and pictures, as a whole process: speed, agreement and memory."""
+"""`ortkit score` on texts and pictures, as a whole process: speed, agreement and memory.
+
+fastembed gets the same float32 file and threads. Its release 0.10 also groups texts by length, so
+both programs spend most of their time in the same matrix products.
+"""
 
 import csv
 import os

@@ -1,4 +1,8 @@
-"""Records and data frames through a scikit-learn pipeline, which has an input for each column."""
+"""Records and data frames through a scikit-learn pipeline, which has an input for each column.
+
+It takes three numbers and two strings. The official package gets the nested lists, or the arrays,
+that it needs, and making them is part of its time. Each call has another record.
+"""
 
 import itertools
 from typing import Any

@@ -1,6 +1,10 @@
 """`ortkit score` against pandas and the official package, each as a whole process.
 
 ``ORTKIT_SCORE_ROWS=1000000,10000000`` sets the sizes. The peer runs on the first only.
+
+Imports are included, and threads are the defaults. Each model is a scikit-learn pipeline over two
+string and eight numeric columns with three classes, converted without ZipMap, which would slow the
+peer.
 """
 
 import os

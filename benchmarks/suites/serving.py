@@ -1,4 +1,7 @@
-"""A small network under asyncio: each caller sends a request as soon as it has an answer."""
+"""A small network under asyncio: each caller sends a request as soon as it has an answer.
+
+No web framework takes part: its cost would be added to both sides.
+"""
 
 import asyncio
 import gc

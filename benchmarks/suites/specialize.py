@@ -1,4 +1,8 @@
-"""`rewrite.specialize`: Silero VAD against the official package, and no harm to other models."""
+"""`rewrite.specialize`: Silero VAD against the official package, and no harm to other models.
+
+Silero is fitted to 16 kHz and one frame. Its error is against the official package on the original,
+over 300 frames of a made-up voice with the state carried.
+"""
 
 import tempfile
 import time

@@ -1,4 +1,10 @@
-"""Fresh interpreters: the time and memory up to a first result, imports, and the command's help."""
+"""Fresh interpreters: the time and memory up to a first result, imports, and the command's help.
+
+Bytecode is already compiled, and both packages are on their defaults. Peak memory is resident
+memory, which counts the pages that a cache hit maps from disk. `import ortkit` loads its parts on
+first use, so the statement that also loads the runtime is the one to compare with `import
+onnxruntime`.
+"""
 
 import os
 import subprocess

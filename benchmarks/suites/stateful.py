@@ -1,4 +1,8 @@
-"""A step of a stream: `Session.stateful` against the official package with state passed by hand."""
+"""A step of a stream: `Session.stateful` against the official package with state passed by hand.
+
+The official loop has its output names and the array for `sr` made once. ortkit gets `sr` as a plain
+number in each step.
+"""
 
 import numpy as np
 

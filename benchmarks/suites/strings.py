@@ -1,4 +1,8 @@
-"""Short strings into an Identity model and out again, and how the time grows with their number."""
+"""Short strings into an Identity model and out again, and how the time grows with their number.
+
+They have up to 10 characters, and come back as an object array. Growth is the time for a million
+divided by the time for 100,000.
+"""
 
 import numpy as np
 from onnx import TensorProto, helper

@@ -1,4 +1,9 @@
-"""What each package's default threading costs: CPU time at a low rate, and speed back to back."""
+"""What each package's default threading costs: CPU time at a low rate, and speed back to back.
+
+Each package has a process of its own. The MatMul engages the workers, and the Relu does not. Other
+load on the machine takes time from the official package's spinning worker, and so raises the ratio
+of CPU times.
+"""
 
 import multiprocessing
 import time

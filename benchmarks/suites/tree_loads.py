@@ -1,4 +1,9 @@
-"""What ortkit's kernel for trees adds to a load."""
+"""What ortkit's kernel for trees adds to a load.
+
+The engine never parses the trees that ortkit takes, which pays for planning them. A load does cost
+about half a millisecond more, and a third of one for each further ensemble. That shows on tiny
+models, such as AdaBoost with 30 stumps.
+"""
 
 import time
 from functools import partial

@@ -1,4 +1,13 @@
-"""Tree ensembles: ortkit's kernel against the engine's, and against the libraries made for them."""
+"""Tree ensembles: ortkit's kernel against the engine's, and against the libraries made for them.
+
+The models are trained on made-up data with 20 to 100 columns, and exported by onnxmltools and
+skl2onnx without ZipMap. The time is that of the whole call, and each call gets other rows. On one
+row of the smallest model most of it is the engine's cost of a run, which no kernel can shorten.
+
+The libraries are oneDAL through `daal4py.mb`, XGBoost's `inplace_predict` and LightGBM's
+`Booster.predict`, each on one thread. The official package's log is off, since it would warn about
+LightGBM's labels on every call. The gain from two threads is for 10,000 rows.
+"""
 
 import itertools
 from collections.abc import Callable
@@ -29,7 +38,7 @@ TWO_THREADS = 1.7
 
 def measure(effort: Effort) -> list[Table]:
     official = Table("How many times as fast as the official package", "Model")
-    engine = Table(f"How many times as fast as {ENGINE}", "Model")
+    engine = Table(f"How many times as fast as {ENGINE}", "Model", published=False)
     libraries = Table(
         "How many times as fast as the best of oneDAL and the model's own library", "Model"
     )

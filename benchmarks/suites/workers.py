@@ -1,4 +1,7 @@
-"""The memory of four independent processes that serve one model."""
+"""The memory of four independent processes that serve one model.
+
+Each loads the model and runs it once. With the cache they share the pages of its weights.
+"""
 
 import subprocess
 import sys

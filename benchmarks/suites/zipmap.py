@@ -1,4 +1,7 @@
-"""A scikit-learn classifier, whose ZipMap gives a dictionary for each row."""
+"""A scikit-learn classifier, whose ZipMap gives a dictionary for each row.
+
+It is a logistic regression on Iris, exported by skl2onnx with its defaults.
+"""
 
 import numpy as np
 import onnxruntime

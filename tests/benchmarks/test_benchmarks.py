@@ -33,6 +33,14 @@ def test_a_missed_target_is_reported():
     assert table.markdown().count("missed") == 2
 
 
+def test_the_page_gets_figures_without_their_targets(tmp_path):
+    path = tmp_path / "page.md"
+    path.write_text("<!-- machine --><!-- /machine --><!-- calls --><!-- /calls -->", "utf-8")
+    rows = {"relu": {"Ratio": Figure(1.5, at_least=2, samples=[1.5, 2, 3])}}
+    page.update(path, "calls", [Table("A", "Model", rows), Table("B", "Model", rows, False)])
+    assert path.read_text("utf-8").count("| relu | 1.50 (2.00) |") == 1
+
+
 def test_a_different_result_stops_the_race():
     one = np.ones(1, np.float32)
     with pytest.raises(AssertionError, match="cheat"):
