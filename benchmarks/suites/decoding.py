@@ -50,11 +50,19 @@ def at_context(
         for name, empty in growing.state.items()
     }
     stream = session.stateful(initial=past, in_place=True, capacity=CAPACITY)
+    last: dict[str, np.ndarray] = {}
+
+    def grow(feed: dict[str, np.ndarray]) -> np.ndarray:
+        # As in a real loop, a cache outlives its step. Dropped whole, it would go back to the
+        # system, and each step would spend longer on page faults than on the model.
+        last.update(session.run(feed | past))
+        return last["logits"]
+
     steps: dict[str, Step] = {
         OFFICIAL: through_binding(onnxruntime, bound[OFFICIAL], stream),
         STREAM: lambda feed: stream.run(feed)["logits"],
         COMPAT: through_binding(compat, bound[COMPAT], stream),
-        GROWING: lambda feed: session.run(feed | past)["logits"],
+        GROWING: grow,
     }
 
     def feed() -> dict[str, np.ndarray]:

@@ -204,6 +204,22 @@ def test_a_table_feeds_one_wide_input_in_the_order_of_its_columns(make):
         score_table(session, make(columns), keep="b")
 
 
+def test_so_does_a_file_whose_columns_have_an_order(tmp_path):
+    session, scores = echo(X=("float32", (None, 3))), tmp_path / "scores.jsonl"
+    files = {
+        "one.csv": "b,a,c\n1,2,3\n",
+        "other.csv": "a,b,c\n2,1,3\n",
+        "keys.jsonl": '{"b": 1, "a": 2, "c": 3}',
+    }
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    score_files(session, tmp_path / "one.csv", scores)
+    assert json.loads(scores.read_text()) == {"X_out": [1, 2, 3]}
+    for names, keep in ((["one.csv", "other.csv"], ()), (["keys.jsonl"], ()), (["one.csv"], "b")):
+        with pytest.raises(ortkit.InputError, match="no column 'X'"):
+            score_files(session, [tmp_path / n for n in names], tmp_path / "none.csv", keep=keep)
+
+
 def test_columns_name_the_fields_of_an_input_on_every_route():
     session, columns = echo(X=("float32", (None, 3))), {"X": ["last_two", "first"]}
     record = {"First": "3", "id": 9, "last two": [1, None]}
@@ -370,6 +386,9 @@ def test_an_optional_input_takes_its_column_if_there_is_one():
         table = pa.table(columns)
         assert scored(session, table) == [alone(session, table.to_pylist()[0])] == [answer([y])]
         check_run(session, table, [answer([y])])
+    for route in (session.run, session.map, functools.partial(score_table, session)):
+        with pytest.raises(ortkit.InputError, match="'extar'.*Did you mean 'extra'"):
+            route(pa.table({"x": [5], "extar": [0]}))
 
 
 def test_a_step_of_a_stream_takes_its_inputs_from_a_frame():

@@ -132,7 +132,7 @@ class FrameScorer:
             task = self._task
             if not task.columns and not task.decoders and not task.keep:
                 task = replace(task, columns=whole_table(self._session, frame.names))
-            task = task.matched(self._session, frame.resolve)
+            task = task.matched(self._session, frame.names, frame.resolve)
             self._matched = frame.names, task, Scorer(self._session, task)
         return self._matched[1:]
 

@@ -3,7 +3,6 @@
 import math
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -16,7 +15,7 @@ from ortkit._base.wording import listing, option
 from ortkit.errors import InputError, OptionError, _UnknownNameError
 from ortkit.rows import shapes
 from ortkit.rows.layout import BatchLayout
-from ortkit.rows.names import Names, unknown
+from ortkit.rows.names import Names, refuse_misspelt, unknown
 from ortkit.scoring.reading.cells import is_list
 from ortkit.scoring.reading.request import Kind
 from ortkit.types import elements
@@ -50,17 +49,22 @@ def match_columns(
             if name not in given:
                 error.add_note(naming_columns(name))
             raise
-    for name in session.initializers:
-        with suppress(InputError):
-            if resolve(name) == name and not any(name in each for each in matched.values()):
-                warnings.warn(
-                    f"The column {name!r} is ignored: scoring does not override the model's weight "
-                    "of that name, as map does.",
-                    stacklevel=2,
-                )
     if not matched:
         raise InputError(f"No column is named after an input: {listing(session.inputs)}.")
     return matched
+
+
+def check_spare(session: ortkit.Session, matched: Matched, others: Sequence[str]) -> None:
+    """Of the columns that are not kept, one that feeds nothing may have been meant to."""
+    used = {column for columns in matched.values() for column in columns}
+    spare = [name for name in others if name not in used]
+    refuse_misspelt(spare, [name for name in session.inputs if name not in matched], "The data")
+    if weights := [name for name in spare if name in session.initializers]:
+        warnings.warn(
+            f"The column {weights[0]!r} is ignored: scoring does not override the model's weight "
+            "of that name, as map does.",
+            stacklevel=2,
+        )
 
 
 def whole_table(session: ortkit.Session, names: Names) -> Matched:

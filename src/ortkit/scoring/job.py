@@ -140,7 +140,7 @@ def score_files(
         )
         destination.check([*sources, *dataset.files, *_files_of(model), *raw.files()])
         task = replace(task, columns=matched, decoders=decoders, keep=task.keep or naming)
-        task = task.matched(session, dataset.resolve)
+        task = task.matched(session, dataset.names, dataset.resolve)
         scorer = Scorer(session, task)
         empty = scorer.empty(pa.table([pa.nulls(0, pa.string())] * len(task.keep), list(task.keep)))
         reading = dataset.reading(task.wanted(session), task.keep, set_aside=task.set_aside)

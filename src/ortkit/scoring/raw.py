@@ -22,7 +22,7 @@ from ortkit.analysis.model_spec import ModelSpec
 from ortkit.analysis.sound_files import rate_of
 from ortkit.errors import InputError, OptionError
 from ortkit.scoring.decoders import Decoder, FileDecoder, TextDecoder
-from ortkit.scoring.inputs import Matched, expected_names, naming_columns
+from ortkit.scoring.inputs import Matched, expected_names, naming_columns, whole_table
 from ortkit.scoring.reading import arrays
 from ortkit.scoring.reading.dataset import Dataset, find_files, listed, named_format, open_dataset
 from ortkit.scoring.reading.lines import TEXT
@@ -138,6 +138,8 @@ class Raw:
                 if not unnamed:
                     error.add_note(f"If the data has tokens already: {naming_columns(_TOKENS)}")
                 raise
+        if not (columns or keep) and dataset.has_ordered_columns:
+            columns = whole_table(session, dataset.names)
         return Prepared(dataset, columns, decoders, (TEXT,) * (read.format == "lines"))
 
     def steps(

@@ -15,12 +15,12 @@ from ortkit._base.wording import option
 from ortkit.analysis.model_spec import ModelSpec
 from ortkit.errors import OptionError
 from ortkit.rows.layout import STOPS, BatchLayout
-from ortkit.rows.names import unknown
+from ortkit.rows.names import Names, unknown
 from ortkit.scoring.decoders import Decoder, TextDecoder
 from ortkit.scoring.feeds import Batch, Feed, Feeder, bad_row, wanted_columns
 from ortkit.scoring.findings import Findings
 from ortkit.scoring.heads import Head
-from ortkit.scoring.inputs import Matched, Misfit, Rows, match_columns
+from ortkit.scoring.inputs import Matched, Misfit, Rows, check_spare, match_columns
 from ortkit.scoring.misleading import Doubt, Known, Watch, findings_of, known_to, nans
 from ortkit.scoring.reading.chunk import BadRow, Chunk
 from ortkit.scoring.reading.request import Kind
@@ -99,7 +99,7 @@ class Task:
     def watching(self, session: ortkit.Session) -> Self:
         return replace(self, known=known_to(session)) if self.known is None else self
 
-    def matched(self, session: ortkit.Session, resolve: Callable[[str], str]) -> Self:
+    def matched(self, session: ortkit.Session, names: Names, resolve: Callable[[str], str]) -> Self:
         """With columns for every input, and each name as the data spells it."""
         columns = match_columns(session, self.columns, resolve)
         head = self.head and self.head.matched(session, self.outputs)
@@ -111,6 +111,7 @@ class Task:
             )
         outputs = self.outputs or ((head.output,) if head else ())
         keep = tuple(map(resolve, self.keep))
+        check_spare(session, columns, [name for name in names if name not in keep])
         return replace(
             self.watching(session), columns=columns, keep=keep, outputs=outputs, head=head
         )

@@ -13,6 +13,7 @@ from ortkit._base.files import PathLike
 from ortkit._base.wording import listing, option
 from ortkit._base.worker import Task, Worker
 from ortkit.errors import InputError
+from ortkit.rows.names import Names, folded
 from ortkit.scoring.reading import arrow, stdin
 from ortkit.scoring.reading.chunk import Chunk, table_of
 from ortkit.scoring.reading.csv import DelimitedFile, find_layout
@@ -82,9 +83,20 @@ class Dataset:
         """Whether each file is a row."""
         return isinstance(self.sources[0], Listing)
 
+    @property
+    def names(self) -> Names:
+        """The first file's columns."""
+        return self.sources[0].names
+
+    @property
+    def has_ordered_columns(self) -> bool:
+        """Whether the files agree on one order. That of the keys in JSON means nothing."""
+        orders = {tuple(map(folded, source.names)) for source in self.sources}
+        return len(orders) == 1 and not any(isinstance(each, JsonFile) for each in self.sources)
+
     def resolve(self, name: str) -> str:
         """A column's name as the first file spells it."""
-        return self.sources[0].names.resolve(name)
+        return self.names.resolve(name)
 
     def chunks(
         self, wanted: Mapping[str, Kind], keep: Sequence[str], *, set_aside: bool
