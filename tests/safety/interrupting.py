@@ -312,10 +312,9 @@ def scoring(folder):
 
     (folder / "rows.jsonl").write_text('{"x": [1, 2, 3, 4]}\n' * 3)
     session, table = ortkit.Session(RELU), pa.table({"x": X.tolist()})
-    scorer = scoring.BatchScorer(session)
 
     def step():
-        expect(scorer(table)["y"].to_pylist(), X)
+        expect(scoring.BatchScorer(session)(table)["y"].to_pylist(), X)
         expect(scoring.score_files(session, folder / "rows.jsonl", folder / "y.csv").rows, 3)
         expect(scoring.score_table(session, table)["y"].to_pylist(), X)
 

@@ -29,7 +29,7 @@ from ortkit.scoring.parcel import Parcel, packed, unpacked
 from ortkit.scoring.raw import Raw, warn_of_truncation
 from ortkit.scoring.scorer import Task, open_for_scoring, refuse_clashes, tuned_batch_size
 
-# An engine unpickles a scorer for each task, so the session belongs to the process.
+# An engine unpickles a scorer for each task, so the session of a copy belongs to the process.
 _MOST_SESSIONS = 4
 _FORMAT = 1
 _loaded: dict[str, "_Loaded"] = {}
@@ -81,6 +81,7 @@ class BatchScorer:
             task = replace(task, columns=matched, decoders=decoders, head=head, batch_size=size)
             self._task = task.watching(session)
         self._model, self._threads, self._key = packed(model), model.threads, uuid.uuid4().hex
+        self._sessions: dict[str, _Loaded] = {}  # the original's goes when it does
 
     def __call__(self, data: Any) -> Any:
         """A batch or a table gives one of its kind, and an iterator of them gives an iterator."""
@@ -119,6 +120,7 @@ class BatchScorer:
         self._task = Task(**task)
         self._model = model if isinstance(model, bytes) else Parcel(*model)
         self._errors, self._threads, self._key = state["others"]
+        self._sessions = _loaded
 
     def _scored(self, batch: Any) -> Any:
         if not isinstance(batch, pa.RecordBatch | pa.Table):
@@ -142,13 +144,13 @@ class BatchScorer:
 
     def _load(self) -> _Loaded:
         with _locks.setdefault(os.getpid(), threading.Lock()):
-            loaded = _loaded.pop(self._key, None)
+            loaded = self._sessions.pop(self._key, None)
             if loaded is None or loaded.process != os.getpid():
                 session = unpacked(self._model, self._threads or _threads_of_a_task())
                 loaded = _Loaded(FrameScorer(session, self._task))
-            _loaded[self._key] = loaded
-            for key in list(_loaded)[:-_MOST_SESSIONS]:
-                del _loaded[key]
+            self._sessions[self._key] = loaded
+            for key in list(self._sessions)[:-_MOST_SESSIONS]:
+                del self._sessions[key]
             return loaded
 
     def _warn(self, loaded: _Loaded, outcome: Outcome) -> None:

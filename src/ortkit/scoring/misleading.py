@@ -11,6 +11,8 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 import ortkit
@@ -59,6 +61,12 @@ class _Vocabulary:
                 known |= np.isnan(cells)
         places = np.flatnonzero(~known)
         return places // max(1, table.shape[1]), [_spelt(each) for each in cells[places]]
+
+    def covers(self, column: pa.ChunkedArray) -> bool:
+        """Whether it is text that is all known. Arrow tells that far sooner than Python."""
+        if column.type != pa.string():
+            return False
+        return self._known.issuperset(pc.unique(column).to_pylist())
 
     def nearest(self, value: str, *, quickly: bool = False) -> str | None:
         """Numbers have none: a code that is one more is no more alike than any other."""
@@ -127,9 +135,18 @@ class Watch:
                 before += own if types[first[0]].dtype == types[name].dtype else []
         self._vocabularies = {column: _Vocabulary(*each) for column, each in by_column.items()}
 
-    def unseen(self, feed: Feed, rows: Rows) -> Iterator[Doubt]:
-        for column, vocabulary in self._vocabularies.items():
-            places, values = vocabulary.unseen(feed)
+    def suspects(self, chunk: Chunk) -> list[str]:
+        """The columns that may have an unseen category in this chunk."""
+        names = set(chunk.values.column_names)
+        return [
+            column
+            for column, vocabulary in self._vocabularies.items()
+            if column not in names or not vocabulary.covers(chunk.values[column])
+        ]
+
+    def unseen(self, suspects: Sequence[str], feed: Feed, rows: Rows) -> Iterator[Doubt]:
+        for column in suspects:
+            places, values = self._vocabularies[column].unseen(feed)
             if values:
                 yield Doubt(column, rows[places], values)
 

@@ -176,8 +176,9 @@ class Scorer:
     def __call__(self, chunk: Chunk) -> Scored:
         done: list[_Done] = []
         failed: dict[int, Misfit] = {}
+        suspects = self.watch.suspects(chunk)
         with closing(self._feeder.batches(chunk, self._batch_size)) as batches:
-            for outcome in (each for batch in batches for each in self._attempt(batch)):
+            for outcome in (each for batch in batches for each in self._attempt(batch, suspects)):
                 if not isinstance(outcome, Misfit):
                     done.append(outcome)
                 elif not self._set_aside:
@@ -195,7 +196,7 @@ class Scorer:
         """The result of no rows."""
         return self._joined(kept, [])
 
-    def _attempt(self, batch: Batch | Misfit) -> Iterator[_Done | Misfit]:
+    def _attempt(self, batch: Batch | Misfit, suspects: list[str]) -> Iterator[_Done | Misfit]:
         """A batch that fails is halved until the rows at fault stand alone."""
         if isinstance(batch, Misfit):
             yield batch
@@ -210,7 +211,7 @@ class Scorer:
         else:
             outputs = self._layout.split(results, feed, len(rows), self._run)
             table = self._table(self._results.columns(outputs, feed))
-            doubts = [*self.watch.unseen(feed, rows), *nans(outputs, rows)]
+            doubts = [*self.watch.unseen(suspects, feed, rows), *nans(outputs, rows)]
             if self._strict and doubts:
                 yield from self.watch.misfits(doubts)
                 good = ~np.isin(rows, np.concatenate([each.rows for each in doubts]))
@@ -221,14 +222,14 @@ class Scorer:
             return
         if len(rows) == 1:
             # An encoder may be set to refuse what it does not know, and does not say what that is.
-            for misfit in self.watch.misfits(list(self.watch.unseen(feed, rows)))[:1]:
+            for misfit in self.watch.misfits(list(self.watch.unseen(suspects, feed, rows)))[:1]:
                 yield misfit._replace(reason=f"{misfit.reason}, and {reason}")
                 return
             columns = dict.fromkeys(c for group in self._columns.values() for c in group)
             yield Misfit(rows, next(iter(columns)) if len(columns) == 1 else None, reason)
             return
         for half in (slice(len(rows) // 2), slice(len(rows) // 2, None)):
-            yield from self._attempt(batch.part(half))
+            yield from self._attempt(batch.part(half), suspects)
 
     def _run(self, feed: Feed) -> dict[str, Any]:
         return self._session.run(feed, self._results.names)
