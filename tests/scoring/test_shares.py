@@ -4,7 +4,7 @@ import gzip
 import itertools
 import json
 import pickle
-from contextlib import nullcontext
+from contextlib import chdir, nullcontext
 from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
@@ -132,6 +132,18 @@ def test_pictures_and_texts_are_shared_out(monkeypatch):
     monkeypatch.setattr(ortkit, "__version__", "9")
     with pytest.raises(ortkit.UnsupportedError, match="the same release"):
         pickle.loads(stored)
+
+
+def test_workers_with_another_file_of_that_name_are_sent_the_rows(monkeypatch):
+    def elsewhere(self, function, item):
+        with chdir("other"):
+            return [function(self[0], item)]
+
+    raw.saved("other/in.csv", b"id,x\n1,20\n")
+    Path("in.csv").write_text("id,x\n1,2\n")
+    monkeypatch.setattr(Workers, "on_each", elsewhere)
+    monkeypatch.setattr(shares, "score_in_shares", None)
+    assert json.loads(outcome("out", "in.csv", engine="ray")[1]) == {"id": "1", "y": -2}
 
 
 def test_a_job_with_no_rows_still_has_columns():
