@@ -11,34 +11,31 @@ nav:
       - Overview: index.md
       - install.md
       - sessions.md
+  - Guides:
+      - faster.md
+      - pytorch.md
+      - trees.md
+      - scoring.md
+      - raw-data.md
+      - serving.md
+      - streams.md
+      - editing.md
+      - debugging.md
+      - gpus.md
       - migrating.md
-      - compat.md
   - Running models:
       - values.md
       - containers.md
       - tensors.md
       - options.md
       - batches.md
-      - streams.md
-      - serving.md
-      - scoring.md
-      - data-files.md
-      - raw-data.md
-      - providers.md
-      - devices.md
       - runtimes.md
       - concurrency.md
       - processes.md
       - lifetimes.md
   - Speed and checks:
       - command.md
-      - measuring.md
-      - comparing.md
-      - quantizing.md
-      - tuning.md
-      - trees.md
   - Changing models:
-      - editing.md
       - custom-ops.md
       - python-providers.md
       - contrib.md

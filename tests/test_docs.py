@@ -1,5 +1,7 @@
-"""The manual's Python blocks and the examples run, and the examples print the right thing."""
+"""The manual's Python blocks, the guides' commands and the examples run, and do the right thing."""
 
+import csv
+import os
 import re
 import shutil
 import subprocess
@@ -10,32 +12,54 @@ import numpy as np
 import onnx
 import pytest
 from onnx.reference import ReferenceEvaluator
-from support import need_webgpu
+from support import need_posix, need_webgpu, page_commands
+
+from tools.real_models import hub_folder
 
 ROOT = Path(__file__).parents[1]
 EXAMPLES = ROOT / "examples"
 DIGITS = EXAMPLES / "digits"
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 
-PYTHON_BLOCK = re.compile(
+# The pages whose commands run too, each with the real models that it starts from. A model is
+# linked under the file name given. With none, the page finds it by its address on the hub.
+GUIDES = {
+    "debugging.md": {"minilm": None},
+    "editing.md": {},
+    "faster.md": {"minilm": None, "silero_vad": "silero_vad.onnx"},
+    "gpus.md": {},
+    "migrating.md": {},
+    "pytorch.md": {"minilm": "model.onnx", "minilm_tokenizer": "tokenizer.json"},
+    "raw-data.md": {"minilm_folder": None, "rapidocr_classifier": "direction.onnx"},
+    "scoring.md": {},
+    "serving.md": {},
+    "streams.md": {"silero_vad": "silero_vad.onnx", "smollm2_folder": None},
+    "trees.md": {},
+}
+
+BLOCK = re.compile(
     r"(?P<not_run><!-- not run: \S[^\n]*-->\s*)?"
-    r"^(?P<indent> *)```(?:python|py)\b[^\n]*\n(?P<code>.*?)^ *```$",
+    r"^(?P<indent> *)```(?P<language>python|py|sh|console)\b[^\n]*\n(?P<code>.*?)^ *```$",
     re.MULTILINE | re.DOTALL,
 )
 # Under the page's own name and line numbers, so that a traceback points into the page.
 RUN_PAGE = "import sys; exec(compile(sys.stdin.read(), sys.argv[1], 'exec'))"
 
 
-def python_blocks(text):
-    """Each block as (first line, code, whether it is to be run)."""
-    for block in PYTHON_BLOCK.finditer(text):
+def blocks(text):
+    """Each block as (first line, language, code, whether it is to be run)."""
+    for block in BLOCK.finditer(text):
         code = re.sub(rf"(?m)^{block['indent']}", "", block["code"])
-        yield text.count("\n", 0, block.start("code")), code, not block["not_run"]
+        line = text.count("\n", 0, block.start("code"))
+        yield line, block["language"], code, not block["not_run"]
 
 
-def program_of(text):
+def program_of(text, commands=False):
     program = ""
-    for line, code, runs in python_blocks(text):
+    for line, language, code, runs in blocks(text):
+        if not language.startswith("py"):
+            runs = runs and commands
+            code = f"__import__('page_commands').{language}({code!r})\n"
         if runs:
             program += "\n" * (line - program.count("\n")) + code
     return program
@@ -55,19 +79,56 @@ def run_example(name, *arguments, cwd):
 
 
 def has_python(page):
-    return page.exists() and PYTHON_BLOCK.search(page.read_text("utf-8"))
+    return page.exists() and program_of(page.read_text("utf-8"))
+
+
+def write_texts(folder):
+    """The reader's own files: sentences, and others that quantizing has not seen."""
+    from sklearn.datasets import load_breast_cancer, load_diabetes, load_digits, load_wine
+
+    described = (
+        load().DESCR for load in (load_breast_cancer, load_diabetes, load_digits, load_wine)
+    )
+    lines = [line.strip() for text in described for line in text.splitlines()]
+    sentences = [line for line in lines if len(re.findall("[a-z]{3,}", line)) > 5]
+    for name, chosen in {"texts.csv": sentences[4:36], "more.csv": sentences[:4]}.items():
+        with open(folder / name, "w", encoding="utf-8", newline="") as file:
+            csv.writer(file).writerows([("id", "body"), *enumerate(chosen)])
 
 
 @pytest.mark.parametrize("page", list(filter(has_python, PAGES)), ids=lambda page: page.name)
-def test_page_runs(page, tmp_path):
+def test_page_runs(page, tmp_path, real_model, monkeypatch):
     text = page.read_text("utf-8")
-    for line, code, _ in python_blocks(text):  # a block that is not run must still be Python
-        compile("\n" * line + code, page, "exec")
+    for line, language, code, _ in blocks(text):
+        if language.startswith("py"):  # a block that is not run must still be Python
+            compile("\n" * line + code, page, "exec")
+    guide = page.parent.name == "docs" and page.name in GUIDES
     if "webgpu" in program_of(text).casefold():
         need_webgpu()
     shutil.copytree(EXAMPLES, tmp_path / "examples")
-    done = python("-c", RUN_PAGE, page, cwd=tmp_path, stdin=program_of(text))
+    if guide:
+        need_posix()
+        shutil.copy(Path(__file__).parent / "support" / "page_commands.py", tmp_path)
+        for model, name in GUIDES[page.name].items():
+            path = real_model(model)
+            if name:
+                os.symlink(path, tmp_path / name)
+        if "texts.csv" in text:
+            write_texts(tmp_path)
+        monkeypatch.setenv("HF_HUB_CACHE", str(hub_folder()))
+        monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    done = python("-c", RUN_PAGE, page, cwd=tmp_path, stdin=program_of(text, commands=guide))
     assert done.returncode == 0, done.stderr
+
+
+def test_a_command_that_fails_or_prints_something_else_fails_its_page():
+    need_posix()
+    page_commands.sh("pip install nothing\ntrue")
+    page_commands.console("$ echo one two three; false\none ... three\n")
+    with pytest.raises(AssertionError):
+        page_commands.sh("false | cat\ntrue")
+    with pytest.raises(AssertionError):
+        page_commands.console("$ echo one two three\none ... four\n")
 
 
 def test_blocks_share_names_and_a_failure_names_its_line(tmp_path):

@@ -55,6 +55,8 @@ def pages() -> dict[str, str]:
             blocks[page] = _page(_PAGES[page][0], found)
             links = (_link(page, package, entry) for package, entry in found)
             index.append(f"| [{_PAGES[page][0]}]({page}.md) | {', '.join(links)} |")
+    index.append("| [ortkit.compat](compat.md) | Where it departs from the official package |")
+    blocks["compat"] = ["# ortkit.compat", inspect.getdoc(importlib.import_module("ortkit.compat"))]
     index.append("| [The command](command.md) | Every command and flag |")
     blocks["command"] = _command_page()
     blocks["README"] = ["# Reference", _PREFACE, "\n".join(index)]

@@ -69,6 +69,12 @@ def compare_outputs(
     1e-9 for float64, 1e-4 for float32, 1e-2 for float16 and 5e-2 for bfloat16. `atol` is that times
     a scale that follows the output's size. Integers must be equal, or within `atol`. NaN agrees
     with NaN alone.
+
+    The scale is the largest expected magnitude, held between 0.01 and 1, or the median magnitude of
+    the values that are not equal, if that is more. Floats of 8 bits or fewer get their epsilon as
+    `rtol`, and no `atol`. Strings and bools must be equal, and opaque values never agree. Sequences
+    are compared by item, maps by key, and sparse tensors on the entries that either stores. Another
+    shape, length or key, an integer against a float, and a missing output are differences.
     """
     rtol, atol = tolerances(rtol, atol)
     for name, side in (("actual", actual), ("expected", expected)):

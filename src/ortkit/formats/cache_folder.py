@@ -66,6 +66,19 @@ class Cache:
     """A folder in which `Session(cache=...)` keeps optimised models, so that they load faster.
 
     Removing an entry never hurts a session that uses it.
+
+    - An entry is tied to the model and its external data, the library's build, the processor's
+      features, and the options and ops that shape the graph.
+    - A file is recognised by its path, size, inode, times and a few samples, so a copy is a new
+      model. A model given as bytes is hashed whole.
+    - A damaged entry, a full or read-only disk, a killed writer or a race costs a normal load.
+      Damage is found by sizes and times, so a disk that corrupts data silently is not noticed.
+    - Nothing is stored for a `Graph`, or for a session with a provider other than the CPU,
+      `initializers`, `external_initializers`, `external_data` in memory, `save_optimized`, a
+      `NativeOp` or an op that has a shape function.
+
+    The user's cache is `models` in `~/.cache/ortkit` on Linux, or in `ORTKIT_HOME`. An entry's
+    `entry.json` has a format number, now 1.
     """
 
     folder: Path

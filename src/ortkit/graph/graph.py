@@ -28,6 +28,14 @@ class Graph(Parts, Assembled):
 
     The nodes may come in any order. `opsets` maps a domain to its version; a bare number is the
     version of ONNX's own domain. Loading one needs ONNX Runtime 1.22.
+
+    The default versions are 21 for ONNX's own domain, 4 for `ai.onnx.ml` and 1 for any other. An
+    unknown name, a name defined twice or a cycle raises `InputError` at once, and operators are
+    checked by the load. An output's declared shape is not enforced. Initializers are copied, and
+    keep their dtype. A graph is immutable, and can be pickled.
+
+    The engine's editor has limits: inputs and outputs are dense tensors of known rank, and there
+    are no subgraphs and no initializers of strings.
     """
 
     def __init__(
@@ -54,6 +62,8 @@ class Graph(Parts, Assembled):
 
         This graph's outputs feed `model`'s inputs of the same names. The result's inputs are this
         graph's, then those of `model` that are left.
+
+        The inputs that are left must be tensors. This graph's nodes follow the model's opset.
         """
         return JoinedSource.of(self, open_source(model))
 

@@ -58,6 +58,10 @@ class Node:
 
     For `inputs` and `outputs`, one name may stand for a list of one. An empty name skips an
     optional input or output.
+
+    An attribute has the type that you write: an integer, a float, a string, bytes, or a flat list
+    of them. An empty list is one of integers. An array can only be the `value` of `Constant` or
+    `ConstantOfShape`.
     """
 
     op: str

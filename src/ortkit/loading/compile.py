@@ -78,6 +78,11 @@ def compile_model(
     "basic", whose result suits any machine.
 
     It needs ONNX Runtime 1.22; `must_compile` needs 1.23, and compiling a `Graph` 1.25.
+
+    A model over 2 GB needs `weights_file`, which takes the weights from 1 KiB up. Files get their
+    names only when all are complete, and never replace the original's. A model in ORT format is
+    refused; so is `graph.before(model)`, which `rewrite.join` can store first. Runtimes 1.23 to
+    1.26, at least, turn overridable initializers into constants.
     """
     own = ["options", "runtime", "embed", "weights_file", "must_compile"]
     checks.known_keywords("compile_model()", keywords, [*SessionOptions.__dataclass_fields__, *own])

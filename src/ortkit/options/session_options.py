@@ -247,6 +247,9 @@ class SessionOptions(Options):
     It is "prefer_cpu", "prefer_gpu", "prefer_npu", "max_performance", "max_efficiency" or
     "min_overall_power". With no such device the session runs on the CPU. It needs ONNX Runtime
     1.24.
+
+    The providers of `onnxruntime-gpu` and `onnxruntime-openvino` add nothing to that list, so ask
+    for them by name or by "auto".
     """
     cpu_fallback: bool = option(True, checks.flag)
     """Whether nodes that no other provider takes may run on the CPU. With False such a load raises
@@ -328,7 +331,22 @@ class SessionOptions(Options):
     a ZipMap that lies in a subgraph or feeds another node.
     """
     fast_trees: bool = option(True, checks.flag)
-    """Run tree ensembles on ortkit's own kernel. False leaves them to the engine."""
+    """Run tree ensembles on ortkit's own kernel. False leaves them to the engine.
+
+    An ensemble also stays with the engine, and the `ortkit` logger says why as INFO, if:
+
+    - the runtime is older than 1.17, or ortkit was built without a compiler;
+    - the model is in ORT format, or the node is in a function or an `ortkit.Graph`;
+    - the session flushes denormals, or has ops of its own for `ai.onnx.ml`;
+    - the model names a file of a provider's compiled code, or `ep.context_enable` is to write one;
+    - it has `PROBIT` or a large set of categories, and the processor is not x86-64. On Arm the
+      engine rounds the first differently, and takes NaN for 0 in the second;
+    - it has a few trees over very many features, since the kernel looks at every feature in use;
+    - anything about the node is unusual or damaged.
+
+    In a placement or a profile, the kernel's op starts with `OrtkitTreeEnsemble`. `save_optimized`
+    loads such a model twice, so that the file is ordinary ONNX.
+    """
 
     arena: bool = option(False, checks.flag)
     """Use the engine's CPU arena, which keeps freed memory for later runs. Outputs are then copied

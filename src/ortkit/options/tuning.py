@@ -47,6 +47,12 @@ class Tuning:
     for.
 
     `ortkit tune` writes such a file, and `Session(tuning=path)` uses it.
+
+    The file is JSON with a version, now 1, and may be edited. It can set only `OPTIONS`, with
+    providers by name alone, so a file from elsewhere can neither load code nor write files. One
+    that was made for another model, processor, number of cores or runtime version is used, with a
+    warning in the log. One that names a missing provider or dimension fails the load. A pickled
+    session does not need the file.
     """
 
     # Nothing here may name a file, a library or an engine key: these files get passed around.

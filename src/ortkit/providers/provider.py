@@ -39,6 +39,11 @@ class Provider:
       CUDA, TensorRT, ROCm and WebGPU record the first run and replay it. Later runs must have the
       same shapes and outputs, and the same device tensors.
     - CUDA's `gpu_external_*` and `tunable_op_*` are dropped by the C API, so ortkit warns.
+
+    Each DirectML session has its own command queue, so a run waits for the outputs that it leaves
+    on the device. DirectML can fuse away an output that an activation also reads: ortkit then
+    warns, and loads with `optimize="basic"`. Before runtime 1.23 it cannot tell: `run` raises for
+    that output, but a device buffer for it is left as it was.
     """
 
     name: str

@@ -1,4 +1,7 @@
-"""Write a changed copy of a model, as ordinary ONNX. It needs the extra `rewrite`."""
+"""Write a changed copy of a model, as ordinary ONNX. It needs the extra `rewrite`.
+
+The runtime must be 1.23 or later. `extract`, `join` and `specialize` use up to 32 `samples`.
+"""
 
 from ortkit._base.pickles import publish
 from ortkit._base.wording import import_extra

@@ -44,6 +44,10 @@ def join(
 
     The file is kept only if it gives what the parts give one after another, on `samples` or else on
     made-up inputs. Each of `models`, and the options, are as for `quantize`.
+
+    Inner names may repeat. An output whose name an input or a later output has gets a number, as in
+    `x_2`. All parts are converted to the highest opset among them. A `Graph` that states none, and
+    does not load with the default, follows the models'.
     """
     path, links = checks.path("output", output), checks.mapping_of(checks.text)("connect", connect)
     wanted = checks.optional(checks.tuple_of(checks.text))("outputs", outputs)

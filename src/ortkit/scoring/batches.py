@@ -48,6 +48,9 @@ class BatchScorer:
     It pickles with the model's files inside. A process loads the model once, however many copies
     reach it. The options are those of `score_table`. `errors` names a column for the reasons of
     bad rows, whose outputs are then null; without it, a bad row raises InputError.
+
+    A session gets as many threads as its task has CPUs, and a process keeps those of its last four
+    scorers. One for text, pictures or sound unpickles only on the same release of ortkit.
     """
 
     def __init__(

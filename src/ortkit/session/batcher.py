@@ -30,6 +30,11 @@ class Batcher:
     Coroutines on any number of loops, and threads, may share it. A request that is bad, cancelled
     or timed out fails alone. Leaving a `with` or `async with` block closes it, and waits for the
     requests that it has accepted.
+
+    With `pad`, a batch takes the rows whose size is within a quarter of the oldest one's. A batch
+    that fails is halved until the row at fault stands alone. One that has begun goes on when a
+    request leaves it, unless it takes far longer than the last, and at least a second more: then it
+    is stopped and run again without that row. It cannot be pickled, but may be made before a fork.
     """
 
     def __init__(self, loaded: Loaded, plan_on: PlanMaker, settings: Settings) -> None:

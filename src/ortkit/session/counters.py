@@ -25,6 +25,9 @@ class Counters:
 
     It is a collector for prometheus_client, whose metrics begin with `name`. Each process counts
     for itself, so a forked child starts from zero.
+
+    The metrics are `NAME_calls_total`, `NAME_errors_total`, `NAME_call_seconds`, in buckets from 25
+    µs to 10 s, and `NAME_batch_size`.
     """
 
     def __init__(self, name: str = "ortkit") -> None:

@@ -241,7 +241,11 @@ class Session:
         cancel: CancelToken | None = None,
         options: ortkit.RunOptions | None = None,
     ) -> dict[str, Any]:
-        """Await a `run`, which happens on one of ortkit's threads. Cancelling the task stops it."""
+        """Await a `run`, which happens on one of ortkit's threads. Cancelling the task stops it.
+
+        All sessions share those threads: four more than there are cores, and 32 at most. `timeout`
+        includes the wait for one.
+        """
         from ortkit.session.aio import run_off_the_loop
 
         feed = inputs.copy() if type(inputs) is dict else self._plan._as_dict(inputs)
@@ -341,6 +345,8 @@ class Session:
 
         With `in_place`, a buffer that is both an input and an output is updated with no copy
         where the graph allows it. A run that fails may then have changed it.
+
+        Such a buffer must be exactly one input, and a layer's keys and values must both be shared.
         """
         from ortkit.session.binding import Binding
 
@@ -365,6 +371,9 @@ class Session:
         - `shared` inputs go to every step.
         - With `in_place` each state keeps its shape, and is updated with no copy where the graph
           allows it. `capacity` is how many tokens a cache then has room for.
+
+        A shorter cache, as `initial` or as `state`, is padded to the capacity, which by default is
+        the length of `initial`. An encoder's cache is not paired by default.
         """
         if checks.flag("in_place", in_place):
             from ortkit.session.stateful_in_place import InPlace

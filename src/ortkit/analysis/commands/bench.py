@@ -95,6 +95,11 @@ def benchmark_model(
     `concurrency` callers share the session, and each first makes `warmup` runs, or runs for up to
     half a second. `sweep` maps "threads", "concurrency" or a dimension's name to the values to try.
     Each combination is measured in a new session, unless a session is passed.
+
+    There may be up to 1,024 callers, and as many combinations. A run's time includes copies to and
+    from a device. Memory is the whole process's, without a device's. Linux resets the peak for each
+    point, but the allocator keeps a little from earlier ones, so measure a point alone for its
+    exact figure. macOS and Windows, both untested, cannot reset it.
     """
     bounds = _bounds(seconds, runs, warmup)
     progress = checks.optional(checks.function)("progress", progress or None)

@@ -217,6 +217,10 @@ def find_divergence(
 
     It compares the values that both graphs compute, by name and in the order of the first. It needs
     the `onnx` extra, and memory for every value of both graphs at once.
+
+    Making them outputs stops most fusions. If the difference then vanishes, a bisection finds the
+    node whose fusion causes it. The search does not enter subgraphs or functions, and cannot read
+    `.ort` files. With external data it needs ONNX Runtime 1.18.
     """
     rtol, atol = tolerances(rtol, atol)
     first, second = checked_pair(first, second)

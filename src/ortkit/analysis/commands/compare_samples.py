@@ -68,6 +68,13 @@ def compare_samples(
     may be a function of a feed, which returns the outputs by name, in the model's order, or just
     one. Between two models, `layers` ranks the layers by the error that each adds, and the two are
     timed for `seconds`.
+
+    A limit that applies to no output is an error. Samples are read one at a time.
+
+    Each layer of the reference is run on the inputs that the copy's layer got, so its error holds
+    nothing from earlier layers, and does not say how much reaches the outputs. Values are matched
+    by name, also through QuantizeLinear and DequantizeLinear, and as the official quantiser's
+    `NAME_quantized`. Ranking loads each model again, and has the limits of `find_divergence`.
     """
     limits = Limits(max_error, min_cosine, min_agreement, min_sqnr)
     seconds = seconds and checks.not_negative("seconds", seconds)

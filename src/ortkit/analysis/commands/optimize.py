@@ -73,6 +73,11 @@ def optimize_model(
     The level is "basic" unless the `ModelSpec` sets another; that level suits any provider and
     processor. Nothing is written unless the file loads and, with `run`, gives the original's
     results.
+
+    The original and its weights are never overwritten. With external data, which needs ONNX Runtime
+    1.18, a new `.onnx` gets its own in `NAME.onnx.data` or, if that exists, `NAME.onnx.2.data` and
+    so on. A session's level counts only if it was given one. A session with `initializers`,
+    `external_initializers` or `external_data` is refused, since the file might not hold them.
     """
     path = checks.path("target", target)
     model = _original(spec_of(model, "Optimising"))

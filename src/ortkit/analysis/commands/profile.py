@@ -61,6 +61,10 @@ def profile_model(
 
     It traces `runs` runs in a new session, after `warmup` others. `trace` is a file in which to
     keep the trace of them all.
+
+    The nodes are those of the optimised graph; `optimize="none"` shows the file's own. Tracing adds
+    tens of microseconds to each, and a provider that queues work on a device shows the time to
+    queue it. The engine records at most a million events: a profile that needs more fails.
     """
     runs, warmup = checks.integer(1)("runs", runs), checks.integer(0)("warmup", warmup or 0)
     if runs + warmup > _MOST_RUNS:

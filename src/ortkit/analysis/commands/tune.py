@@ -89,6 +89,18 @@ def tune_model(
     `goal`: "latency", "throughput" or "memory". The outputs must stay within `rtol` and `atol`.
     What `model` sets, or its tuning file, stays fixed. With `samples` in place of `inputs` it
     chooses a batch size first, and tunes for such a batch. `result.tuning.save` writes the file.
+
+    - It tries the library's providers, fixing the named dimensions, and the other `Tuning.OPTIONS`.
+      The load cache is not used. Providers other than the CPU are untested.
+    - A win is a lead of over 2% in three quarters of the interleaved rounds, or in all if there are
+      fewer than twelve. The winner must then beat the defaults again, both newly loaded.
+    - "throughput" has as many callers as cores, and two at least. "memory" is the resident peak
+      over a load and three runs in a new process, which must be able to import the model's
+      operators.
+    - With `samples`, a third of the budget goes to the batch size, and no dimension is fixed. The
+      goal "memory" chooses no size.
+    - The budget cannot cut short a load in this process, or the first runs with the defaults. If it
+      allows no trial or no confirmation, the command fails and writes nothing.
     """
     checks.one_of(get_args(Goal))("goal", goal)
     budget, (rtol, atol) = checks.positive("budget", budget), tolerances(rtol, atol)

@@ -42,6 +42,11 @@ class ImageSpec:
     The picture is turned upright, resized and then cropped, and transparency shows as white. A
     pixel of 0 to 255 becomes `(pixel * scale - mean) / std`. The channels go first or last, as the
     input declares.
+
+    16 bits are brought to the range 0 to 255, and an animation gives its first frame. Colour
+    profiles are ignored, and HEIC is not read. A preprocessor that asks for another step, such as
+    padding, is refused. In a folder, files that are not named like pictures are skipped with a
+    warning. A table's paths start from its own folder, or from the current one.
     """
 
     scale: float | None = None

@@ -23,7 +23,14 @@ RATE_NAME = re.compile("sr|sampl(e|ing)_?rate", re.IGNORECASE)
 
 @dataclass(frozen=True)
 class SoundSpec:
-    """How sound becomes a model's samples. It needs the `sound` extra."""
+    """How sound becomes a model's samples. It needs the `sound` extra.
+
+    Samples go from -1 to 1, channels are averaged for a model that takes one, and a short sound is
+    filled with silence if the model fixes its length. The model states its rate as `sample_rate` in
+    its metadata, or in its preprocessor, whose `do_normalize` applies too. If nothing does, there
+    is a warning, and a folder's files must have the rate of the first. In a single run, an input
+    such as `sr` gets the file's rate.
+    """
 
     rate: int | None = None
     """Samples in a second. A file of another rate is refused. None is what the model states."""

@@ -31,7 +31,13 @@ _PAD_TOKENS = ("[PAD]", "<pad>", "<|endoftext|>")
 
 @dataclass(frozen=True)
 class TextSpec:
-    """How text becomes a model's tokens. It needs the `tokenizers` extra."""
+    """How text becomes a model's tokens. It needs the `tokenizers` extra.
+
+    The tokens go to `input_ids`, and the mask, types and positions to the inputs named for them. An
+    empty cell is the empty text. The default limit comes from `sentence_bert_config.json` or else
+    `tokenizer_config.json` beside the tokenizer, or else from the tokenizer: for MiniLM they say
+    256, 512 and 128. A file of lines has the columns `line` and `text`, without its blank lines.
+    """
 
     tokenizer: str | None = None
     """A ``tokenizer.json``, by path or ``hf://`` address. None is the one beside the model."""

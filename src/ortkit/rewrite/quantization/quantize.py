@@ -106,6 +106,23 @@ def quantize(
     `model` is whatever `Session` takes, and so are the options `providers`, `threads`, `runtime`,
     `ops`, `op_libraries`, `dims` and `external_data`. If no copy meets the limits, or it is neither
     faster nor smaller, nothing is written and FailError says why.
+
+    - Up to `max_samples` are drawn at random from the first 10,000, and wait on disk beside the
+      output. Fewer than 8, or one with NaN, are refused, and fewer than 32 get a warning.
+    - Only `min_agreement` and `accept` judge integers and strings. If no output is of floats, the
+      default is `min_agreement=0.99`.
+    - The search tries all layers, then orders them by their error for what they save, and bisects
+      for at most 24 trials. It aims a tenth below the limit on the error.
+    - Layers in subgraphs are converted if a sample reaches them. One of fewer than 1,024 weights is
+      left alone. Between convolutions, only Relu, Add and MaxPool stay in 8 bits.
+    - "int4" needs a `max_error` of 0.3 or so for a small model.
+    - With "float16", a node stays in float32 if its numbers pass half of that type's range, if a
+      constant would vanish, or if it only computes sizes and positions. A CPU shows less error than
+      a GPU will, so give the `providers` that will run the file.
+    - A weight that is also listed as an input becomes a constant. A model that is already
+      quantized, or has sparse weights, is refused.
+
+    It needs ONNX Runtime 1.23, and free disk space of about twice the model's size.
     """
     path, limits = checks.path("output", output), Limits(max_error, min_cosine, min_agreement)
     checks.one_of(get_args(Target))("to", to)

@@ -71,6 +71,10 @@ def specialize(
 
     The file is kept only if it gives the original's results, on `samples` or else on made-up
     inputs. `model` and the options are as for `quantize`.
+
+    Such products, for convolutions of up to 16 output positions, may round differently by about
+    1e-6. Fixed shapes let the engine fuse other nodes: where that changes the results or slows the
+    model, the shapes stay free and a warning says so.
     """
     path = checks.path("output", output)
     given = checks.mapping_of(lambda _, each: each)("constants", constants)

@@ -46,6 +46,12 @@ def read_samples(
     A table's row, a text, a picture or a sound is a sample, as in `score_files`. A npz, safetensors
     or npy file is one feed, unless it holds a batch of rows, or has one more axis than the inputs.
     `columns` gives an input other columns, or another array, than the one of its name.
+
+    A free first axis may be time and no batch. So unless the model names it `batch` or
+    `batch_size`, a file is cut into rows only if its second row gives the same result alone as with
+    the first. A scalar goes to every sample, and arrays that no input takes are ignored. Floats are
+    rounded to the input's type, and any other change of a value is an error. Arrays are read a row
+    at a time, unless they are in Fortran order or their batch axis is not the first.
     """
     read = checks.instance_of(ReadOptions)("read", read or ReadOptions())
     paths = checks.tuple_of(checks.path_text)("sources", sources)
