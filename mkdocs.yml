@@ -9,8 +9,9 @@ hooks: [tools/site/hooks.py]
 nav:
   - Start:
       - Overview: index.md
+      - tutorial.md
       - install.md
-      - sessions.md
+      - migrating.md
   - Guides:
       - faster.md
       - pytorch.md
@@ -22,23 +23,12 @@ nav:
       - editing.md
       - debugging.md
       - gpus.md
-      - migrating.md
-  - Running models:
-      - values.md
-      - containers.md
-      - tensors.md
-      - options.md
+  - Topics:
+      - sessions.md
       - batches.md
-      - runtimes.md
       - concurrency.md
-      - processes.md
-      - lifetimes.md
-  - Speed and checks:
-      - command.md
-  - Changing models:
       - custom-ops.md
-      - python-providers.md
-      - contrib.md
+      - command.md
   - Reference:  # its other pages follow these
       - All names: reference/README.md
       - reference/sessions.md

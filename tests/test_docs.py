@@ -24,6 +24,7 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 # The pages whose commands run too, each with the real models that it starts from. A model is
 # linked under the file name given. With none, the page finds it by its address on the hub.
 GUIDES = {
+    "command.md": {},
     "debugging.md": {"minilm": None},
     "editing.md": {},
     "faster.md": {"minilm": None, "silero_vad": "silero_vad.onnx"},
@@ -35,6 +36,7 @@ GUIDES = {
     "serving.md": {},
     "streams.md": {"silero_vad": "silero_vad.onnx", "smollm2_folder": None},
     "trees.md": {},
+    "tutorial.md": {"minilm": None, "minilm_tokenizer": None},
 }
 
 BLOCK = re.compile(

@@ -34,20 +34,24 @@ def measure(effort: Effort) -> list[Table]:
     effort = effort.at_most(MOST_ROUNDS)
     times = Table("Microseconds a call, best round (median round)", "Op and text")
     growth = Table("Time for 200 kB over the time for 20 kB", "Op", published=False)
-    cases = {**tokenizer_workloads.cases(), **bpe_workloads.cases(), **regex_cases()}
+    tokenizers = tokenizer_workloads.cases() | bpe_workloads.cases()
     texts = {"sentence": sentences()[-SENTENCES:], "20 kB": [prose(LONG)]}
-    for label, (model, feed_for) in cases.items():
+    for label, (model, feed_for) in (tokenizers | regex_cases()).items():
         ours, peer = our_session(model), peer_session(model)
+        runs = {PEER: partial(peer.run, None), OURS: ours.run}
         for size, some in texts.items():
             feeds = [feed_for(text) for text in some]
             for feed in feeds:
                 for pair in zip(ours.run(feed).values(), peer.run(None, feed), strict=True):
                     np.testing.assert_array_equal(*pair)
-            samplers = {
-                who: partial(first_sight, who, model, feed_for(WARM_UP), feeds)
-                for who in (PEER, OURS)
-            }
-            seconds = interleave(samplers, effort.rounds)
+            if label in tokenizers:
+                once = partial(first_sight, model=model, warm_up=feed_for(WARM_UP), feeds=feeds)
+                seconds = interleave({who: partial(once, who) for who in runs}, effort.rounds)
+            else:
+                turns = {
+                    who: loop("f(next(x))", f=run, x=cycle(feeds)) for who, run in runs.items()
+                }
+                seconds = race(turns, effort)
             row = {who: Figure.best(each, scale=1e6) for who, each in seconds.items()}
             target = 1 if label in FASTER_WHEN_LONG and size != "sentence" else 1.5
             row[f"{OURS} / peer"] = Figure(row[OURS].value / row[PEER].value, at_most=target)

@@ -6,7 +6,12 @@ from typing import Self
 
 
 class Error(Exception):
-    """The base class of every exception that ortkit raises."""
+    """The base class of every exception that ortkit raises.
+
+    It does not cover errors that Python's conventions name, such as `TypeError` for an unknown
+    keyword, nor a custom op's own. Which subclass a fault of the engine gets varies between its
+    versions, but an empty, truncated or foreign model file is always an `InvalidProtobufError`.
+    """
 
     code: int | None = None
     """The engine's `OrtErrorCode`. None for a fault that ortkit found by itself, unless the class

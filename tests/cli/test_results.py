@@ -1,7 +1,6 @@
 """What info, inspect and run print."""
 
 import re
-import shlex
 from pathlib import Path
 
 import numpy as np
@@ -148,18 +147,3 @@ def test_inspect_ranks_the_weights(command, command_json, model_file):
     assert list(contents["weight_types"].items()) == [("int64", 16), ("float32", 8), ("int8", 3)]
     assert [each["name"] for each in contents["largest_weights"]] == ["steps", "w", "few"]
     assert ["steps", "int64[2, 1]", "16 bytes", "59.3%"] in rows(command("inspect", path).stdout)
-
-
-def test_the_manual_shows_real_output(command, monkeypatch):
-    monkeypatch.chdir(ROOT)
-    page = (ROOT / "docs" / "command.md").read_text("utf-8")
-    examples = re.findall(r"```console\n\$ ortkit (.*?)\n(.*?)```", page, re.DOTALL)
-    assert examples
-    for arguments, shown in examples:
-        printed = command(*shlex.split(arguments)).stdout
-        # Paths, versions, times and the last digits depend on the machine.
-        expected, actual = (
-            re.sub(r"(?m)(?<=library).*|\d[\d.e-]*\.[\d.e-]+", "#", text)
-            for text in (shown, printed)
-        )
-        assert actual == expected

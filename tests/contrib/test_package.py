@@ -14,8 +14,8 @@ UPPER = oracle.model("StringUpper", "string", "string")
 
 
 def test_the_manual_lists_all_44():
-    page = (TESTS.parent / "docs" / "contrib.md").read_text("utf-8")
-    cells = " ".join(re.findall(r"^\| (`.*?) \|", page, re.MULTILINE))
+    page = (TESTS.parent / "docs" / "reference" / "contrib.md").read_text("utf-8")
+    cells = " ".join(re.findall(r"^(?:`\w+`, )+`\w+`$", page, re.MULTILINE))
     names = sorted(op.name for op in ortkit.contrib.OPS)
     assert len(names) == 44
     assert sorted(re.findall(r"`(\w+)`", cells)) == names

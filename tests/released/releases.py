@@ -1,4 +1,8 @@
-"""The folders that releases have left, and the names that the code under test exports."""
+"""The folders that releases have left, and the names that the code under test exports.
+
+In a folder, `pickles.json` says what each pickle holds and does, `modules.json` lists the paths
+that they name, and `unpicklable.json` the classes without one.
+"""
 
 import enum
 import functools

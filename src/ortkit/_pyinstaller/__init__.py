@@ -1,4 +1,8 @@
-"""What PyInstaller cannot find by reading imports. An entry point leads it to the hooks here."""
+"""What PyInstaller cannot find by reading imports. An entry point leads it to the hooks here.
+
+The frozen program carries the library that ortkit finds in the environment, with the provider
+libraries beside it.
+"""
 
 import importlib.util
 import re

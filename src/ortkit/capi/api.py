@@ -1,4 +1,9 @@
-"""One library's function tables, gated by version."""
+"""One library's function tables, gated by version.
+
+A table has no end marker, and every version gets the same pointer, so each slot is gated by the
+version that added it and never by a NULL test. The version is asked for once, as the lower of the
+library's and ortkit's, because each refused request prints to stderr.
+"""
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
@@ -28,6 +33,8 @@ class Api:
     `api.Name` is the bare cffi function: pass the status that it returns to `check`. A function
     that is newer than the library raises `UnsupportedError`, and `hasattr` tells beforehand. Get an
     Api from `Runtime.api` or `load_api`, and never pass one library's objects to another.
+
+    A library has one Env, and the first to create it decides its logger and thread pools.
     """
 
     ffi = ffi

@@ -128,4 +128,11 @@ OPS = (
     SplitSignalSegments,
     MergeSignalSegments,
 )
-"""The operators on numbers and signals."""
+"""The operators on numbers and signals.
+
+Their extras, and their differences from onnxruntime-extensions:
+
+- `Inverse`: Rounds differently. A singular matrix gives only NaN, not a mix of NaN and infinity.
+- `StftNorm`, `SplitSignalSegments`: Round differently, which can move a frame that lies at the
+  threshold.
+"""

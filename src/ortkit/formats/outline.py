@@ -1,4 +1,8 @@
-"""What a model's file declares, read without its weights."""
+"""What a model's file declares, read without its weights.
+
+Reading and editing work on the file's bytes: the `onnx` package would parse and copy the whole
+model. An edit drops only what it has checked, so the engine still refuses a damaged model.
+"""
 
 from collections.abc import Iterator
 from typing import NamedTuple

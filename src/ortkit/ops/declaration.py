@@ -161,6 +161,39 @@ def op(
     Variadic types and tensor attributes need ONNX Runtime 1.14. Overloads, a variable on several
     inputs and "any" outputs need 1.16. `shapes` needs 1.17, as do `opsets` in an ORT-format model.
     An attribute that is a list of strings needs 1.25.
+
+    Inputs and results:
+
+    - Inputs are read-only tensors, and safe to keep. A large one that the caller fed is a view of
+      the caller's array. A skipped one is the parameter's default, or None.
+    - Return one value, or a tuple. Each is converted as a session's input is, and is safe to keep.
+      A wrong count or type, or None, raises `OpError`. From the second call on, a large new array
+      is not copied if the op keeps no view of it, declares its type and takes no context.
+    - The model must declare the type of an "any" output, which goes last beside a generic input. A
+      variadic type goes last too. A variable on several inputs or outputs covers the types up to
+      bfloat16; give newer ones an overload.
+    - Ops of one name with other input types are overloads, and need equally many inputs and
+      outputs. Declarations stack, to give one function several.
+
+    An attribute, of the function or of a class's constructor, is annotated `int`, `bool`, `float`,
+    `str`, `bytes`, a list or tuple of one of them, or `np.ndarray`, with or without `| None`.
+    Otherwise its default gives the type. One that is missing with no default, or of another type,
+    fails the load. One that only the node has gives a `UserWarning`, except in the ORT format. The
+    engine cuts each item of a list of strings at its first NUL.
+
+    `shapes` gets a tuple of sizes, names and Nones for each input (None for a skipped one), and the
+    attributes but tensors. It returns a shape or None for each output, which the engine trusts. It
+    is not called for a scalar input or one of unknown rank, nor, before ONNX Runtime 1.26, if any
+    node of the op has an empty name for an input.
+
+    A session with ops forks, and pickles if they can be imported. It runs its nodes one at a time
+    on the caller's thread, even with `parallel`, so an op may run any session. WebGPU and XNNPACK
+    serve one run at a time: there an op that runs its own session gets `UnsupportedError`, and on
+    WebGPU it must not wait for another thread that uses the device, as `map` does. Without the
+    compiled extension, a daemon thread's op that wakes as Python exits can abort the process.
+
+    ONNX Runtime 1.10 aborts if a result's shape differs from that of a bound output, or of a
+    declared output of If or Scan. It also warns, harmlessly, of names such as `Scale`.
     """
     settings = {
         "inputs": inputs,
@@ -210,6 +243,8 @@ class NativeOp:
     """An operator in machine code, from the address of an `OrtCustomOp` that you filled in.
 
     `owner` is kept alive with it. `from_kernel` is the simpler way to make one.
+
+    It does not pickle, and a fault in native code ends the process.
     """
 
     _cacheable = False

@@ -273,7 +273,11 @@ class SessionOptions(Options):
     """Run independent branches of the graph at the same time. It does not go with `ops`."""
     spin: Spin = option("in_runs", _spin)
     """When idle workers spin rather than sleep, which answers sooner but uses CPU time: "in_runs",
-    "always" (or True) or "never" (or False)."""
+    "always" (or True) or "never" (or False).
+
+    "always" is what the official package does, and "never" suits a crowded machine. Before ONNX
+    Runtime 1.16 the default acts as "never".
+    """
     thread_hooks: ortkit.ThreadHooks | None = option(None, checks.optional(_thread_hooks))
     """Native functions that start and join the session's own workers."""
 
@@ -329,6 +333,9 @@ class SessionOptions(Options):
 
     False raises `OptionError` for an `.ort` file, a model with external data or a `Graph`, and for
     a ZipMap that lies in a subgraph or feeds another node.
+
+    Such a node, and any with `save_optimized`, is left to the engine: its dictionaries are read
+    several times more slowly than in the official package, and `labels` has no entry for it.
     """
     fast_trees: bool = option(True, checks.flag)
     """Run tree ensembles on ortkit's own kernel. False leaves them to the engine.

@@ -37,6 +37,11 @@ On Ray:
   neither plain UTF-8 nor Parquet from its start.
 - A `Session` is sent as its pickle, without its external data and op libraries, and each worker
   gets as many CPUs as it has threads. Whatever a file of ops imports must be installed there.
+
+Rows are read as `Session.run_one` reads them, with these differences. Scoring converts despite a
+session's `strict`, overrides no weight, and refuses a single value or a null among lists. A pandas
+column of mixed types feeds strings as `astype(str)` has it. In a file, an absent key is a null, a
+number for a string keeps its spelling, and a wide input from JSON needs `columns`.
 """
 
 # ruff: noqa: E402

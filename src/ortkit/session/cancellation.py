@@ -57,6 +57,18 @@ class CancelToken:
     """Stops runs from another thread. Pass it as `cancel=`, and call `cancel` later.
 
     A token stays cancelled, and stops later runs before they start.
+
+    Ctrl-C needs no token. It stops the main thread's run, and from ONNX Runtime 1.22 its load,
+    unless SIGINT is ignored or has a handler of the program's own. It leaves no lock, thread or
+    session behind, with these limits:
+
+    - A value that the engine had just made, such as one output, may stay allocated.
+    - ortkit looks at the handler at most every 50 microseconds, so a run that starts just after
+      `signal.signal` may notice Ctrl-C only when it ends.
+    - Python's imports, fork handlers, log handlers and event loop can themselves drop a
+      `KeyboardInterrupt` or keep a lock. So can entering a `with` block on Python 3.14.
+    - Without the compiled extension, Ctrl-C is noticed only when the call ends, and the session may
+      stay loaded. One that lands while an unfinished `map` is dropped is lost.
     """
 
     def __init__(self) -> None:

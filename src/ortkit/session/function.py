@@ -44,6 +44,10 @@ class Function(Plan):
     It returns one output bare, and several as a tuple. `out` is an array to write the output into,
     or a tuple with an array or None for each. `timeout`, `cancel` and `options` are those of
     `Session.run`. It keeps the model loaded until the session is closed.
+
+    An `out` array must have the output's exact type and shape, and be contiguous and writable. It
+    may be one of the inputs. After a failed call its content is undefined, and nothing tells
+    whether a node left it unwritten.
     """
 
     __signature__ = LazySignature(of_instance=_signature)

@@ -74,6 +74,9 @@ class Session:
     - Every field of `SessionOptions` is a keyword here, and wins over `options`.
     - `runtime` chooses the library, as for `load_runtime`.
     - `tuning` is a file that `ortkit tune` wrote. Options given here win over it.
+
+    A text model needs the locale `en_US.UTF-8`, which most containers lack. There its nodes get
+    `C.UTF-8`, which changes case alike; a model saved from that session keeps it.
     """
 
     __signature__ = LazySignature(of_class=_signature)
@@ -200,6 +203,17 @@ class Session:
 
         `timeout` (in seconds), `cancel` and Ctrl-C stop the run before its next node. Only an
         optional output can be None: if any other is left unwritten, the run raises `FailError`.
+
+        As the value of one input, a column of lists gives a row for each list, a categorical column
+        its values, and `bytes` one string or the items of a uint8 tensor. Memory that is strided,
+        byte-swapped or unaligned is copied into order.
+
+        Inputs that disagree on a named dimension are refused only with `strict`, since exporters
+        also give one name to sizes that differ. `?`, `-1`, `None`, and a name with two sizes in one
+        input, bind nothing.
+
+        If no input starts with the batch, as in `[time, batch]`, and a pandas frame has only the
+        inputs' columns, this warns and takes each column as a whole input.
         """
         plan = self._plan if outputs is None else self._plan_for(outputs)
         if timeout is None and cancel is None and options is None:
@@ -292,6 +306,10 @@ class Session:
         - `shared` holds the inputs that have no batch axis. They go to every batch as they are.
         - `columns` names the fields of a row that make up an input, in order.
         - `outputs`, `timeout` and `options` are those of `run`, for each batch.
+
+        Rows are copied, so a buffer may be reused. Padding goes at the end of each axis, and a
+        batch of fixed size is filled with copies of its last row. Closing or dropping the iterator
+        cancels its run, and a forked child that continues it gets `ClosedError`.
         """
         from ortkit.options.run_options import RunOptions
         from ortkit.session.batches import Batches
@@ -386,7 +404,10 @@ class Session:
         return Stateful(self._loaded, feedback, initial, shared, dims)
 
     def allocator(self, info: ortkit.MemoryInfo | None = None) -> ortkit.Allocator:
-        """The allocator that this session uses for a kind of memory; by default, the host's."""
+        """The allocator that this session uses for a kind of memory; by default, the host's.
+
+        The model stays loaded until the allocator, its tensors and their views are gone.
+        """
         from ortkit.runtime.memory import session_allocator
 
         return session_allocator(self._loaded.env, self._loaded.current(), info)

@@ -56,6 +56,9 @@ def complete_inputs(
     input, and other free ones start at 1. If the model refuses that, they are tried at 32, 48, 64,
     224, 256 and 512. `attempt` stands in for `session.run` in those tries, and is called even if
     there is nothing to find out.
+
+    A name such as `past_sequence_length + sequence_length` is worked out from the others, or they
+    from it. A sequence or map gets one item. Inputs larger than the machine's memory are refused.
     """
     given = checks.mapping_of(lambda _, each: each)("given", given)
     attempt = checks.optional(checks.function)("attempt", attempt)

@@ -39,7 +39,13 @@ class FeedSpec:
     """
 
     values: Mapping[str, Any] = field(default_factory=dict)
-    """For each name: a file, a literal as text, or the value itself."""
+    """For each name: a file, a literal as text, or the value itself.
+
+    A text file has a string, or a row of numbers, to a line, with no header. Numbers have a decimal
+    point and no digit groups, and commas, semicolons, tabs or spaces between them. Text is UTF-8,
+    UTF-16 or UTF-32, or else read as Windows-1252 with a warning. Literals and text gain dimensions
+    of 1 to reach the input's rank. Nothing is ever unpickled.
+    """
     archives: tuple[str, ...] = ()
     """Files or ONNX test-data folders that hold values by name. `values` wins over them.
     A picture or a sound goes to the input that suits it."""
