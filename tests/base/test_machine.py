@@ -6,8 +6,8 @@ import sys
 import pytest
 from support import run_python
 
+from ortkit._base.cpus import default_threads
 from ortkit.analysis.memory import usable_memory
-from ortkit.runtime.cpus import default_threads
 
 
 def v1(folder, quota):

@@ -2,8 +2,10 @@
 
 import csv
 import gzip
+import itertools
 import json
 import pickle
+import threading
 from pathlib import Path
 
 import numpy as np
@@ -141,6 +143,46 @@ def test_bad_rows_are_set_aside_and_a_job_resumes(monkeypatch):
     bad = list(csv.DictReader(Path("bad.csv").read_text("utf-8").splitlines()))
     assert [int(row["line"]) for row in bad] == [2, 3, 7, 8, 9, 13, 14, 18, 19]
     assert bad[0]["column"] == "body" and "the model failed" in bad[1]["reason"]
+
+
+def many_texts():
+    random = np.random.default_rng(0)
+    return [" ".join(random.choice([*"abcdef"], n)) for n in random.integers(1, 40, 1100)]
+
+
+def test_batches_run_side_by_side_with_the_same_results(monkeypatch):
+    def scored(threads):
+        text, model = TextSpec(columns="body", max_tokens=30), ModelSpec(encoder(), threads=threads)
+        with pytest.warns(UserWarning, match="were cut"):
+            score_files(model, "texts.csv", "out.csv", text=text, pool="mean", bad_rows="bad.csv")
+        return Path("out.csv").read_bytes(), Path("bad.csv").read_bytes()
+
+    def meeting(session, *arguments):
+        assert session.threads == 1
+        if next(calls) < 2:
+            both.wait(60)
+        return run(session, *arguments)
+
+    texts = many_texts()
+    texts[3] = texts[1050] = "a bad"
+    tokenizer(), table(texts)
+    alone = scored(1)
+    both, calls, run = threading.Barrier(2), itertools.count(), ortkit.Session.run
+    monkeypatch.setattr(ortkit.Session, "run", meeting)
+    assert scored(2) == alone and not both.broken and alone[1].count(b"model failed") == 2
+
+
+@pytest.mark.parametrize(
+    ("count", "limit", "size"),
+    [(9, 50, None), (1100, 513, None), (1100, None, None), (1100, 50, 9)],
+)
+def test_few_texts_and_large_batches_get_all_threads(count, limit, size, monkeypatch):
+    seen, run = set(), ortkit.Session.run
+    monkeypatch.setattr(ortkit.Session, "run", lambda s, *a: seen.add(s.threads) or run(s, *a))
+    model, text = ModelSpec(encoder(), threads=2), TextSpec(tokenizer(), "body", limit)
+    source = table(many_texts()[:count])
+    score_files(model, source, "out.parquet", text=text, pool="mean", batch_size=size)
+    assert seen == {2}
 
 
 def test_no_rows_still_give_the_columns():

@@ -9,6 +9,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from ortkit._base.cpus import instruction_sets
 from ortkit._base.files import sha256, strict_stamp
 from ortkit.capi import messages
 from ortkit.capi.cdata import decode
@@ -19,7 +20,6 @@ from ortkit.formats.cache_folder import FORMAT, MODEL, WEIGHTS, Cache, Slot
 from ortkit.loading.job import Create, EngineSession, Job
 from ortkit.loading.source import Stored, open_source
 from ortkit.loading.weights import FOLDER_KEY, PREPACKED_KEY, SAVED_WEIGHTS_KEY, paths
-from ortkit.runtime.cpus import instruction_sets
 from ortkit.types import ValueType
 
 _SAVING = {

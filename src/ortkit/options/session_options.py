@@ -12,6 +12,7 @@ import numpy as np
 
 import ortkit.errors  # for annotations by public name, which import nothing until they are read
 from ortkit._base import checks
+from ortkit._base.cpus import thread_count
 from ortkit._base.files import PathLike
 from ortkit._base.frozen import FrozenMap
 from ortkit._base.pickles import public
@@ -19,7 +20,6 @@ from ortkit.handle import Handle
 from ortkit.options import Options, option, with_hints
 from ortkit.providers.catalogue import CPU
 from ortkit.runtime import Environment
-from ortkit.runtime.cpus import thread_count
 from ortkit.runtime.logs import LEVELS, LogLevel
 from ortkit.types import Array
 

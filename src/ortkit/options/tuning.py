@@ -23,6 +23,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from ortkit._base import checks
+from ortkit._base.cpus import default_threads, processor_name
 from ortkit._base.destinations import check_destinations, replacing
 from ortkit._base.files import PathLike, mapped, sha256
 from ortkit._base.pickles import check_format, public
@@ -33,7 +34,6 @@ from ortkit.errors import OptionError
 from ortkit.formats.protobuf import Data
 from ortkit.options.session_options import SessionOptions
 from ortkit.runtime import Runtime
-from ortkit.runtime.cpus import default_threads, processor_name
 
 _FORMAT, _VERSION = "ortkit-tuning", 1
 _LARGEST_FILE = 1 << 20

@@ -6,13 +6,13 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from ortkit import lifecycle
+from ortkit._base.cpus import default_threads
 from ortkit._native import native
 from ortkit.capi import Api
 from ortkit.capi.cdata import NULL, CData, address, constant, decode, ffi
 from ortkit.capi.search import version_key
 from ortkit.errors import Error
 from ortkit.runtime import logs
-from ortkit.runtime.cpus import default_threads
 from ortkit.types import elements
 from ortkit.types.elements import Element
 from ortkit.types.from_engine import read_layout

@@ -4,10 +4,10 @@ from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
 from ortkit._base import checks
+from ortkit._base.cpus import thread_count
 from ortkit._base.pickles import public
 from ortkit.capi import Api
 from ortkit.capi.cdata import CData, address_of, ffi
-from ortkit.runtime.cpus import thread_count
 
 
 @public

@@ -26,6 +26,7 @@ from ortkit.scoring import shares
 from ortkit.scoring.findings import NanOutput, UnseenCategories, warn_of
 from ortkit.scoring.heads import Head
 from ortkit.scoring.inputs import Columns
+from ortkit.scoring.lanes import count_lanes
 from ortkit.scoring.parts import Digests, Parts, digests_here, fingerprint, is_whole
 from ortkit.scoring.raw import Raw, warn_of_truncation
 from ortkit.scoring.reading.chunk import Chunk
@@ -131,17 +132,22 @@ def score_files(
     model = checked_model(model)
     task = replace(task, batch_size=task.batch_size or tuned_batch_size(model))
     raw = Raw.of(model, text, image, sound, labels)
+    # Only a head keeps the results small, and a batch of the caller's size may be large.
+    slight = task.head and not task.batch_size and engine == "local"
+    lanes = count_lanes(model, raw, sources) if slight else 1
     with ExitStack() as stack:
         # Texts make batches of hundreds of shapes, which would fragment the system's heap.
         load = partial(open_for_scoring, arena=True) if raw.text else open_for_scoring
-        session = stack.enter_context(opened(model, load))
+        session = stack.enter_context(
+            opened(model, partial(load, threads=1) if lanes > 1 else load)
+        )
         dataset, matched, decoders, naming = raw.open(
             session, sources, read, task.columns, task.keep
         )
         destination.check([*sources, *dataset.files, *_files_of(model), *raw.files()])
         task = replace(task, columns=matched, decoders=decoders, keep=task.keep or naming)
         task = task.matched(session, dataset.names, dataset.resolve)
-        scorer = Scorer(session, task)
+        scorer = Scorer(session, task, lanes)
         empty = scorer.empty(pa.table([pa.nulls(0, pa.string())] * len(task.keep), list(task.keep)))
         reading = dataset.reading(task.wanted(session), task.keep, set_aside=task.set_aside)
         runtime, target = session.runtime.version, destination.output
@@ -296,7 +302,7 @@ def _read_and_write_here(
 def _score_here(
     scorer: Scorer, chunks: Iterator[tuple[int, Chunk]]
 ) -> Generator[tuple[int, Scored], None, None]:
-    """Read one chunk ahead. The model runs in the caller's thread, where Ctrl-C reaches it."""
+    """Read one chunk ahead. Long runs stay in the caller's thread, where Ctrl-C reaches them."""
     with worker.Worker("ortkit-read") as reader:
         coming = reader.submit(lambda: next(chunks, None))
         while (item := coming.result()) is not None:

@@ -21,6 +21,7 @@ from ortkit.scoring.feeds import Batch, Feed, Feeder, bad_row, wanted_columns
 from ortkit.scoring.findings import Findings
 from ortkit.scoring.heads import Head
 from ortkit.scoring.inputs import Matched, Misfit, Rows, check_spare, match_columns
+from ortkit.scoring.lanes import in_lanes
 from ortkit.scoring.misleading import Doubt, Known, Watch, findings_of, known_to, nans
 from ortkit.scoring.reading.chunk import BadRow, Chunk
 from ortkit.scoring.reading.request import Kind
@@ -158,10 +159,13 @@ def tuned_batch_size(model: ModelSpec | ortkit.Session) -> int | None:
 
 
 class Scorer:
-    """Call it with a chunk. `task` must have been matched to the data."""
+    """Call it with a chunk. `task` must have been matched to the data.
 
-    def __init__(self, session: ortkit.Session, task: Task) -> None:
-        self._session, self._columns = session, task.columns
+    `lanes` is how many batches run at once.
+    """
+
+    def __init__(self, session: ortkit.Session, task: Task, lanes: int = 1) -> None:
+        self._session, self._columns, self._lanes = session, task.columns, lanes
         self._set_aside, self._prefix = task.set_aside, task.prefix
         self._feeder = Feeder(session, task.columns, task.decoders)
         self._layout = self._feeder.layout
@@ -177,8 +181,11 @@ class Scorer:
         done: list[_Done] = []
         failed: dict[int, Misfit] = {}
         suspects = self.watch.suspects(chunk)
-        with closing(self._feeder.batches(chunk, self._batch_size)) as batches:
-            for outcome in (each for batch in batches for each in self._attempt(batch, suspects)):
+        with (
+            closing(self._feeder.batches(chunk, self._batch_size)) as batches,
+            closing(in_lanes(self._tried, batches, self._lanes)) as runs,
+        ):
+            for outcome in (each for run in runs for each in self._outcomes(*run, suspects)):
                 if not isinstance(outcome, Misfit):
                     done.append(outcome)
                 elif not self._set_aside:
@@ -196,19 +203,26 @@ class Scorer:
         """The result of no rows."""
         return self._joined(kept, [])
 
-    def _attempt(self, batch: Batch | Misfit, suspects: list[str]) -> Iterator[_Done | Misfit]:
+    def _tried(self, batch: Batch | Misfit) -> dict[str, Any] | str:
+        """The model's results, or why there are none. Any thread may call this."""
+        if isinstance(batch, Misfit):
+            return batch.reason
+        try:
+            return self._run(self._layout.feed(batch.feed))
+        except STOPS:
+            raise
+        except Exception as error:  # an operator in Python may raise anything
+            return f"the model failed: {str(error).rstrip('.')}"
+
+    def _outcomes(
+        self, batch: Batch | Misfit, results: dict[str, Any] | str, suspects: list[str]
+    ) -> Iterator[_Done | Misfit]:
         """A batch that fails is halved until the rows at fault stand alone."""
         if isinstance(batch, Misfit):
             yield batch
             return
         feed, rows, truncated = batch
-        try:
-            results = self._run(self._layout.feed(feed))
-        except STOPS:
-            raise
-        except Exception as error:  # an operator in Python may raise anything
-            reason = f"the model failed: {str(error).rstrip('.')}"
-        else:
+        if not isinstance(results, str):
             outputs = self._layout.split(results, feed, len(rows), self._run)
             table = self._table(self._results.columns(outputs, feed))
             doubts = [*self.watch.unseen(suspects, feed, rows), *nans(outputs, rows)]
@@ -223,13 +237,14 @@ class Scorer:
         if len(rows) == 1:
             # An encoder may be set to refuse what it does not know, and does not say what that is.
             for misfit in self.watch.misfits(list(self.watch.unseen(suspects, feed, rows)))[:1]:
-                yield misfit._replace(reason=f"{misfit.reason}, and {reason}")
+                yield misfit._replace(reason=f"{misfit.reason}, and {results}")
                 return
             columns = dict.fromkeys(c for group in self._columns.values() for c in group)
-            yield Misfit(rows, next(iter(columns)) if len(columns) == 1 else None, reason)
+            yield Misfit(rows, next(iter(columns)) if len(columns) == 1 else None, results)
             return
         for half in (slice(len(rows) // 2), slice(len(rows) // 2, None)):
-            yield from self._attempt(batch.part(half), suspects)
+            part = batch.part(half)
+            yield from self._outcomes(part, self._tried(part), suspects)
 
     def _run(self, feed: Feed) -> dict[str, Any]:
         return self._session.run(feed, self._results.names)

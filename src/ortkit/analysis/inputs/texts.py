@@ -84,12 +84,10 @@ class Tokenizer:
     @classmethod
     def of(cls, spec: TextSpec, inputs: Mapping[str, ortkit.ValueType], model: str | None) -> Self:
         """`model` is the address beside which to look for a tokenizer."""
-        if not (address := spec.tokenizer or beside("tokenizer.json", [model])):
+        if not (address := _address(spec, model)):
             raise ortkit.OptionError(
                 f"There is no tokenizer.json beside the model. Name one with {option('tokenizer')}."
             )
-        if local(address).is_dir():
-            address += "/tokenizer.json"
         with reading(local(address)) as file:
             definition = read_text(file)
         tensors = _token_inputs(inputs)
@@ -100,7 +98,7 @@ class Tokenizer:
         roles = {name: (role, each.dtype) for name, (role, each) in tensors.items()}
         with reading(address):
             library = _Library(definition)
-        limit = spec.max_tokens or _stated_limit(address) or library.limit or length
+        limit = stated_limit(spec, model) or library.limit or length
         limit = limit and min(limit, length or limit)
         if limit and limit <= (own := library.own_tokens(pair=len(spec.columns) == 2)):
             checks.refuse("max_tokens", f"more than the {own} that the tokenizer adds", limit)
@@ -204,8 +202,16 @@ def _token_inputs(
     return chosen
 
 
-def _stated_limit(tokenizer: str) -> int | None:
+def _address(spec: TextSpec, model: str | None) -> str | None:
+    address = spec.tokenizer or beside("tokenizer.json", [model])
+    return f"{address}/tokenizer.json" if address and local(address).is_dir() else address
+
+
+def stated_limit(spec: TextSpec, model: str | None) -> int | None:
     """As sentence-transformers and transformers find it: both pass over the tokenizer's own."""
+    if spec.max_tokens:
+        return spec.max_tokens
+    tokenizer = _address(spec, model)
     for name, key in _LIMITS.items():
         if address := beside(name, [tokenizer]):
             with settings(address) as found:
