@@ -246,6 +246,26 @@ def test_shapes_stay_free_if_fixed_ones_are_slower_in_three_races(specialize, cl
         assert specialize(models.relu(), shapes={"x": (1, 4)}).inputs["x"].shape == ("batch", 4)
 
 
+def test_a_steady_loss_of_a_microsecond_does_not_count(specialize, monkeypatch):
+    monkeypatch.setattr(proof, "gain", lambda *_: proof.Gain(4e-6, 3e-6, True))
+    assert specialize(models.relu(), shapes={"x": (1, 4)}).inputs["x"].shape == (1, 4)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "root", "op"), [("float", "Sqrt", "Sum"), ("int32", "Abs", "Add")]
+)
+def test_only_a_normalised_residual_becomes_a_sum(specialize, model_file, dtype, root, op):
+    model = model_file(f"""({dtype}[n, 2, 3] x, {dtype}[n, 2, 3] skip) => ({dtype}[n, 2, 3] y) {{
+        both = Add(x, skip)
+        mean = ReduceMean(both)
+        centred = Sub(both, mean)
+        spread = {root}(skip)
+        y = Div(centred, spread)
+    }}""")
+    samples = {"skip": np.ones((1, 2, 3), int)}
+    assert operators(specialize(model, shapes={"x": (1, 2, 3)}, samples=samples))[0] == op
+
+
 def test_shapes_stay_free_if_fixed_ones_change_the_results(specialize, monkeypatch):
     def fusing(model, _):
         model.graph[0].op_type = "Neg"

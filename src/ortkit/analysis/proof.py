@@ -1,8 +1,8 @@
 """What a changed model must show before it is kept: the original's results, and what it gains."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from statistics import median, quantiles
-from time import perf_counter
+from time import perf_counter, thread_time
 from typing import Any, NamedTuple
 
 import ortkit
@@ -50,15 +50,34 @@ class Gain(NamedTuple):
     of four."""
 
 
-def gain(before: Callable[[], object], after: Callable[[], object]) -> Gain:
-    """They take short turns, each counted by its median call, which no busy neighbour shifts."""
-    before(), after()
+def gain(before: Callable[[], object], after: Callable[[], object], on_cpu: bool = False) -> Gain:
+    """They take short turns, each counted by its median call, which no busy neighbour shifts.
+
+    `on_cpu` says that this thread works throughout a call. Its own clock then counts, which stands
+    still while a neighbour has the core.
+    """
+    # On Windows and in some sandboxes, that clock moves in steps of 10 ms or more.
+    is_fine = len({thread_time() for _ in range(3)}) == 3
+    clock = thread_time if on_cpu and is_fine else perf_counter
+    contenders = _turns(before, clock), _turns(after, clock)
+    for each in contenders:
+        next(each)
     deadline = perf_counter() + _RACE_SECONDS
     turns: list[list[float]] = []
     while len(turns) < _FEWEST_TURNS or perf_counter() < deadline:
         order = -1 if len(turns) % 2 else 1
-        calls = (before, after)[::order]
-        turns.append([median(laps(call, seconds=_TURN_SECONDS)) for call in calls][::order])
+        turns.append([next(each) for each in contenders[::order]][::order])
     low, middle, _ = quantiles(first / second for first, second in turns)
     first, second = (quantiles(times)[0] for times in zip(*turns, strict=True))
     return Gain(first, second, min(middle, first / second) > (_NOISE if low > 1 else _MUCH_NOISE))
+
+
+def _turns(call: Callable[[], object], clock: Callable[[], float]) -> Iterator[float]:
+    """A turn is a number of calls, not a time. Its first call wakes the session's threads, one of
+    which may take this core: by time, that slow call would be the whole turn."""
+    runs = 1
+    while True:
+        start = perf_counter()
+        seconds = median(laps(call, runs=runs, clock=clock))
+        runs = max(runs, int(runs * _TURN_SECONDS / (perf_counter() - start)))
+        yield seconds

@@ -22,15 +22,19 @@ Progress = Callable[[str, float], object]
 
 
 def laps(
-    call: Callable[[], object], *, seconds: float = math.inf, runs: float = math.inf
+    call: Callable[[], object],
+    *,
+    seconds: float = math.inf,
+    runs: float = math.inf,
+    clock: Callable[[], float] = perf_counter,
 ) -> Iterator[float]:
     """Yield the seconds that each call takes: one at least, then until either bound is reached."""
-    deadline = perf_counter() + seconds
+    deadline = clock() + seconds
     done = 0
     while True:
-        start = perf_counter()
+        start = clock()
         call()
-        end = perf_counter()
+        end = clock()
         yield end - start
         done += 1
         if done >= runs or end >= deadline:

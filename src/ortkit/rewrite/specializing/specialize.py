@@ -27,6 +27,9 @@ _MOST_POSITIONS = (1, 4, 16)
 
 _RACES_TO_WIN, _RACES_TO_LOSE = 2, 3  # noise must not decide what a file holds
 _BUSY_NODE = 1e-5  # seconds; twenty times what the engine spends on a node that does nothing
+_LEAST_LOSS = 1e-5  # seconds a run; two sessions of one tiny model differ by less, but steadily
+
+_CPU = ("CPUExecutionProvider",)
 
 _shape = checks.tuple_of(checks.optional(checks.integer(0, 2**63 - 1)))
 
@@ -83,7 +86,7 @@ def specialize(
         declared = {**original.inputs, **original.initializers}
         values = {name: _converted(shop, name, each, declared) for name, each in given.items()}
         folded, fixed, branches = _folded(shop, values, sizes, declared)
-        if sizes and original.providers == ("CPUExecutionProvider",):
+        if sizes and original.providers == _CPU:
             _keep_residuals_apart(folded, fixed)
 
         def run_original(feed: Feed) -> dict[str, Any]:
@@ -181,14 +184,21 @@ def _keep_residuals_apart(model: ir.Model, shapes: folding.Shapes) -> None:
     for node in model.graph.all_nodes():
         if node.op_identifier()[:2] != ("", "Add") or model.opset_imports[""] < 8:
             continue
-        readers = {each.op_type for each in node.outputs[0].consumers()}
-        is_normalised = "LayerNormalization" in readers or readers >= {"ReduceMean", "Sub"}
         shape = shapes.get(node.outputs[0], ())
         is_alike = len(shape) == 3 and all(
             each and shapes.get(each) == shape for each in node.inputs
         )
-        if is_normalised and is_alike:
+        if is_alike and _is_normalised(node.outputs[0]):
             node.op_type = "Sum"
+
+
+def _is_normalised(value: ir.Value) -> bool:
+    """By one node, or spelled out as a division by a root. So it is a float, as Sum demands."""
+    readers = {each.op_type: each for each in value.consumers()}
+    if not readers.keys() >= {"ReduceMean", "Sub"}:
+        return "LayerNormalization" in readers
+    divisions = [each for each in readers["Sub"].outputs[0].consumers() if each.op_type == "Div"]
+    return any(each.op_type == "Sqrt" for node in divisions for each in node.predecessors())
 
 
 def _loaded(shop: Workshop, model: ir.Model) -> ortkit.Session:
@@ -242,7 +252,7 @@ def _beats(rival: ortkit.Session, best: ortkit.Session, feed: Feed) -> bool:
     if any(steady[name].agree and not found[name].agree for name in expected):
         return False
     calls = (lambda: best.run(feed)), (lambda: rival.run(feed))
-    return all(proof.gain(*calls).clear for _ in range(_RACES_TO_WIN))
+    return all(proof.gain(*calls, _is_on_cpu(best)).clear for _ in range(_RACES_TO_WIN))
 
 
 def _harm(
@@ -257,8 +267,14 @@ def _harm(
         except ortkit.FailError:
             return "and this model's results change"
         calls = (lambda: session.run(feed)), (lambda: original.run(whole))
-        is_slower = all(proof.gain(*calls).clear for _ in range(_RACES_TO_LOSE))
+        races = (proof.gain(*calls, _is_on_cpu(original)) for _ in range(_RACES_TO_LOSE))
+        is_slower = all(each.clear and each.before - each.after > _LEAST_LOSS for each in races)
     return "and this model gets slower" if is_slower else None
+
+
+def _is_on_cpu(session: ortkit.Session) -> bool:
+    """Whether the thread that calls `run` does the work, or a share of it."""
+    return session.providers == _CPU and not session.options.parallel
 
 
 def _labels(model: ir.Model, chosen: list[Small]) -> tuple[str, ...]:
