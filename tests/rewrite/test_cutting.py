@@ -142,6 +142,41 @@ def test_cuts_that_cannot_be_made(stored, target, keywords, message):
     assert not target.exists()
 
 
+def test_a_noted_size_does_not_narrow_the_part(model_file, target):
+    model = model_file("""(float[n, 32] x) => (float[n, 32] y) <float[1, 32] a, float[1, 32] b> {
+        a = Relu(x)
+        b = Neg(a)
+        y = Abs(b)
+    }""")
+    assert_gives(rewrite.extract(model, target, inputs="b"), {"b": X}, y=np.abs(X))
+    assert rewrite.extract(model, target, outputs="b").outputs == {"b": ROWS}
+
+
+@pytest.mark.parametrize("rows", [1, 5])
+def test_the_whole_takes_only_what_a_later_part_does(target, rows):
+    fixed = TensorType("float32", [rows, 32])
+    report = rewrite.join([graph("Neg", "x", "y"), graph("Abs", "y", "z", fixed)], target)
+    assert report.inputs == {"x": fixed}
+    assert_gives(report, {"x": X[:rows]}, z=-np.abs(X[:rows]))
+
+
+def test_sizes_are_one_by_a_joint_and_not_by_their_name(target):
+    keys, scores = TensorType("float32", ["m", 32]), TensorType("float32", ["n", "m"])
+    nodes = [Node("Add", ["y", "bias"], "keys"), Node("Gemm", ["q", "keys"], "z", transB=1)]
+    after = Graph(nodes, {"y": keys, "bias": keys, "q": ROWS}, {"z": scores})
+    report = rewrite.join([graph("Neg", "x", "y"), after], target)
+    assert [each.shape[0] for each in report.inputs.values()] == ["n", "n", "n_2"]
+    assert report.outputs["z"].shape == ("n_2", "n")
+    assert_gives(report, {"x": X, "bias": MASK, "q": X[:2]}, z=X[:2] @ (X + MASK).T)
+
+
+@pytest.mark.parametrize("shape", [("batch", "tokens"), (1, "tokens"), ("batch", None)])
+def test_a_graph_s_sizes_keep_their_names(target, shape):
+    kind = TensorType("float32", shape)
+    report = rewrite.join([graph("Neg", "x", "y", kind), graph("Abs", "y", "z", kind)], target)
+    assert (report.inputs, report.outputs) == ({"x": kind}, {"z": kind})
+
+
 def test_graphs_around_a_model_whose_names_they_repeat(stored, target):
     after = Graph([Node("Add", ["y", "mask"], "z")], {"y": ROWS, "mask": ROWS}, {"z": ROWS})
     parts = [graph("Neg", "raw", "x"), stored, after]

@@ -13,7 +13,7 @@ from ortkit._base.wording import listing, option, suggestion
 from ortkit.analysis.proof import Proof, prove
 from ortkit.rewrite import checking, workshop
 from ortkit.rewrite.checking import Feed, Rewritten, Samples
-from ortkit.rewrite.editing import Editor, redirect
+from ortkit.rewrite.editing import Editor, dims_of, redirect
 
 _names = checks.optional(checks.tuple_of(checks.text))
 
@@ -42,6 +42,7 @@ def extract(
     if ends == ():
         checks.refuse("outputs", "one name or more", outputs)
     with workshop.opened(model, path, options) as shop:
+        _forget_ones(shop.model)
         ends = ends or tuple(each.name or "" for each in shop.model.graph.outputs)
         part, exposing = (
             _cut(shop.model, starts, ends),
@@ -55,6 +56,14 @@ def extract(
             _declare(part, shop.model, inferred, whole.run(feeds[0]))
             with checking.drafting(shop, part, path, optimize="none") as draft:
                 return Rewritten(**draft.report(_proof(whole, draft.session, feeds)))
+
+
+def _forget_ones(model: ir.Model) -> None:
+    """A model whose batch was freed after its export still notes a size of 1 for its inner values.
+    A run on one row would not refute that, and the engine infers a true 1 again."""
+    for value in (each for node in model.graph for each in node.outputs):
+        if (dims := dims_of(value)) and not value.is_graph_output():
+            value.shape = ir.Shape(None if size == 1 else size for size in dims)
 
 
 def _proof(whole: ortkit.Session, part: ortkit.Session, feeds: list[Feed]) -> Proof:

@@ -1,9 +1,10 @@
 """Several models as one, each fed by those before it."""
 
+import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeGuard
 
 import onnx_ir as ir
 
@@ -14,8 +15,9 @@ from ortkit._base.wording import listing, no_such, option
 from ortkit.analysis.proof import prove
 from ortkit.rewrite import checking, files, workshop
 from ortkit.rewrite.checking import Feed, Rewritten, Samples
-from ortkit.rewrite.editing import prune, redirect
+from ortkit.rewrite.editing import dims_of, prune, redirect
 from ortkit.rewrite.workshop import Workshop
+from ortkit.types import PLACEHOLDERS, Dimension
 from ortkit.types.descriptions import may_feed
 
 
@@ -25,6 +27,10 @@ class _Port(NamedTuple):
     part: int
     name: str
     is_output: bool
+
+
+_Size = int | tuple[int, str] | tuple[_Port, int]
+"""A number, a part's name for a size, or an axis that has neither."""
 
 
 def join(
@@ -188,6 +194,7 @@ def _merged(
         for each in side
     }
     inputs = [ports[port] for port, source in sources.items() if port == source]
+    _match_sizes(ports, sources, ends)
     files.name_apart(models, first=[*inputs, *(ports[each] for each in reversed(ends))])
     stand_ins: dict[ir.Value, ir.Value] = {}
     for port, source in sources.items():
@@ -221,6 +228,47 @@ def _merged(
     joined = ir.Model(whole, ir_version=version, producer_name="ortkit", metadata_props=metadata)
     prune(joined)
     return joined, {port: value.name or "" for port, value in ports.items()}
+
+
+def _match_sizes(
+    ports: Mapping[_Port, ir.Value], sources: Mapping[_Port, _Port], ends: list[_Port]
+) -> None:
+    """Have the whole demand of its inputs what each part did, and no more. Sizes that meet at a
+    joint are one, and a name that two parts merely share is not."""
+    same: dict[_Size, _Size] = {}
+
+    def find(size: _Size) -> _Size:
+        return find(same[size]) if size in same else size
+
+    sizes: dict[_Port, list[_Size]] = {
+        port: [
+            d if isinstance(d, int) else (port.part, d) if _is_name(d) else (port, axis)
+            for axis, d in enumerate(dims_of(value) or ())
+        ]
+        for port, value in ports.items()
+    }
+    for port, source in sources.items():
+        for pair in zip(sizes[source], sizes[port], strict=False):
+            kept, other = sorted(map(find, pair), key=lambda each: not isinstance(each, int))
+            # Nothing enforces a number that an output declares, so it narrows no later input.
+            if kept != other and not isinstance(other, int) and not isinstance(pair[0], int):
+                same[other] = kept
+
+    names: dict[_Size, str] = {}
+    for port in [*(port for port, source in sources.items() if port == source), *ends]:
+        dims = dims_of(ports[port]) or []
+        for axis, size in enumerate(map(find, sizes[port])):
+            if not port.is_output and size not in names and _is_name(name := dims[axis]):
+                numbered = (f"{name}_{number}" for number in itertools.count(2))
+                offers = itertools.chain([name], numbered)
+                names[size] = next(each for each in offers if each not in names.values())
+            dims[axis] = size if isinstance(size, int) else names.get(size, dims[axis])
+        if dims:
+            ports[port].shape = ir.Shape(dims)
+
+
+def _is_name(size: Dimension) -> TypeGuard[str]:
+    return isinstance(size, str) and size not in PLACEHOLDERS
 
 
 def _one_opset(models: list[ir.Model]) -> dict[str, int]:

@@ -20,7 +20,7 @@ from ortkit._base.destinations import check_destinations, unused_weights_name
 from ortkit.analysis.commands.optimize import WEIGHTS_FILE_KEY
 from ortkit.analysis.model_spec import ModelSpec, model_files, spec_of
 from ortkit.rewrite import files
-from ortkit.rewrite.editing import fix_dims
+from ortkit.rewrite.editing import dims_of, fix_dims
 from ortkit.types import Array
 
 _KEPT_OPTIONS = ("providers", "threads", "ops", "op_libraries")
@@ -114,6 +114,8 @@ class Workshop:
         else:
             with source.view() as data:
                 model = files.from_bytes(bytes(data), folder)
+        if hasattr(source, "graph"):
+            _restore_names(model, {**source.graph.inputs, **source.graph.outputs})
         files.flatten(model)
         self.adopt(model)
         fix_dims(model, chosen.dims)
@@ -189,6 +191,18 @@ class Workshop:
             weight.const_value = files.in_memory(tensor)
         files.save(model, draft)
         return None
+
+
+def _restore_names(model: ir.Model, declared: Mapping[str, ortkit.TensorType]) -> None:
+    """The engine's editor gives each free size of a Graph the name of the first axis, so that
+    [batch, tokens] is saved as [batch, batch]."""
+    for value in (*model.graph.inputs, *(each for node in model.graph for each in node.outputs)):
+        kind, dims = declared.get(value.name or ""), dims_of(value)
+        if not (value.is_graph_input() or value.is_graph_output()):
+            value.shape = None
+        elif dims and kind and kind.shape and len(kind.shape) == len(dims):
+            pairs = zip(dims, kind.shape, strict=True)
+            value.shape = ir.Shape(old if isinstance(old, int) else new for old, new in pairs)
 
 
 def _bytes_of(model: Any) -> int:
