@@ -262,8 +262,9 @@ def test_only_a_normalised_residual_becomes_a_sum(specialize, model_file, dtype,
         spread = {root}(skip)
         y = Div(centred, spread)
     }}""")
-    samples = {"skip": np.ones((1, 2, 3), int)}
-    assert operators(specialize(model, shapes={"x": (1, 2, 3)}, samples=samples))[0] == op
+    skip = {"skip": np.ones((1, 2, 3), int)}
+    assert operators(specialize(model, shapes={"x": (1, 2, 3)}, samples=skip))[0] == op
+    assert operators(specialize(model, constants=skip))[0] == op  # its shape fixes that of x
 
 
 def test_shapes_stay_free_if_fixed_ones_change_the_results(specialize, monkeypatch):

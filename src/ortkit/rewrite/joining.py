@@ -46,7 +46,7 @@ def join(
 
     An input is fed by the latest output of its name, or of the name that `connect` gives for it.
     Else it is an input of the whole, shared by all that have it. The outputs of the whole are
-    `outputs`, or those that feed nothing.
+    `outputs`, or those that feed nothing. A size that a later part fixes is fixed in the whole.
 
     The file is kept only if it gives what the parts give one after another, on `samples` or else on
     made-up inputs. Each of `models`, and the options, are as for `quantize`.

@@ -68,9 +68,9 @@ def specialize(
     """Write a copy of the model that serves only these values and shapes of its inputs.
 
     `constants` gives the values of inputs, which the copy then no longer takes. `shapes` fixes
-    shapes: None leaves a size free, and a size that has a name is fixed in every input. Whatever
-    follows from these is computed now, `If` nodes included, and small convolutions become matrix
-    products if that is faster here.
+    shapes, where None leaves a size free. A size that has a name, given by either, is fixed in
+    every input. Whatever follows from these is computed now, `If` nodes included, and small
+    convolutions become matrix products if that is faster here.
 
     The file is kept only if it gives the original's results, on `samples` or else on made-up
     inputs. `model` and the options are as for `quantize`.
@@ -86,7 +86,10 @@ def specialize(
         declared = {**original.inputs, **original.initializers}
         values = {name: _converted(shop, name, each, declared) for name, each in given.items()}
         folded, fixed, branches = _folded(shop, values, sizes, declared)
-        if sizes and original.providers == _CPU:
+        fixes_sizes = sizes or any(
+            each.shape != _tensor_type(name, declared).shape for name, each in values.items()
+        )
+        if fixes_sizes and original.providers == _CPU:
             _keep_residuals_apart(folded, fixed)
 
         def run_original(feed: Feed) -> dict[str, Any]:
