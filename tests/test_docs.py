@@ -25,6 +25,7 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 # linked under the file name given. With none, the page finds it by its address on the hub.
 GUIDES = {
     "command.md": {},
+    "custom-ops.md": {},
     "debugging.md": {"minilm": None},
     "editing.md": {},
     "faster.md": {"minilm": None, "silero_vad": "silero_vad.onnx"},

@@ -31,6 +31,8 @@ class PythonProvider:
         """A function that computes these nodes, from an array for each of `graph.inputs`.
 
         It returns the one array of `graph.outputs`, or a tuple of them. It may instead be a C
-        function, or its address, as for `NativeOp.from_kernel`.
+        function, or its address, as for `NativeOp.from_kernel`. Each output then has its declared
+        shape, in which a name stands for an input's size, or else that of a first input declared
+        alike. Any other fails the load.
         """
         raise NotImplementedError(f"{type(self).__name__} needs a method compile(graph).")
