@@ -50,6 +50,14 @@ def test_a_folder_is_labelled_by_the_files_beside_the_model(shell):
     assert np.allclose(list(found.iloc[0, 2::2]), softmax([2, 0, -1]))
 
 
+def test_a_config_that_a_flag_displaces_is_named(shell):
+    saved("preprocessor_config.json", {"size": 4, "image_mean": 0.5, "image_std": 0.5})
+    line = f"score {colours()} {saved('a.png', plain('red'))} --resize 5 -o out.csv"
+    assert "'preprocessor_config.json' is not used" in shell(line).stderr
+    assert shell(line, "--mean", "0.5").stderr == ""
+    assert shell(line, "--preprocessor", "preprocessor_config.json").stderr == ""
+
+
 def turned(orientation, undo):
     exif = Image.Exif()
     exif[0x0112] = orientation
@@ -260,5 +268,9 @@ def test_scores():
     assert np.isclose(ranked(scores="softmax").score_1[1], softmax(rows[1])[2])
     assert np.isclose(ranked(scores="sigmoid").score_3[0], expit(1))
     assert ranked(scores="raw").score_2[0] == 2
+    for problem, best in {"multi_label_classification": expit(3), "regression": 3}.items():
+        saved("config.json", {"id2label": dict(enumerate(NAMES)), "problem_type": problem})
+        assert np.isclose(ranked(labels="config.json").score_1[0], best)
+    assert np.isclose(ranked(labels="config.json", scores="softmax").score_1[0], found.score_1[0])
     with pytest.raises(ortkit.OptionError, match="2 labels, and the output 'y' has 3 classes"):
         ranked(labels=NAMES[:2])

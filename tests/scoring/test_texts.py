@@ -89,6 +89,13 @@ def test_truncation_is_counted_at_the_limit_that_the_files_state(shell):
     assert cut("--max-tokens", "3")[0] == 4
 
 
+def test_a_text_is_cut_at_the_end_that_the_files_state():
+    encoder(), tokenizer(limit=4), saved("tokenizer_config.json", {"truncation_side": "left"})
+    with pytest.warns(UserWarning, match="1 text was cut"):
+        score_files("model.onnx", table(["a b c d"]), "out.parquet", text="body", pool="mean")
+    assert_means(vectors(), ["c d"])
+
+
 def test_a_pair_with_a_prompt_and_another_input():
     graph = """(int32[n, t] ids, int32[n, t] segment_ids, float[n] weight) => (float[n] y)
         { s = Add(ids, segment_ids) f = Cast<to = 1>(s) m = ReduceMax<axes = [1], keepdims = 0>(f)

@@ -62,7 +62,8 @@ def score(
         option(
             "auto|softmax|sigmoid|raw",
             "What turns an output into the scores of --top. auto is a softmax unless a row "
-            "already sums to 1, or a sigmoid for a single class.",
+            "already sums to 1, or a sigmoid for a single class. It follows the problem_type of a "
+            "config.json given as --labels.",
         ),
     ] = "auto",
     batch_size: Annotated[

@@ -45,7 +45,8 @@ class TextDecoder:
     @property
     def identity(self) -> str:
         """What decides its results, wherever its files lie."""
-        return repr((sha256(self.step.definition.encode()), self.step.limit, self.step.spec.prompt))
+        step = self.step
+        return repr((sha256(step.definition.encode()), step.limit, step.side, step.spec.prompt))
 
     def decode(self, cells: Sequence[tuple[str, ...]], chunk: Chunk) -> Outcomes:
         for start in range(0, len(cells), _TEXTS_AT_ONCE):

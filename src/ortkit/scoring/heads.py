@@ -3,12 +3,14 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
 import ortkit
 from ortkit._base import checks
+from ortkit._base.text import parse_json, read_text
 from ortkit._base.wording import listing, option, option_name
 from ortkit.analysis.files import load_labels
 from ortkit.analysis.inputs.companions import local
@@ -18,6 +20,7 @@ from ortkit.types import Array, Dimension
 POOLS = ("mean", "first", "cls", "last")
 SCORES = ("auto", "softmax", "sigmoid", "raw")
 _SUM_TOLERANCE = 1e-2  # a softmax in float16 is about this far from 1
+_SCORES_OF_PROBLEMS = {"multi_label_classification": "sigmoid", "regression": "raw"}
 
 
 @dataclass(frozen=True)
@@ -41,7 +44,9 @@ class Head:
         top = checks.optional(checks.integer(1))("top", top)
         checks.one_of(SCORES)("scores", scores)
         if isinstance(labels, str | os.PathLike):
-            labels = load_labels(local(os.fsdecode(labels)))
+            file = local(os.fsdecode(labels))
+            labels = load_labels(file)
+            scores = _stated_scores(file) if scores == "auto" else scores
         labels = checks.tuple_of(checks.text)("labels", labels)
         top = top or (1 if labels else None)
         if top and normalize:
@@ -145,3 +150,10 @@ class Head:
             return softmax
         done = (value >= 0).all(axis=1) & (abs(value.sum(axis=1) - 1) < _SUM_TOLERANCE)
         return np.where(done[:, None], value, softmax)
+
+
+def _stated_scores(labels: Path) -> str:
+    """As the pipelines of transformers find it in a ``config.json``."""
+    config = parse_json(read_text(labels)) if labels.suffix.lower() == ".json" else None
+    problem = config.get("problem_type") if isinstance(config, dict) else None
+    return _SCORES_OF_PROBLEMS.get(str(problem), "auto")

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple, Self
 import ortkit
 from ortkit._base import checks
 from ortkit._base.wording import listing, option, option_name, quoted
-from ortkit.analysis.inputs import images, media
-from ortkit.analysis.inputs.companions import address_of
+from ortkit.analysis.inputs import images, media, preprocessor
+from ortkit.analysis.inputs.companions import address_of, beside
 from ortkit.analysis.inputs.images import ImageSpec, Pictures
 from ortkit.analysis.inputs.media import NOUNS
 from ortkit.analysis.inputs.sounds import Sounds, SoundSpec
@@ -187,6 +187,12 @@ class Raw:
                 f"No preprocessor_config.json lies beside the model or its labels, so {step} go in "
                 f"with values from 0 to 1. Most models want more: see {flags} and "
                 f"{option_name('std')}.",
+                stacklevel=2,
+            )
+        elif images.keeps_raw_values(spec) and (file := beside(preprocessor.NAME, self.neighbours)):
+            warnings.warn(
+                f"{quoted(file)} is not used, as there are other options for pictures, so they go "
+                f"in without its mean and std. For both, name it with {option('preprocessor')}.",
                 stacklevel=2,
             )
         return step

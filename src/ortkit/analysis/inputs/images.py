@@ -87,6 +87,11 @@ def is_unset(spec: ImageSpec) -> bool:
     return replace(spec, column=None) == ImageSpec()
 
 
+def keeps_raw_values(spec: ImageSpec) -> bool:
+    """Whether it says nothing of the pixels' range, whatever it says of their places."""
+    return is_unset(replace(spec, resize=None, crop=None, resample=None, bgr=False))
+
+
 def with_preprocessor(spec: ImageSpec, neighbours: Iterable[str | None]) -> ImageSpec:
     """A spec that sets nothing takes the file beside one of these, if there is one."""
     if not is_unset(spec):

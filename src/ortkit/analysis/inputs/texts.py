@@ -80,6 +80,8 @@ class Tokenizer:
     limit: int | None
     length: int | None
     """To pad to, if the model takes no other."""
+    side: str
+    """The end of a text that is cut off."""
 
     @classmethod
     def of(cls, spec: TextSpec, inputs: Mapping[str, ortkit.ValueType], model: str | None) -> Self:
@@ -102,7 +104,9 @@ class Tokenizer:
         limit = limit and min(limit, length or limit)
         if limit and limit <= (own := library.own_tokens(pair=len(spec.columns) == 2)):
             checks.refuse("max_tokens", f"more than the {own} that the tokenizer adds", limit)
-        fitted = cls(spec, address, definition, roles, limit, length)
+        fitted = cls(
+            spec, address, definition, roles, limit, length, _stated_side(address) or library.side
+        )
         vars(fitted)["_library"] = library
         return fitted
 
@@ -116,9 +120,10 @@ class Tokenizer:
         """Raises ValueError if any text has no tokens, or the tokenizer fails on it."""
         if prompt := self.spec.prompt:
             texts = [prompt + t if isinstance(t, str) else (prompt + t[0], t[1]) for t in texts]
-        encodings = self._library.encode(texts, None)
+        encodings = self._library.encode(texts)
         long = [at for at, each in enumerate(encodings) if self.limit and len(each) > self.limit]
-        cut = dict(zip(long, self._library.encode([texts[at] for at in long], self.limit)))  # noqa: B905
+        shortened = self._library.encode([texts[at] for at in long], self.limit, self.side)
+        cut = dict(zip(long, shortened, strict=True))
         return [
             Tokens(self._arrays(cut.get(at, whole)), at in cut)
             for at, whole in enumerate(encodings)
@@ -220,6 +225,16 @@ def stated_limit(spec: TextSpec, model: str | None) -> int | None:
     return None
 
 
+def _stated_side(tokenizer: str) -> str | None:
+    """For transformers, this too wins over the tokenizer's own."""
+    if not (address := beside("tokenizer_config.json", [tokenizer])):
+        return None
+    with settings(address) as found:
+        if (side := found.get("truncation_side")) not in (None, "left", "right"):
+            raise ValueError("its truncation_side is neither left nor right")
+        return side
+
+
 class _Library:
     """Hugging Face's `tokenizers`, 0.2x or 1.x. It never pads, whatever the file says."""
 
@@ -232,22 +247,22 @@ class _Library:
         except ValueError as error:
             raise ValueError(f"it is not a tokenizer.json ({error})") from None
         self.limit: int | None = _setting(loaded.truncation, "max_length")
-        self._direction = _setting(loaded.truncation, "direction") or "right"
+        self.side: str = _setting(loaded.truncation, "direction") or "right"
         pads = [_setting(loaded.padding, "pad_id"), *map(self._tokenizer.token_to_id, _PAD_TOKENS)]
         self.pad_id = next((each for each in pads if each is not None), 0)
 
     def own_tokens(self, *, pair: bool) -> int:
-        return len(self.encode([("", "") if pair else ""], None)[0])
+        return len(self.encode([("", "") if pair else ""])[0])
 
-    def encode(self, texts: Sequence[Text], limit: int | None) -> list[Any]:
+    def encode(self, texts: Sequence[Text], limit: int | None = None, side: str = "") -> list[Any]:
         tokenizer = self._tokenizer
         if self._compiled:
-            cut = limit and self._module.Truncation(limit, direction=self._direction)
+            cut = limit and self._module.Truncation(limit, direction=side)
             return list(_guarded(tokenizer.encode_batch, texts, padding=None, truncation=cut))
         tokenizer.no_padding()
         tokenizer.no_truncation()
         if limit:
-            tokenizer.enable_truncation(limit, direction=self._direction)
+            tokenizer.enable_truncation(limit, direction=side)
         return list(_guarded(tokenizer.encode_batch_fast, texts))
 
 
