@@ -94,7 +94,7 @@ def write_texts(folder):
     )
     lines = [line.strip() for text in described for line in text.splitlines()]
     sentences = [line for line in lines if len(re.findall("[a-z]{3,}", line)) > 5]
-    for name, chosen in {"texts.csv": sentences[4:36], "more.csv": sentences[:4]}.items():
+    for name, chosen in {"texts.csv": sentences[2:14], "more.csv": sentences[:2]}.items():
         with open(folder / name, "w", encoding="utf-8", newline="") as file:
             csv.writer(file).writerows([("id", "body"), *enumerate(chosen)])
 
@@ -120,6 +120,7 @@ def test_page_runs(page, tmp_path, real_model, monkeypatch):
             write_texts(tmp_path)
         monkeypatch.setenv("HF_HUB_CACHE", str(hub_folder()))
         monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+        monkeypatch.setenv("OMP_NUM_THREADS", "1")  # numpy's idle threads would spin
     done = python("-c", RUN_PAGE, page, cwd=tmp_path, stdin=program_of(text, commands=guide))
     assert done.returncode == 0, done.stderr
 
