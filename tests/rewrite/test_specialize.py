@@ -255,7 +255,8 @@ def test_a_steady_loss_of_a_microsecond_does_not_count(specialize, monkeypatch):
     ("dtype", "root", "op"), [("float", "Sqrt", "Sum"), ("int32", "Abs", "Add")]
 )
 def test_only_a_normalised_residual_becomes_a_sum(specialize, model_file, dtype, root, op):
-    model = model_file(f"""({dtype}[n, 2, 3] x, {dtype}[n, 2, 3] skip) => ({dtype}[n, 2, 3] y) {{
+    rows = f"{dtype}[n, 2, 3]"
+    model = model_file(f"""({rows} x, {rows} skip, int64[n] kinds) => ({rows} y) {{
         both = Add(x, skip)
         mean = ReduceMean(both)
         centred = Sub(both, mean)
@@ -264,7 +265,7 @@ def test_only_a_normalised_residual_becomes_a_sum(specialize, model_file, dtype,
     }}""")
     skip = {"skip": np.ones((1, 2, 3), int)}
     assert operators(specialize(model, shapes={"x": (1, 2, 3)}, samples=skip))[0] == op
-    assert operators(specialize(model, constants=skip))[0] == op  # its shape fixes that of x
+    assert operators(specialize(model, constants={"kinds": [0]}, samples=skip))[0] == op
 
 
 def test_shapes_stay_free_if_fixed_ones_change_the_results(specialize, monkeypatch):

@@ -107,7 +107,8 @@ def specialize(
         with checking.drafting(shop, best, path) as draft:
             saved, whole = draft.session, {**feed, **values}
             proven = proof.prove(run_original, saved.run, feeds, "The specialised model")
-            before, after, _ = proof.gain(lambda: original.run(whole), lambda: saved.run(feed))
+            calls = (lambda: original.run(whole)), (lambda: saved.run(feed))
+            before, after, _ = proof.gain(*calls, _is_on_cpu(original))
             return Specialization(
                 **draft.report(proven),
                 bytes_before=shop.original_bytes,
@@ -276,8 +277,8 @@ def _harm(
 
 
 def _is_on_cpu(session: ortkit.Session) -> bool:
-    """Whether the thread that calls `run` does the work, or a share of it."""
-    return session.providers == _CPU and not session.options.parallel
+    """Whether the thread that calls `run` does the work, or a share of it. A Python op may wait."""
+    return session.providers == _CPU and not (session.options.parallel or session.options.ops)
 
 
 def _labels(model: ir.Model, chosen: list[Small]) -> tuple[str, ...]:
