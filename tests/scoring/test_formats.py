@@ -51,7 +51,7 @@ def parquet():
     return sink.getvalue()
 
 
-def workbook(hidden=(), **sheets):
+def workbook(hidden=(), merged=(), **sheets):
     book = need("openpyxl").Workbook()
     book.remove(book.active)
     for title, rows in sheets.items():
@@ -59,6 +59,8 @@ def workbook(hidden=(), **sheets):
         sheet.sheet_state = "hidden" if title in hidden else "visible"
         for row in rows:
             sheet.append(row)
+        for cells in merged:
+            sheet.merge_cells(cells)
     book.save(sink := io.BytesIO())
     return sink.getvalue()
 
@@ -74,6 +76,7 @@ FORMS = {
     "arrow": arrow,
     "feather": lambda: arrow(compression="lz4"),
     "stream": lambda: arrow(pa.ipc.new_stream),
+    "streams": lambda: b"".join(arrow(pa.ipc.new_stream, t) for t in (TABLE[:1], TABLE[1:])),
     "views": lambda: arrow(table=TABLE.cast(pa.schema({"id": pa.string_view(), "x": "f4"}))),
     "sheet": lambda: workbook(data=SHEET),
     "titled": lambda: workbook(
@@ -81,6 +84,7 @@ FORMS = {
         old=SHEET[:2],
         data=[["Report"], [], [None, " X", "id"], [], *([None, x, id] for id, x in SHEET[1:])],
         hidden=["old"],
+        merged=["A1:C1", "A4:C4"],
     ),
     "typed": lambda: workbook(data=[SHEET[0], SHEET[1], ["é]\n", "-2"], [9, "1.234,5"]]),
 }
@@ -111,12 +115,15 @@ def test_an_array_may_be_cut_anywhere(size, monkeypatch):
         (lambda: json.dumps([*ROWS, {"id": "", "x": "?!"}]), "row 4, column 'x'"),
         (lambda: json.dumps([*ROWS, 4]), "row 4: .*not a JSON object"),
         (lambda: "[[1, 2], [3, 4]]", "array of no objects.*orient='records'"),
+        (lambda: "[ ]", "is an empty array"),
         (lambda: "[" * 100_000, "Nested too deeply"),
         (lambda: json.dumps({"data": ROWS}), "orient='records'"),
         (lambda: json.dumps({"data": ROWS}, indent=2), "orient='records'"),
         (lambda: TABLE.to_pandas().to_json(), "orient='records'"),
         (lambda: arrow()[:-20], "cannot be read as Arrow"),
         (lambda: arrow().replace(b"\3\0\0\0\7\0\0\0", b"\3\0\0\x7f\7\0\0\0"), "read as Arrow"),
+        (lambda: arrow(pa.ipc.new_stream) + arrow(pa.ipc.new_stream, TABLE.drop("id")), "differ"),
+        (lambda: gzip.compress(arrow()), "Unpack it first"),
         (lambda: b"FEA1\0\0\0\0", "Feather's first format"),
         (lambda: b"\xd0\xcf\x11\xe0\xa1\xb1", "xls workbook, or one with a password"),
         (lambda: workbook(data=SHEET)[:-50], "cannot be read as an xlsx workbook"),
@@ -124,6 +131,8 @@ def test_an_array_may_be_cut_anywhere(size, monkeypatch):
         (lambda: workbook(a=SHEET, b=SHEET), "any of the sheets 'a', 'b'.*sheet="),
         (lambda: workbook(a=[*SHEET, [1, "#DIV/0!"]]), "row 5, column 'x'.*error '#DIV/0!'"),
         (lambda: workbook(a=[*SHEET, [1, "=B2*2"]]), "row 5, column 'x'.*no saved result"),
+        (lambda: workbook(a=SHEET, merged=["B2:B3"]), "row 3, column 'x'.*is merged"),
+        (lambda: workbook(a=SHEET, merged=["A4:B4"]), "row 4, column 'x'.*is merged"),
         (lambda: workbook(a=[*SHEET, [1, "1,234"]]), "may be 1.234 or 1234"),
         (lambda: workbook(a=[*SHEET, [1, datetime.date(2024, 2, 1)]]), "'2024-02-01' is not a"),
     ],
@@ -141,6 +150,27 @@ def test_the_options_of_a_workbook():
     assert json.loads(Path("bad.jsonl").read_text())["line"] == 5
     with pytest.raises(ortkit.InputError, match="has no sheet 'c'"):
         scored(data, sheet="c")
+
+
+def test_a_carriage_return_as_excel_saves_it():
+    assert scored(workbook(a=[SHEET[0], ["a_x000D_\nb", 1]])) == [{"id": "a\r\nb", "y": -1}]
+
+
+@pytest.mark.parametrize("output", ["out.parquet", "out.jsonl"])
+@pytest.mark.parametrize("kind", ["categorical", "enum", "list", "array", "struct"])
+def test_the_text_of_polars_is_kept_at_any_depth(kind, output):
+    pl = need("polars")
+    ids = {
+        "categorical": pl.Series(["a", "b"], dtype=pl.Categorical),
+        "enum": pl.Series(["a", "b"], dtype=pl.Enum(["b", "a"])),
+        "list": pl.Series([["a"], ["b"]]),
+        "array": pl.Series([["a"], ["b"]], dtype=pl.Array(pl.String, 1)),
+        "struct": pl.Series([{"k": "a"}, {"k": "b"}]),
+    }[kind]
+    pl.DataFrame({"id": ids, "x": ["oops", "2"]}).write_ipc("in.arrow")
+    score_files("model.onnx", "in.arrow", output, keep="id", bad_rows="bad.csv")
+    read = pl.read_parquet if output == "out.parquet" else pl.read_ndjson
+    assert read(output).to_dicts() == [{"id": ids.to_list()[1], "y": -2}]
 
 
 def test_a_folder_gives_its_data_and_not_what_lies_beside_it():

@@ -13,7 +13,7 @@ from typer.testing import CliRunner
 
 import ortkit
 from ortkit.cli.app import app
-from ortkit.scoring import NanOutput, UnseenCategories, findings, score_files, score_table
+from ortkit.scoring import NanOutput, UnseenCategories, score_files, score_table
 from ortkit.scoring.reading import records
 
 RANDOM = np.random.default_rng(0)
@@ -100,7 +100,7 @@ def test_the_command_tells_of_both_and_strict_makes_them_bad_rows():
     done = command()
     for text in ("'berlin' (2, near 'Berlin')", "first at in.csv, line 8"):
         assert text in done.stdout and text in done.stderr
-    assert "With --strict they are bad rows" in done.stderr
+    assert "Score with --strict to make them bad rows" in done.stderr
     assert json.loads(command("--json").stdout)["unseen"][2]["values"] == {"7": 1}
     first = pd.read_csv("out.csv")[:1]
     reason = "line 3, column 'city': the model has never seen the category 'berlin', but knows"
@@ -154,10 +154,17 @@ def test_values_that_the_model_changes_first_are_not_judged():
     assert score_files("model.onnx", "in.csv", "out.csv").unseen == ()
 
 
-@quiet
-def test_the_counts_survive_resuming_and_too_many_values(monkeypatch):
+def test_a_common_value_stands_out_among_many_rare_ones():
     trained()
-    monkeypatch.setattr(findings, "_MOST_VALUES", 3)
+    cities = [*map(str, range(2000)), *["Sa\u0303o Paulo"] * 5]
+    table = TRAINING.iloc[[0] * len(cities)].assign(city=cities)
+    with pytest.warns(UserWarning, match=r"2,005 rows.*\(5, near 'São Paulo' in another Unicode"):
+        score_table("model.onnx", table)
+
+
+@quiet
+def test_the_counts_survive_resuming(monkeypatch):
+    trained()
     Path("in.csv").write_text(ROWS + ROWS.partition("\n")[2] * 5, "utf-8")
     whole = score_files("model.onnx", "in.csv", "whole.csv")
     assert (whole.unseen[0].rows, whole.unseen[0].values["berlin"]) == (30, 12)

@@ -1,6 +1,7 @@
 """What a job has found that may mislead: unseen categories, and outputs that are NaN."""
 
 import heapq
+import unicodedata
 import warnings
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -22,13 +23,13 @@ class UnseenCategories:
     rows: int
     """How many rows have such a category in it."""
     values: Mapping[str, int] = field(hash=False)
-    """The ten commonest, and how often each occurs."""
+    """The ten commonest, and how often each occurs. Past 1,000 values, a count may be too low."""
     nearest: Mapping[str, str] = field(hash=False)
     """For each of those that is like a known category, that one."""
 
     def __str__(self) -> str:
         named = list(self.values.items())[:_VALUES_IN_A_WARNING]
-        near = {value: f", near {known!r}" for value, known in self.nearest.items()}
+        near = {value: f", near {beside(value, known)}" for value, known in self.nearest.items()}
         examples = [f"{value!r} ({count:,}{near.get(value, '')})" for value, count in named]
         others = ", and others" * (sum(count for _, count in named) < self.rows)
         return f"{_rows(self.rows)} of {self.column!r}: {', '.join(examples)}{others}"
@@ -56,7 +57,7 @@ class NanOutput:
 
 @dataclass
 class Findings:
-    """Plain values, for a folder's state. Sums do not depend on where the rows were cut."""
+    """Plain values, for a folder's state."""
 
     unseen_rows: dict[str, int] = field(default_factory=dict)
     unseen_values: dict[str, dict[str, int]] = field(default_factory=dict)
@@ -68,9 +69,7 @@ class Findings:
             self.unseen_rows[column] = self.unseen_rows.get(column, 0) + rows
             counts = Counter(self.unseen_values.get(column, {}))
             counts.update(later.unseen_values[column])
-            # The least of all are the least of any part that has them, so their counts are exact.
-            least = heapq.nsmallest(_MOST_VALUES, counts, key=lambda value: (len(value), value))
-            self.unseen_values[column] = {value: counts[value] for value in least}
+            self.unseen_values[column] = commonest(counts, _MOST_VALUES)
         for output, found in later.nans.items():
             before = self.nans.get(output, found | {"rows": 0})
             self.nans[output] = before | {"rows": before["rows"] + found["rows"]}
@@ -79,11 +78,21 @@ class Findings:
         return tuple(NanOutput(name, **self.nans[name]) for name in sorted(self.nans))
 
 
+def commonest(counts: Mapping[str, int], most: int) -> dict[str, int]:
+    return dict(heapq.nsmallest(most, counts.items(), key=lambda item: (-item[1], item[0])))
+
+
+def beside(value: str, known: str) -> str:
+    """The known category for a message, with what sets it apart if the two look the same."""
+    same = unicodedata.normalize("NFC", value) == unicodedata.normalize("NFC", known)
+    return repr(known) + " in another Unicode form" * same
+
+
 def notices(
     unseen: Sequence[UnseenCategories], nans: Sequence[NanOutput]
 ) -> Iterator[tuple[str, str]]:
     """Each with what it is about."""
-    remedy = f"With {option('strict', True)} they are bad rows."
+    remedy = f"Score with {option('strict', True)} to make them bad rows."
     for column in unseen:
         yield column.column, f"The model has never seen the category in {column}. {remedy}"
     for output in nans:

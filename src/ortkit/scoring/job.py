@@ -111,7 +111,7 @@ def score_files(
     - `batch_size` is the most rows in one run.
     - `bad_rows` is a file for the rows that cannot be scored. Without it, one stops the job.
     - With `strict`, a category that the model has never seen, or NaN in an output, makes a bad row.
-      Otherwise it causes a warning.
+      Otherwise it causes a warning. It is unrelated to a session's `strict`, which is about types.
     - `read` says how to read the input, and `output_format` how to write, such as "csv.gz".
     - `part_rows` ends a part once it has that many rows.
     - `engine="ray"` runs the model on Ray: locally, or on the cluster at `address`.

@@ -20,7 +20,7 @@ from ortkit.formats.categories import Category, Feature, categories
 from ortkit.rows.cells import shown
 from ortkit.rows.names import folded
 from ortkit.scoring.feeds import Feed, bad_row
-from ortkit.scoring.findings import Findings, UnseenCategories
+from ortkit.scoring.findings import Findings, UnseenCategories, beside, commonest
 from ortkit.scoring.inputs import Matched, Misfit, Rows, row_type
 from ortkit.scoring.reading.chunk import Chunk
 from ortkit.types import elements
@@ -162,7 +162,8 @@ class Watch:
             for value, own in places.items():
                 near = self._vocabularies[name].nearest(value, quickly=True)
                 reason = f"the model has never seen the category {shown(value)}"
-                found.append(Misfit(rows[own], name, reason + f", but knows {near!r}" * bool(near)))
+                reason += f", but knows {beside(value, near)}" if near else ""
+                found.append(Misfit(rows[own], name, reason))
         return sorted(found, key=lambda misfit: misfit.rows[0])
 
     def report(
@@ -171,10 +172,8 @@ class Watch:
         reports = []
         for column, vocabulary in self._vocabularies.items():
             if column not in except_for and (rows := findings.unseen_rows.get(column)):
-                counts = findings.unseen_values[column]
-                common = sorted(counts, key=lambda v: (-counts[v], v))[:_VALUES_IN_A_SUMMARY]
-                nearest = {value: near for value in common if (near := vocabulary.nearest(value))}
-                values = {value: counts[value] for value in common}
+                values = commonest(findings.unseen_values[column], _VALUES_IN_A_SUMMARY)
+                nearest = {value: near for value in values if (near := vocabulary.nearest(value))}
                 reports.append(UnseenCategories(column, rows, values, nearest))
         return tuple(reports)
 

@@ -1,5 +1,6 @@
 """Arrow's own files: IPC files, which Feather 2 is, and IPC streams."""
 
+import io
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -38,7 +39,16 @@ def _opened(path: File) -> Iterator[tuple[pa.Schema, Iterator[pa.RecordBatch]]]:
             yield reader.schema, map(reader.get_batch, range(reader.num_record_batches))
         else:
             reader = pa.ipc.open_stream(file)
-            yield reader.schema, iter(reader)
+            yield reader.schema, _of_streams(file, reader)
+
+
+def _of_streams(file: io.BufferedReader, first: pa.RecordBatchReader) -> Iterator[pa.RecordBatch]:
+    """`cat` puts streams end to end, and a reader stops at the end of one."""
+    yield from first
+    while file.peek(1):
+        if (reader := pa.ipc.open_stream(file)).schema != first.schema:
+            raise pa.ArrowInvalid("it joins streams whose columns differ. Give each as a file.")
+        yield from reader
 
 
 @dataclass(frozen=True)

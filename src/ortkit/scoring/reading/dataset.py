@@ -1,9 +1,12 @@
 """From paths, folders and globs to one stream of chunks."""
 
+import gzip
 import os
 import warnings
+import zlib
 from collections import deque
 from collections.abc import Collection, Generator, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -209,6 +212,10 @@ def _format_of(path: File, options: ReadOptions) -> str:
         return known
     with path.open("rb") as file:
         magic = file.read(8)
+        file.seek(0)
+        with suppress(OSError, EOFError, zlib.error):
+            if gzip.GzipFile(fileobj=file).read(8).startswith(tuple(_MAGIC)):
+                raise InputError(f"{path} is gzipped, which only text may be. Unpack it first.")
     if magic.startswith(_OLD_OFFICE):
         raise InputError(
             f"{path} is an xls workbook, or one with a password. Save the data as xlsx or CSV."

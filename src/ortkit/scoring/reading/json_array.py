@@ -1,4 +1,8 @@
-"""Cutting a JSON array into its items, which are then read as JSON Lines are."""
+"""Cutting a JSON array into its items, which are then read as JSON Lines are.
+
+The standard library's parser finds where each ends. `json.load` would hold the whole file. ijson
+streams, but refuses the NaN that Python writes, hides a repeated key, and names no line.
+"""
 
 import codecs
 import json

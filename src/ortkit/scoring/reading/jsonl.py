@@ -178,6 +178,8 @@ class JsonFile:
                 first = spellings.setdefault(folded(name), name)
                 column = name if first in row or name in columns else first
                 columns.setdefault(column, []).extend([] if value is None else [value])
+        if is_array and not rows:
+            raise InputError(f"{path} is an empty array.")
         if is_array and not columns:
             raise InputError(f"{path} is an array of no objects. {_SAVE_AS_RECORDS}")
         if not columns or (not is_array and _holds_a_table(rows, expected)):

@@ -66,11 +66,25 @@ def chunk_of(
 
 
 def _filterable(column: pa.Array) -> pa.Array:
-    return column.cast(kept_type(column.type)) if column.type in tuple(_VIEWS) else column
+    type_ = kept_type(column.type)
+    return column if type_ == column.type else column.cast(type_)
 
 
 def kept_type(type_: pa.DataType) -> pa.DataType:
+    """The same, with no view at any depth."""
+    if pa.types.is_dictionary(type_):
+        return pa.dictionary(type_.index_type, kept_type(type_.value_type), type_.ordered)
+    if pa.types.is_struct(type_):
+        return pa.struct(map(_kept_field, type_))
+    if pa.types.is_large_list(type_):
+        return pa.large_list(_kept_field(type_.value_field))
+    if pa.types.is_list(type_) or pa.types.is_fixed_size_list(type_):
+        return pa.list_(_kept_field(type_.value_field), getattr(type_, "list_size", -1))
     return _VIEWS.get(type_, type_)
+
+
+def _kept_field(field: pa.Field) -> pa.Field:
+    return field.with_type(kept_type(field.type))
 
 
 def table_chunks(

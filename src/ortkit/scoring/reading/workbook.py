@@ -5,11 +5,13 @@ openpyxl streams a sheet, and tells `#DIV/0!` from an empty cell. The faster rea
 
 import datetime
 import json
+import re
 import warnings
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from itertools import islice
 from typing import Any, NamedTuple, Self
 
@@ -24,12 +26,15 @@ from ortkit.scoring.reading.cells import Notation, convert_at, depth_in_text, se
 from ortkit.scoring.reading.chunk import BadRow, Chunk, Faults, Lines, assemble
 from ortkit.scoring.reading.csv import HEADER_ROWS, Row, check_header, header_index
 from ortkit.scoring.reading.pieces import Piece
+from ortkit.scoring.reading.records import Mask
 from ortkit.scoring.reading.request import Kind, ReadOptions, Request
 from ortkit.scoring.reading.stdin import File
 
 _CELLS_IN_A_CHUNK = 1 << 16
 _MOST_ROWS = 1 << 20
 _NOT_COMPUTED = "the cell is a formula with no saved result; open and save the workbook first"
+_MERGED = "the cell is merged into another; unmerge them, and fill in each"
+_MERGE = re.compile(rb'<(?:\w+:)?mergeCell ref="([A-Z]+[0-9]+:[A-Z]+[0-9]+)"')
 
 
 class _Failed(NamedTuple):
@@ -63,6 +68,25 @@ def _rows(sheet: Any) -> Iterator[tuple[int, Sequence[Any]]]:
         if number > _MOST_ROWS:
             raise ValueError(f"it has more than {_MOST_ROWS:,} rows")
         yield number, cells
+
+
+def _merged(sheet: Any, places: Collection[int]) -> dict[int, Mask]:
+    """For these columns, the rows that show another cell's value, and so read as empty.
+
+    The list follows the last row, and openpyxl does not read it from a sheet that it streams.
+    """
+    from openpyxl.utils import range_boundaries
+
+    masks: dict[int, Mask] = defaultdict(partial(np.zeros, _MOST_ROWS + 1, np.bool_))
+    with sheet._get_source() as xml:
+        text = b""
+        while more := xml.read(1 << 20):
+            text = text[-100:] + more
+            for cells in _MERGE.findall(text):
+                left, top, right, bottom = range_boundaries(cells.decode())
+                for at in (at for at in places if left <= at + 1 <= right):
+                    masks[at][top + (at + 1 == left) : bottom + 1] = True
+    return dict(masks)
 
 
 def _text(value: Any) -> str:
@@ -154,6 +178,7 @@ class Workbook:
         """Each row's number, its cells at these places, and whether all of the row is blank."""
         with ExitStack() as stack:
             book, formulas = stack.enter_context(_opened(self.path)), None
+            merged = cache(partial(_merged, book[self.sheet], places))
             for number, cells in _rows(book[self.sheet]):
                 if number <= self.header_row:
                     continue
@@ -168,7 +193,11 @@ class Workbook:
                         if _may_be_a_formula(own[index]) and row[at].data_type == "f":
                             values[index] = _Failed("", _NOT_COMPUTED)
                 failed = any(isinstance(value, _Failed) for value in values)
-                yield number, values, not (failed or any(_text(c.value).strip() for c in cells))
+                blank = not (failed or any(_text(c.value).strip() for c in cells))
+                for index, at in enumerate(places) if None in values and not blank else ():
+                    if values[index] is None and at in merged() and merged()[at][number]:
+                        values[index] = _Failed("", _MERGED)
+                yield number, values, blank
 
     def _read(
         self,
@@ -204,7 +233,9 @@ class Workbook:
 def _value(cell: Any) -> Any:
     if cell is not None and cell.data_type == "e":
         return _Failed(str(cell.value), f"the cell holds the error {cell.value!r}")
-    return None if cell is None else cell.value
+    value = None if cell is None else cell.value
+    # Excel escapes a carriage return, and openpyxl leaves it so.
+    return value.replace("_x000D_", "\r") if isinstance(value, str) else value
 
 
 def _may_be_a_formula(cell: Any) -> bool:
