@@ -125,6 +125,14 @@ def test_a_file_of_lines(name, data, shell):
     assert pq.read_table("out.parquet")["line"].to_pylist() == [1, 3, 4]
 
 
+def test_lines_need_no_flag_for_the_tokenizer_beside_the_model(shell):
+    encoder(), tokenizer(), saved("in.txt", "a b\nc\n")
+    line = "score model.onnx in.txt --pool mean -o out.parquet"
+    assert "add --format lines" in shell(line, status=1).stderr
+    shell(line, "--format", "lines")
+    assert_means(vectors(), ["a b", "c"])
+
+
 def test_bad_rows_are_set_aside_and_a_job_resumes(monkeypatch):
     def attempt(progress=None, **changes):
         options = {"text": "body", "pool": "mean", "keep": "id", "bad_rows": "bad.csv"} | changes

@@ -125,6 +125,8 @@ class Raw:
         keep: Sequence[str] = (),
     ) -> Prepared:
         """Texts with no column named are those of files of lines, or a table's column `text`."""
+        if read.format == "lines" and not self.text and not given and _TOKENS in session.inputs:
+            return replace(self, text=TextSpec()).tables(session, sources, read, given, keep)
         unnamed = self.text is not None and not self.text.columns and not given
         if unnamed and not read.format and all(map(_has_lines, find_files(sources, read))):
             read = replace(read, format="lines")
@@ -135,6 +137,8 @@ class Raw:
                 dataset.resolve(TEXT if unnamed else _TOKENS)
             except InputError as error:
                 error.add_note(f"Name the column of texts with {option('text')}.")
+                if not read.format and all(map(_has_lines, find_files(sources, read))):
+                    error.add_note(f"For one text to a line, add {option('format', 'lines')}.")
                 if not unnamed:
                     error.add_note(f"If the data has tokens already: {naming_columns(_TOKENS)}")
                 raise
