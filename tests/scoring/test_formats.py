@@ -17,7 +17,7 @@ from typer.testing import CliRunner
 
 import ortkit
 from ortkit.cli.app import app
-from ortkit.scoring import ReadOptions, read_samples, score_files
+from ortkit.scoring import ReadOptions, read_samples, score_files, score_table
 from ortkit.scoring.reading import records
 
 TABLE = pa.table({"id": ["007", "é]\n", "9"], "x": [1.5, -2.0, 1234.5]})
@@ -167,7 +167,10 @@ def test_the_text_of_polars_is_kept_at_any_depth(kind, output):
         "array": pl.Series([["a"], ["b"]], dtype=pl.Array(pl.String, 1)),
         "struct": pl.Series([{"k": "a"}, {"k": "b"}]),
     }[kind]
-    pl.DataFrame({"id": ids, "x": ["oops", "2"]}).write_ipc("in.arrow")
+    frame = pl.DataFrame({"id": ids, "x": ["oops", "2"]})
+    table = pa.table(frame)
+    assert score_table("model.onnx", table, keep="id", bad_rows=[])["id"] == table["id"][1:]
+    frame.write_ipc("in.arrow")
     score_files("model.onnx", "in.arrow", output, keep="id", bad_rows="bad.csv")
     read = pl.read_parquet if output == "out.parquet" else pl.read_ndjson
     assert read(output).to_dicts() == [{"id": ids.to_list()[1], "y": -2}]

@@ -27,7 +27,7 @@ from ortkit.scoring.raw import Raw, warn_of_truncation
 from ortkit.scoring.reading.cells import from_objects
 from ortkit.scoring.reading.chunk import BadRow
 from ortkit.scoring.reading.request import Kind
-from ortkit.scoring.reading.tables import IN_MEMORY, table_chunks
+from ortkit.scoring.reading.tables import IN_MEMORY, table_chunks, taken
 from ortkit.scoring.scorer import (
     Scorer,
     Task,
@@ -149,7 +149,7 @@ class _Arrow:
         return pa.table(self.table.select(list(columns))), []
 
     def joined(self, kept: list[str], positions: Any, results: pa.Table) -> Any:
-        columns = [*(self.table[name].take(positions) for name in kept), *results.columns]
+        columns = [*(taken(self.table[name], positions) for name in kept), *results.columns]
         if isinstance(self.table, pa.RecordBatch):
             columns[len(kept) :] = (column.combine_chunks() for column in results.columns)
         return type(self.table).from_arrays(columns, [*kept, *results.column_names])

@@ -70,6 +70,12 @@ def _filterable(column: pa.Array) -> pa.Array:
     return column if type_ == column.type else column.cast(type_)
 
 
+def taken(column: pa.Array, positions: Any) -> pa.Array:
+    """`take`, which also works on views."""
+    rows = _filterable(column).take(positions)
+    return rows if rows.type == column.type else rows.cast(column.type)
+
+
 def kept_type(type_: pa.DataType) -> pa.DataType:
     """The same, with no view at any depth."""
     if pa.types.is_dictionary(type_):
