@@ -11,14 +11,17 @@ from support import ASSETS, missing, models, run_python
 
 from ortkit.analysis import ModelSpec
 from ortkit.scoring.parcel import Parcel
+from ortkit.scoring.ray import workers_that_fit
 
-pytestmark = pytest.mark.slow
+# Only against a hang. Ray starts a dozen processes, which a busy machine makes many times slower.
+PATIENCE = 600
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(PATIENCE + 100)]
 
 PRELUDE = """
-import dataclasses, os, pathlib, sys, warnings
+import contextlib, dataclasses, os, pathlib, sys, time, warnings
 import pyarrow as pa, pytest
 from pyarrow import parquet
-from ortkit.analysis import ModelSpec
+from ortkit.analysis import ImageSpec, ModelSpec
 from ortkit.scoring import BatchScorer, score_files
 from ortkit.scoring.ray import connected
 from ortkit.scoring.reading import csv
@@ -81,7 +84,10 @@ assert parquet.read_table("ray").to_pandas().equals(parquet.read_table("local").
 
 import psutil, ray
 assert not ray.is_initialized()
-assert not [p for p in psutil.wait_procs(started, 20)[1] if p.status() != "zombie"]
+for process in started:  # one that is left running holds the test until its guard
+    with contextlib.suppress(psutil.NoSuchProcess):
+        while process.is_running() and process.status() != "zombie":
+            time.sleep(0.05)
 """
 
 OPS = """
@@ -107,6 +113,7 @@ with connected(None) as ray:
 CLIENT = """
 from ortkit._base.wording import speaking_of_flags
 from ortkit.scoring import shares
+from support import raw
 
 address = sys.argv[1]
 spec = ModelSpec("model.onnx", ops=("ops.py:Twice",), threads=os.cpu_count())
@@ -115,6 +122,18 @@ pathlib.Path("1.csv").write_text("id,x\\n007,1.5\\n008,4\\n")
 pathlib.Path("2.csv").write_text("id,x\\n009,-1\\n")
 
 with connected(address) as ray:
+    # The workers find pictures by paths that start at this process's folder, not at theirs.
+    os.mkdir("pictures"), os.chdir("pictures")
+    for number, colour in enumerate(["red", None, "blue"]):
+        raw.saved(f"in/{number}.png", raw.plain(colour) if colour else b"broken")
+    colours = ModelSpec(raw.colours(), threads=os.cpu_count())
+    pictures = {"image": ImageSpec(scale=1), "top": 1, "bad_rows": "bad.csv"}
+    score_files(colours, "in", "here/", **pictures)
+    summary = score_files(colours, "in", "there/", engine="ray", address=address, **pictures)
+    assert (summary.rows, summary.bad_rows) == (2, 1)
+    assert parquet.read_table("there") == parquet.read_table("here")
+    os.chdir("..")
+
     # Workers that cannot see the files are sent the rows. A failure comes after the rows before it.
     shares.see_the_files = lambda *_: False
     with pytest.raises(ortkit.InputError, match="2.csv, line 2.*negative"):
@@ -154,7 +173,7 @@ def on_ray(tmp_path, monkeypatch):
     monkeypatch.setenv("ORTKIT_TEST_ASSETS", str(ASSETS))
     monkeypatch.setenv("HOME", str(tmp_path))  # Ray keeps a token there
     return lambda program, *arguments, quiet=False: run_python(
-        PRELUDE + program, *arguments, timeout=200, quiet=quiet, cwd=tmp_path
+        PRELUDE + program, *arguments, timeout=PATIENCE, quiet=quiet, cwd=tmp_path
     )
 
 
@@ -182,6 +201,11 @@ def test_a_python_op_on_a_cluster(on_ray, tmp_path):
         assert address.startswith("127.0.0.1:")
         assert on_ray(CLIENT, address) == ""
     assert cluster.returncode == 0
+
+
+def test_no_worker_is_asked_for_that_no_node_could_hold():
+    free = {"a": {"CPU": 4.0}, "b": {"CPU": 4.0}, "c": {"CPU": 4.5}, "head": {}}
+    assert [workers_that_fit(free, threads) for threads in (1, 3, 5)] == [12, 3, 1]
 
 
 def test_external_data_travels_with_its_model(tmp_path):

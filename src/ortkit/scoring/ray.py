@@ -5,7 +5,7 @@ import os
 import sys
 import warnings
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
@@ -52,10 +52,17 @@ def pool_on_ray(
         job = ray.put(_Job(ray.put(parcel), threads, task, dict(flags), os.getcwd()))
         del parcel
         actors = []
-        for _ in range(max(1, int(ray.available_resources().get("CPU", 0)) // threads)):
+        for _ in range(
+            workers_that_fit(ray._private.state.available_resources_per_node(), threads)
+        ):
             actors.append(kind.remote())
             stack.callback(ray.kill, actors[-1])
         yield Pool(ray, actors, job)
+
+
+def workers_that_fit(free: Mapping[str, Mapping[str, float]], threads: int) -> int:
+    """Node by node: the job would wait for ever on a worker whose CPUs lie on several."""
+    return max(1, sum(int(node.get("CPU", 0)) // threads for node in free.values()))
 
 
 class Pool:
@@ -69,9 +76,8 @@ class Pool:
         return len(self._actors)
 
     def on_each(self, function: Callable[[Place, Item], Result], item: Item) -> list[Result]:
-        return [
-            self._result(actor.call.remote(self._job, function, item)) for actor in self._actors
-        ]
+        calls = [actor.call.remote(self._job, function, item) for actor in self._actors]
+        return list(map(self._result, calls))
 
     def map(
         self, function: Callable[[Place, Item], Result], items: Iterable[Item], *, queued: int = 1
@@ -208,16 +214,19 @@ def _start(ray: Any) -> None:
         _redirected(1, nowhere.fileno()),
         _redirected(2, nowhere.fileno()),
     ):
-        ray.init(
-            "local",
-            num_gpus=0,
-            resources=absent,
-            object_store_memory=_OBJECT_STORE_BYTES,
-            include_dashboard=False,
-            log_to_driver=False,
-            logging_level=logging.ERROR,
-            _node_ip_address="127.0.0.1",
-        )
+        try:
+            ray.init(
+                "local",
+                num_gpus=0,
+                resources=absent,
+                object_store_memory=_OBJECT_STORE_BYTES,
+                include_dashboard=False,
+                log_to_driver=False,
+                logging_level=logging.ERROR,
+                _node_ip_address="127.0.0.1",
+            )
+        except Exception as error:  # Ray raises even the bare class
+            raise FailError(f"Cannot start a local Ray instance: {error}") from error
 
 
 def _join(ray: Any, address: str) -> None:
