@@ -80,6 +80,14 @@ def test_a_wrong_result_is_an_error(function, complaint):
     ]
 
 
+def test_shapes_need_not_be_checked():
+    provider = Taking(["Neg"], lambda x: x[:2])
+    with pytest.raises(ortkit.OpError, match="set check_shapes = False"):
+        ortkit.Session(NEG, providers=provider).run({"x": X})
+    provider.check_shapes = False
+    assert_same(ortkit.Session(NEG, providers=provider).run({"x": X})["y"], X[:2])
+
+
 def test_a_named_size_may_be_that_of_any_input():
     session = load(np.add, models.sum_and_difference(), ["Add"])
     assert_same(session.run({"a": X[:1], "b": X})["sum"], X + 1)

@@ -83,6 +83,51 @@ def test_casting_like_another_value():
     assert_same(session.run({"x": [2.5], "like": [0]})["y"], np.int8([2]))
 
 
+@pytest.mark.parametrize(
+    ("opset", "node"),
+    [
+        (11, "Softmax(x)"),
+        (12, "LogSoftmax<axis = 2>(x)"),
+        (11, "Hardmax(x)"),
+        (11, "BatchNormalization(x, w, w, w, w)"),
+        (13, "DequantizeLinear(q, w)"),
+        (9, "Upsample(x, scales)"),
+    ],
+)
+def test_a_node_keeps_the_meaning_of_its_opset(opset, node):
+    model = onnx.parser.parse_model(
+        f"""<ir_version: 7, opset_import: ["": {opset}]>
+        test (float[1, 2, 3, 4] x, int8[1, 2] q) => (float[] y)
+            <float[2] w = {{1, 2}}, float[4] scales = {{1, 1, 2, 2}}> {{y = {node}}}"""
+    ).SerializeToString()
+    feed = {"x": np.random.default_rng(0).random((1, 2, 3, 4), "f"), "q": [[3, -4]]}
+    result = ortkit.Session(model, providers="reference", cpu_fallback=False).run(feed)["y"]
+    np.testing.assert_allclose(result, ortkit.Session(model).run(feed)["y"], atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "padding",
+    [{"pads": [0, 0, 1, 1]}, {"pads": [1] * 4}, {"auto_pad": "SAME_LOWER", "strides": [2, 2]}],
+)
+def test_a_padded_max_pool_is_right(padding):
+    node = models.node("MaxPool", ["x"], ["y"], kernel_shape=[2, 2], **padding)
+    model = models.build([node], [models.tensor("x")], [models.tensor("y")])
+    feed = {"x": np.random.default_rng(0).random((1, 1, 5, 5), "f")}
+    result = ortkit.Session(model, providers="reference").run(feed)["y"]
+    assert_same(result, ortkit.Session(model).run(feed)["y"])
+
+
+@pytest.mark.parametrize("declared", ["n, 1, width", "1, 1, 2"])
+def test_it_runs_a_model_that_declares_a_wrong_shape_as_the_engine_would(declared):
+    model = onnx.parser.parse_model(
+        f"""<ir_version: 9, opset_import: ["": 20]>
+        test (double[n, 1, width] x) => (double[{declared}] y) <double[1, 1, 2] w = {{1, 10}}> {{
+        y = Conv(x, w)}}"""
+    ).SerializeToString()
+    result = ortkit.Session(model, providers=FALLBACK).run({"x": [[[1, 2, 3]]] * 2})["y"]
+    assert_same(result, np.float64([[[21, 32]]] * 2))
+
+
 def test_alone_it_runs_the_whole_model():
     feed = {"pixels": np.load(DIGITS / "samples.npy")}
     session = ortkit.Session(DIGITS / "digits.onnx", providers="reference", cpu_fallback=False)

@@ -11,6 +11,7 @@ from support.op_models import X
 from support.python_providers import Taking
 
 import ortkit
+from ortkit.analysis import profile_model
 
 NEG = models.unary("Neg", shape=["n"])
 TENFOLD = Taking(["Neg"], lambda x: x * 10)
@@ -40,6 +41,28 @@ def test_placements_and_profiles_show_it(tmp_path):
     session.run({"x": X})
     events = json.loads(session.end_profiling().read_text("utf-8"))
     assert [each["args"]["provider"] for each in events if each["cat"] == "Node"] == ["Taking"]
+
+
+def test_a_profile_names_a_group_after_its_nodes(tmp_path):
+    nodes = [
+        models.node("Neg", ["x"], ["a"], name='the "first"'),
+        models.node("Exp", ["a"], ["b"]),
+        models.node("Floor", ["b"], ["c"], name="floor"),
+        models.node("Neg", ["c"], ["y"]),
+    ]
+    path = tmp_path / "model.onnx"
+    path.write_bytes(models.build(nodes, *([models.tensor(n, shape=[3])] for n in "xy")))
+    session = ortkit.Session(path, providers=Taking(["Neg", "Exp"], np.negative))
+    assert {(each.name, each.op, each.provider) for each in profile_model(session).nodes} == {
+        ('the "first" and 1 more', "Neg+Exp", "Taking"),
+        ("floor", "Floor", "CPUExecutionProvider"),
+        ("y", "Neg", "Taking"),
+    }
+
+
+def test_the_cpu_cannot_be_both_named_and_forbidden():
+    with pytest.raises(ortkit.OptionError, match="names the CPU, which cpu_fallback=False forbids"):
+        ortkit.Session(NEG, providers=["cpu", TENFOLD], cpu_fallback=False)
 
 
 @pytest.mark.parametrize(

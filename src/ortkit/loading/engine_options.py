@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, NoReturn, cast
 
-from ortkit._base.wording import quoted
+from ortkit._base.wording import option, quoted
 from ortkit.capi.cdata import CData, c_path, constant, encode
 from ortkit.errors import Error, OptionError, UnsupportedError
 from ortkit.handle import Handle
@@ -83,6 +83,7 @@ class EngineOptions:
         self.added: list[Added] = []
         self._lineup: list[Provider | PythonProvider] = []
         self._names: list[str] = []
+        self._trace_labels: dict[str, str] = {}
         self._providers: list[Provider] = []
         """Those of the lineup that `added` is for: neither the CPU nor any in Python."""
         self._set_placement()
@@ -125,6 +126,7 @@ class EngineOptions:
             outlives_fork=not (self.options.parallel or self.shares_threads or self.accelerated),
             replays=bool(devices) and any(p._replays(self.options.config) for p in self._providers),
             on_callers_stream=bool(devices) and all(p._on_callers_stream for p in self._providers),
+            trace_labels=self._trace_labels,
         )
 
     def _set_threads(self) -> None:
@@ -227,14 +229,21 @@ class EngineOptions:
             self._names.append(added.name)
             return
         from ortkit.python_providers import lineup
+        from ortkit.python_providers.plugin import Plugin
 
         if self.options.save_optimized:
             refuse_to_save()
         if isinstance(provider, Provider):
+            if not self.options.cpu_fallback:
+                raise OptionError(
+                    f"providers names the CPU, which {option('cpu_fallback', False)} forbids. "
+                    "Leave out one of them."
+                )
             lineup.add_cpu(self.env, self.pointer)
         else:
             after_cpu = CPU.official in self._names
-            self.parents.append(lineup.add(self.env, self.pointer, provider, after_cpu=after_cpu))
+            plugin = Plugin(self.env, provider, self._trace_labels, after_cpu=after_cpu)
+            self.parents.append(lineup.add(self.env, self.pointer, plugin))
         self._names.append(provider.name)
 
     def _set_memory(self) -> None:

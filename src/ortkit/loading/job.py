@@ -70,6 +70,8 @@ class EngineSession(NamedTuple):
     """Whether its provider records the first run and replays it, as for a CUDA graph."""
     on_callers_stream: bool
     """Whether its work is queued on a stream of the caller's, which orders it with theirs."""
+    trace_labels: Mapping[str, str]
+    """What a trace should show for each name that the engine gave to a Python provider's group."""
     trees: TreeUse = TreeUse()
     host_outputs: frozenset[str] = frozenset()
     """On DirectML, the outputs that the CPU computes. The wait after a run would miss the engine's

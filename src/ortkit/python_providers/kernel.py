@@ -1,9 +1,11 @@
 """A compiled group as a kernel of the bridge that serves custom ops."""
 
 import ctypes
+import dataclasses
 from numbers import Integral
 from typing import Any
 
+from ortkit._base.frozen import FrozenMap
 from ortkit._native import native
 from ortkit.capi.cdata import CData, address_of, ffi
 from ortkit.errors import OpError, ProviderError
@@ -19,13 +21,20 @@ from ortkit.values.array_like import MOST_DIMENSIONS, brief
 _FREE = -1
 
 
-def kernel_for(env: Environment, graph: ProviderGraph, made: Any, subject: str) -> native.Kernel:
+def kernel_for(
+    env: Environment, graph: ProviderGraph, made: Any, subject: str, *, check_shapes: bool
+) -> native.Kernel:
     """From what `compile` returned. The caller keeps that alive."""
     pointers = Integral | ffi.CData | ctypes._CFuncPtr | ctypes.c_void_p  # type: ignore[attr-defined]
     if isinstance(made, pointers) or isinstance(getattr(made, "address", None), int):
         return _native_kernel(env, graph, address_of(made, "A C function", ProviderError))
     if not callable(made):
         raise ProviderError(f"compile must return a function or an address; got {brief(made)}.")
+    if not check_shapes:
+        shapeless = FrozenMap(
+            (n, TensorType(each.dtype, None)) for n, each in graph.outputs.items()
+        )
+        graph = dataclasses.replace(graph, outputs=shapeless)
     return _GroupKernel(env, graph, made, subject)
 
 
@@ -53,6 +62,7 @@ class _GroupKernel(PythonKernel):
                 f"The {self._noun} returned the shape {list(shape)} for {self._output(index)}, "
                 f"which the model declares as {declared}"
                 + (f", where {' and '.join(dict.fromkeys(known))}." if known else ".")
+                + " If it is the model that is wrong, set check_shapes = False on the provider."
             )
         return super()._allocate(call, index, shape)
 

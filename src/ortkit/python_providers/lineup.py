@@ -73,10 +73,10 @@ def add_cpu(env: Environment, options: CData) -> None:
     _append(env, options, _cpu_device(env))
 
 
-def add(env: Environment, options: CData, provider: PythonProvider, *, after_cpu: bool) -> Handle:
+def add(env: Environment, options: CData, plugin: Plugin) -> Handle:
     """Returns what must outlive the session."""
     hardware = env.api.EpDevice_Device(_cpu_device(env))
-    device = Plugin(env, provider, after_cpu=after_cpu).device(hardware)
+    device = plugin.device(hardware)
     _append(env, options, device.pointer)
     return device
 

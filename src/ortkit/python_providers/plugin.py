@@ -20,6 +20,7 @@ from ortkit.capi.enums import OrtLoggingLevel
 from ortkit.handle import Handle
 from ortkit.ops.kernel import annotate
 from ortkit.ops.structs import fail_the_load
+from ortkit.python_providers import traces
 from ortkit.python_providers.fallback import KernelSearch
 from ortkit.python_providers.grouping import groups
 from ortkit.python_providers.kernel import kernel_for
@@ -52,14 +53,18 @@ _by_address: dict[int, weakref.ref[Plugin]] = {}
 
 
 class Plugin:
-    """A provider that comes `after_cpu` is offered only what the engine has no way to run."""
+    """A provider that comes `after_cpu` is offered only what the engine has no way to run.
 
-    def __init__(self, env: Environment, provider: PythonProvider, *, after_cpu: bool) -> None:
-        self._env, self._provider = env, provider
+    `labels` is given what a trace should show for each name that the engine makes up.
+    """
+
+    def __init__(
+        self, env: Environment, provider: PythonProvider, labels: dict[str, str], *, after_cpu: bool
+    ) -> None:
+        self._env, self._provider, self._labels = env, provider, labels
         self._search = KernelSearch(env) if after_cpu else None
         self._name = ffi.new("char[]", encode(provider.name))
         self._kept: list[object] = []
-        self._fused_ops: set[str] = set()
         self._failed = False
         self._ep = self._struct("OrtEp", 0)
         self._ep.GetCapability, self._ep.Compile = _CALLBACKS
@@ -113,24 +118,27 @@ class Plugin:
 
     def _compile(self, graphs: CData, fused: CData, count: int, infos: CData, _: CData) -> None:
         for index in range(count):
-            self._refuse_clash(fused[index])
             graph = GraphReader(self._env, graphs[index]).group(fused[index])
+            self._label(fused[index], graph)
             subject = f"the provider {self._provider.name!r}, in {_described(graph)}"
             with _noting(subject):
                 # Without optimisations, the engine keeps nodes whose results nothing reads.
                 made = self._provider.compile(graph) if graph.outputs else lambda *_: ()
-                kernel = kernel_for(self._env, graph, made, subject)
+                check = self._provider.check_shapes
+                kernel = kernel_for(self._env, graph, made, subject, check_shapes=check)
             self._kept += made, kernel
             infos[index] = self._struct("OrtNodeComputeInfo", id(kernel))
             for node in graph.nodes if self._search else ():
                 self._log_fallback(node)
 
-    def _refuse_clash(self, fused: CData) -> None:
-        """1.23 numbers the groups of each subgraph from 0, and then fails on their equal names."""
+    def _label(self, fused: CData, graph: ProviderGraph) -> None:
         api = self._env.api
-        if (op := decode(api.checked.Node_GetOperatorType(fused))) in self._fused_ops:
+        name = decode(api.checked.Node_GetName(fused))
+        op = decode(api.checked.Node_GetOperatorType(fused))
+        # 1.23 numbers the groups of each subgraph from 0, and then fails on their equal names.
+        if op in self._labels:
             api.require(24, f"Running nodes of several subgraphs on {self._provider.name}")
-        self._fused_ops.add(op)
+        self._labels[name], self._labels[op] = traces.labels(graph)
 
     def _log_fallback(self, node: ProviderNode) -> None:
         """Through the engine, so that it follows the session's level and carries its id."""

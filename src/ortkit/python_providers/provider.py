@@ -18,6 +18,10 @@ class PythonProvider:
     fuse: bool = True
     """Whether connected nodes go to `compile` together. If not, each goes by itself."""
 
+    check_shapes: bool = True
+    """Whether a result must have the shape that the model declares. Some models declare wrong
+    ones, which the engine's own kernels ignore."""
+
     @cached_property
     def name(self) -> str:
         """What `session.providers`, placements and profiles call it; by default, as its class."""

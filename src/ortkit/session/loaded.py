@@ -124,6 +124,10 @@ class Loaded:
             if self._trace is None:
                 name = self.env.api.checked.SessionEndProfiling(session, self.env.allocator)
                 self._trace = Path(self.env.take_string(name))
+                if self.session.trace_labels and self._trace.is_file():
+                    from ortkit.python_providers.traces import relabel
+
+                    relabel(self._trace, self.session.trace_labels)
             return self._trace
 
 
