@@ -180,7 +180,7 @@ def test_loads_keep_no_memory():
             for _ in range(count):
                 load(np.square, threads=1).run({"x": X})
             gc.collect()
-            sys._clear_type_cache()
+            getattr(sys, "_clear_internal_caches", sys._clear_type_cache)()
             return sys.getallocatedblocks()
 
         before, after = loads(20), loads(60)
