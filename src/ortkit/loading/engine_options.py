@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, NoReturn, cast
 
+from ortkit._base.cpus import default_threads
 from ortkit._base.wording import option, quoted
 from ortkit.capi.cdata import CData, c_path, constant, encode
 from ortkit.errors import Error, OptionError, UnsupportedError
@@ -13,7 +14,6 @@ from ortkit.loading.source import Source
 from ortkit.options.session_options import Optimize, SessionOptions
 from ortkit.providers.catalogue import CPU
 from ortkit.runtime import Environment, logs
-from ortkit.runtime.cpus import default_threads
 
 if TYPE_CHECKING:
     from ortkit.providers.append import Added

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, NoReturn, TypeVar
 
 from ortkit import lifecycle
+from ortkit._base.cpus import default_threads
 from ortkit._base.wording import quoted
 from ortkit._native import native
 from ortkit.capi.cdata import address
@@ -18,7 +19,6 @@ from ortkit.loading.source import BytesSource, Source
 from ortkit.options.session_options import SessionOptions
 from ortkit.providers import drivers
 from ortkit.runtime import Environment
-from ortkit.runtime.cpus import default_threads
 
 T = TypeVar("T")
 
