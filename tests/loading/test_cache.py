@@ -109,6 +109,7 @@ def test_a_damaged_entry_is_replaced(load, path, cache, damage):
 
 def test_an_entry_that_a_crash_of_the_machine_may_have_cut_short(load, path, cache, monkeypatch):
     monkeypatch.setattr("ortkit.formats.cache_folder._sync_later", lambda entry: None)
+    monkeypatch.setattr("ortkit.formats.cache_folder._boot", lambda: "one boot")
     load(path)
     monkeypatch.setattr("ortkit.formats.cache_folder._boot", lambda: "a later boot")
     assert not load(path)

@@ -137,7 +137,9 @@ def summing(x_shape, y_shape):
     return models.build([node], [x], [y], {"axes": np.int64([1])})
 
 
-@pytest.mark.parametrize("made", [row_sums, ctypes.cast(row_sums, ctypes.c_void_p).value])
+@pytest.mark.parametrize(
+    "made", [row_sums, ctypes.cast(row_sums, ctypes.c_void_p).value], ids=["function", "address"]
+)
 def test_a_c_function_gets_a_buffer_of_the_declared_shape(made):
     session = load(made, summing(["n", "m"], ["n", 1]), ["ReduceSum"])
     assert_same(session.run({"x": [X, -X]})["y"], np.float32([[6], [-6]]))

@@ -116,8 +116,9 @@ def arrange(job: Job) -> Job:
             return _by_folder(job, paths[locations[0]].parent, paths)
     api.require(18, "External data that does not lie beside the model's file")
     contents = dict(_Files(given))
-    if inner:
-        job = _with_inner_tensors_inside(job, contents)
+    if inner or any(name.startswith("./") for name in locations):
+        job = _for_files_in_memory(job, contents)
+        contents |= {name.removeprefix("./"): each for name, each in contents.items()}
     return _reading(job, {r.location: contents[r.location] for r in needed(job) if not r.compiled})
 
 
@@ -213,12 +214,14 @@ def _by_folder(job: Job, folder: Path, files: Mapping[str, Path]) -> Job:
     return _reading(job._replace(source=source, references=None), root)
 
 
-def _with_inner_tensors_inside(job: Job, contents: Mapping[str, Array]) -> Job:
-    """The engine takes files in memory only for the main graph's initializers."""
+def _for_files_in_memory(job: Job, contents: Mapping[str, Array]) -> Job:
+    """The engine takes files in memory only for the main graph's initializers, and older
+    runtimes drop a leading "./" from a file's name but not from a tensor's."""
 
     def inside(tensor: Message, is_main: bool) -> bytes | None:
         if is_main:
-            return None
+            name = outline.location_of(tensor)
+            return tensors.with_location(tensor, name[2:]) if name.startswith("./") else None
         return tensors.with_data_inside(tensor, bytes(data_of(tensor, contents)))
 
     with job.source.view() as data:
