@@ -75,15 +75,14 @@ def _merged(sheet: Any, places: Collection[int]) -> dict[int, Mask]:
 
     The list follows the last row, and openpyxl does not read it from a sheet that it streams.
     """
-    from openpyxl.utils import range_boundaries
-
-    masks: dict[int, Mask] = defaultdict(partial(np.zeros, _MOST_ROWS + 1, np.bool_))
+    utils = import_extra("openpyxl", extra="xlsx", purpose="A workbook").utils
+    masks: dict[int, Mask] = defaultdict(lambda: np.zeros(_MOST_ROWS + 1, np.bool_))
     with sheet._get_source() as xml:
         text = b""
         while more := xml.read(1 << 20):
             text = text[-100:] + more
             for cells in _MERGE.findall(text):
-                left, top, right, bottom = range_boundaries(cells.decode())
+                left, top, right, bottom = utils.range_boundaries(cells.decode())
                 for at in (at for at in places if left <= at + 1 <= right):
                     masks[at][top + (at + 1 == left) : bottom + 1] = True
     return dict(masks)
