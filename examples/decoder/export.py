@@ -7,8 +7,8 @@ The model is SmolLM2-135M-Instruct (by Hugging Face, Apache-2.0; a download of 2
 has the inputs and the operators of onnxruntime-genai's model builder, which exports many others.
 """
 
+import argparse
 import json
-import sys
 from pathlib import Path
 
 import ml_dtypes  # noqa: F401  (teaches numpy bfloat16)
@@ -129,9 +129,10 @@ def export(config_file: Path, weights_file: Path, bits: int = 8) -> onnx.ModelPr
 
 
 if __name__ == "__main__":
-    if len(sys.argv) != 2:
-        sys.exit(__doc__)
+    parser = argparse.ArgumentParser(description="Write SmolLM2-135M-Instruct as ONNX.")
+    parser.add_argument("output", help="the model file to write")
+    output = parser.parse_args().output
     files = (
         Path(hf_hub_download(REPOSITORY, name)) for name in ("config.json", "model.safetensors")
     )
-    onnx.save(export(*files), sys.argv[1])
+    onnx.save(export(*files), output)
