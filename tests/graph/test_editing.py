@@ -215,6 +215,40 @@ def test_joints_that_do_not_fit(graph, message):
         ortkit.Session(graph.before(models.relu()))
 
 
+def column_peaks(shape):
+    """Its inner values have either axis's size, so they must not share memory."""
+    nodes = [
+        Node("ReduceMax", "raw", "rows", axes=[1], keepdims=0),
+        Node("Neg", "rows", "negated"),
+        Node("ReduceMin", "negated", "least", keepdims=0),
+        Node("Add", ["raw", "least"], "x"),
+        Node("ReduceMax", "x", "columns", axes=[0], keepdims=0),
+        Node("Neg", "columns", "flipped"),
+        Node("Abs", "flipped", "y"),
+    ]
+    outputs = {"y": TensorType("float32", shape[1:])}
+    return Graph(nodes, {"raw": TensorType("float32", shape)}, outputs, opsets=17)
+
+
+@pytest.mark.parametrize("shape", [("batch", "time"), ("batch", None), (2, "time")])
+def test_each_free_axis_keeps_its_own_name(shape):
+    graph = column_peaks(shape)
+    sessions = [load(graph)]
+    if minor_version() >= 25:
+        sessions.append(ortkit.Session(ortkit.compile_model(graph)))
+    for session in sessions:
+        assert session.inputs["raw"].shape == shape
+        assert_same(session.run({"raw": X})["y"], X.max() - X.max(axis=0))
+
+
+def test_free_axes_keep_their_names_before_a_model_with_external_data(tmp_path):
+    series = TensorType("float32", ["batch", "width"])
+    model = models.save_with_external_data(models.matmul(W), tmp_path / "m.onnx")
+    session = load(doubling(declared=series).before(model))
+    assert session.inputs["raw"] == series
+    assert_same(session.run({"raw": X})["y"], 2 * X @ W)
+
+
 def test_saving_what_was_built(tmp_path):
     nodes, outputs = [Node("MatMul", ["raw", "w"], "y")], {"y": TensorType("float32", [None, 100])}
     whole = Graph(nodes, {"raw": ROWS}, outputs, {"w": 2 * W})

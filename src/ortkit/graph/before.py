@@ -16,7 +16,14 @@ from ortkit.errors import FailError, InputError, UnsupportedError
 from ortkit.formats import outline
 from ortkit.formats.onnx import GraphProto, ModelProto, ValueInfoProto
 from ortkit.formats.protobuf import Data, MalformedError, Message
-from ortkit.graph.editor import EDITOR_SINCE, GraphSource, lower, model_of, opsets_of
+from ortkit.graph.editor import (
+    EDITOR_SINCE,
+    GraphSource,
+    editor_misnames,
+    lower,
+    model_of,
+    opsets_of,
+)
 from ortkit.graph.parts import Parts
 from ortkit.loading.description import ports
 from ortkit.loading.source import Additions, BytesSource, Request, Source, Stored
@@ -95,6 +102,10 @@ class JoinedSource(Source):
         added = {domain: each for domain, each in opsets_of(graph).items() if domain not in own}
         front = lower(graph, taken).encoded(added, graph.inputs, {})
         return BytesSource(front + rest, self.folder)
+
+    def with_axes_intact(self, env: Environment) -> Source:
+        env.api.require(EDITOR_SINCE, "ortkit.Graph")
+        return self.flattened() if editor_misnames(self.declared_types().values()) else self
 
     def compiling(self, env: Environment, settings: CData) -> NoReturn:
         raise UnsupportedError(

@@ -113,6 +113,10 @@ class GraphSource(Source):
     @contextmanager
     def compiling(self, env: Environment, settings: CData) -> Iterator[None]:
         env.api.require(25, "Compiling a Graph")
+        if (intact := self.with_axes_intact(env)) is not self:
+            with intact.compiling(env, settings):
+                yield
+            return
         with self._built(env) as model:
             env.api.checked.ModelCompilationOptions_SetInputModel(settings, model)
             yield
@@ -132,6 +136,10 @@ class GraphSource(Source):
         graph = self.graph
         return BytesSource(lower(graph).encoded(opsets_of(graph), graph.inputs, graph.outputs))
 
+    def with_axes_intact(self, env: Environment) -> Source:
+        env.api.require(EDITOR_SINCE, "ortkit.Graph")
+        return self.flattened() if editor_misnames(self.declared_types().values()) else self
+
     def weight_types(self) -> NoReturn:
         """The engine would fold constants from the graph's own."""
         raise OptionError(
@@ -144,6 +152,17 @@ class GraphSource(Source):
             for n in self.graph.nodes
         ]
         return nodes, {domain or "ai.onnx": each for domain, each in opsets_of(self.graph).items()}
+
+
+def editor_misnames(ports: Iterable[ValueType]) -> bool:
+    """The editor gives every free axis the first axis's name. The engine then takes them for one
+    size, and reuses memory or folds shapes accordingly (microsoft/onnxruntime#28307)."""
+    for port in ports:
+        if isinstance(port, TensorType) and port.shape:
+            first = port.shape[0] if isinstance(port.shape[0], str) else None
+            if any(not isinstance(size, int) and size != first for size in port.shape):
+                return True
+    return False
 
 
 def _text_lists(node: Node) -> list[str]:

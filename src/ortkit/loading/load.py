@@ -50,6 +50,7 @@ def load(
         job = weights.replace(job)
         job = seeded(job)
         job = with_extra_outputs(job)
+        job = with_axes_intact(job)
         # The cache has `create` load its stored model in place of this one, or save this one.
         with diagnosing(job):
             session = cached.create(job, create) if cached else create(job)
@@ -118,6 +119,11 @@ def with_extra_outputs(job: Job) -> Job:
     from ortkit.loading import extra_outputs
 
     return extra_outputs.add(job, job.options.extra_outputs)
+
+
+def with_axes_intact(job: Job) -> Job:
+    """In a form from which the engine reads each free axis's own name."""
+    return job._replace(source=job.source.with_axes_intact(job.env))
 
 
 def located(job: Job) -> Job:

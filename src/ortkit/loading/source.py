@@ -95,6 +95,10 @@ class Source(ABC):
         """The same model, in a form whose `view` shows every node."""
         return self
 
+    def with_axes_intact(self, env: Environment) -> "Source":
+        """The same model, in a form from which the engine reads each axis's own name."""
+        return self
+
     def declared_types(self) -> dict[str, ValueType] | None:
         """The types of the inputs and outputs; None if they cannot be read."""
         with self.view() as data:
