@@ -1,11 +1,15 @@
 """JSON arrays, Arrow files, workbooks and pipes."""
 
+import bz2
 import datetime
 import gzip
 import io
 import json
+import lzma
+import re
 import subprocess
 import sys
+import zipfile
 from pathlib import Path
 
 import onnx
@@ -65,6 +69,19 @@ def workbook(hidden=(), merged=(), **sheets):
     return sink.getvalue()
 
 
+def zipped(files):
+    with zipfile.ZipFile(sink := io.BytesIO(), "w") as archive:
+        for name, data in files.items():
+            archive.writestr(name, data)
+    return sink.getvalue()
+
+
+def in_the_strict_dialect(data):
+    usual = rb"schemas\.openxmlformats\.org/(spreadsheetml|officeDocument)/2006"
+    strict, parts = rb"purl.oclc.org/ooxml/\1", zipfile.ZipFile(io.BytesIO(data))
+    return zipped({name: re.sub(usual, strict, parts.read(name)) for name in parts.namelist()})
+
+
 SHEET = [["id", "x"], *([row["id"], row["x"]] for row in ROWS)]
 FORMS = {
     "array": lambda: json.dumps(ROWS).encode(),
@@ -101,6 +118,31 @@ def test_each_form_gives_the_clean_result_from_a_file_and_from_a_pipe(form):
     assert "Scored" in done.stderr
 
 
+@pytest.mark.parametrize(
+    ("form", "name"), [("array", "in.jsonl"), ("indented", "in.jsonl"), ("sheet", "in.csv")]
+)
+def test_a_file_under_the_name_of_another_format(form, name):
+    assert scored(FORMS[form](), name) == CLEAN
+
+
+def test_an_array_with_a_row_to_a_line_is_told_from_lines_that_start_with_a_list():
+    lines = list(map(json.dumps, ROWS))
+    assert scored("[\n" + ",\n".join(lines) + "\n]", "in.jsonl") == CLEAN
+    for first in ("[1]", "[INFO] started", json.dumps(ROWS), '[{"cut'):
+        assert scored("\n".join([first, *lines]), "in.jsonl", "bad.csv") == CLEAN
+    assert scored(f"[1, {', '.join(lines)}]", "in.jsonl", "bad.csv", format="json") == CLEAN
+
+
+@pytest.mark.parametrize("others", [0, 20])
+@pytest.mark.parametrize("decoy", ["x", {"x": 0}])
+def test_a_key_in_another_case_is_read_though_its_usual_spelling_stands_elsewhere(decoy, others):
+    empty = {f"k{n}": None for n in range(others)}
+    rows = [{"x": 1} | empty, {"X": 2, "note": decoy} | empty]
+    Path("in.json").write_text(json.dumps(rows))
+    score_files("model.onnx", "in.json", "out.parquet", keep=list(empty))
+    assert pq.read_table("out.parquet")["y"].to_pylist() == [-1, -2]
+
+
 @pytest.mark.parametrize("size", [1, 2, 3, 7])
 def test_an_array_may_be_cut_anywhere(size, monkeypatch):
     monkeypatch.setattr(records, "PIECE_BYTES", size)
@@ -115,6 +157,7 @@ def test_an_array_may_be_cut_anywhere(size, monkeypatch):
         (lambda: json.dumps([*ROWS, {"id": "", "x": "?!"}]), "row 4, column 'x'"),
         (lambda: json.dumps([*ROWS, 4]), "row 4: .*not a JSON object"),
         (lambda: "[[1, 2], [3, 4]]", "array of no objects.*orient='records'"),
+        (lambda: '[{"id": 1, "x": 1, "x": 2}]', "row 1: .*'x'"),
         (lambda: "[ ]", "is an empty array"),
         (lambda: "[" * 100_000, "Nested too deeply"),
         (lambda: json.dumps({"data": ROWS}), "orient='records'"),
@@ -124,10 +167,16 @@ def test_an_array_may_be_cut_anywhere(size, monkeypatch):
         (lambda: arrow().replace(b"\3\0\0\0\7\0\0\0", b"\3\0\0\x7f\7\0\0\0"), "read as Arrow"),
         (lambda: arrow(pa.ipc.new_stream) + arrow(pa.ipc.new_stream, TABLE.drop("id")), "differ"),
         (lambda: gzip.compress(arrow()), "Unpack it first"),
+        (lambda: bz2.compress(b"id,x\n1,2\n"), "not with gzip. Unpack it"),
+        (lambda: lzma.compress(b"id,x\n1,2\n"), "not with gzip. Unpack it"),
+        (lambda: pa.compress(b"id,x\n1,2\n", "zstd", asbytes=True), "not with gzip. Unpack it"),
+        (lambda: need("openpyxl") and zipped({"in.csv": "id,x\n1,2\n"}), "zip archive.*Unpack it"),
         (lambda: b"FEA1\0\0\0\0", "Feather's first format"),
         (lambda: b"\xd0\xcf\x11\xe0\xa1\xb1", "xls workbook, or one with a password"),
         (lambda: workbook(data=SHEET)[:-50], "cannot be read as an xlsx workbook"),
         (lambda: workbook(data=[]), "is empty"),
+        (lambda: workbook(a=[], b=SHEET, hidden=["b"]), r"hidden ones \('b'\) with sheet="),
+        (lambda: in_the_strict_dialect(workbook(a=SHEET)), "Strict Open XML"),
         (lambda: workbook(a=SHEET, b=SHEET), "any of the sheets 'a', 'b'.*sheet="),
         (lambda: workbook(a=[*SHEET, [1, "#DIV/0!"]]), "row 5, column 'x'.*error '#DIV/0!'"),
         (lambda: workbook(a=[*SHEET, [1, "=B2*2"]]), "row 5, column 'x'.*no saved result"),
@@ -150,6 +199,8 @@ def test_the_options_of_a_workbook():
     assert json.loads(Path("bad.jsonl").read_text())["line"] == 5
     with pytest.raises(ortkit.InputError, match="has no sheet 'c'"):
         scored(data, sheet="c")
+    with pytest.raises(ortkit.InputError, match="the sheet 'b' is empty"):
+        scored(workbook(a=SHEET, b=[]), sheet="b")
 
 
 def test_a_carriage_return_as_excel_saves_it():

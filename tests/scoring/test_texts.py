@@ -49,6 +49,14 @@ def test_each_row_gets_its_own_vector_in_order(shape, shell):
     assert_means(vectors(), TEXTS)
 
 
+@pytest.mark.parametrize("name", ["in.json", "in.parquet"])
+def test_a_null_is_the_empty_text_as_an_empty_cell_is(name):
+    frame = pd.DataFrame({"body": ["a b", None]})
+    frame.to_json("in.json", orient="records"), frame.to_parquet("in.parquet"), tokenizer()
+    score_files(encoder(), name, "out.parquet", text="body", pool="mean")
+    assert_means(vectors(), ["a b", ""])
+
+
 @pytest.mark.parametrize("shape", ["batch, tokens", "batch, 8"])
 def test_the_other_pools(shape):
     def pooled(**options):

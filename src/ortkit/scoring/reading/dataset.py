@@ -2,6 +2,7 @@
 
 import gzip
 import os
+import re
 import warnings
 import zlib
 from collections import deque
@@ -47,12 +48,16 @@ _LESSER_FORMATS = (
     dict.fromkeys((".xlsx", ".xlsm"), "xlsx"),
     {".json": "json"},
 )
+_ZIP = b"PK\x03\x04"
 _MAGIC = {
     b"PAR1": "parquet",
-    b"PK\x03\x04": "xlsx",
+    _ZIP: "xlsx",
     **dict.fromkeys((arrow.FILE, arrow.STREAM, arrow.FEATHER_1), "arrow"),
 }
 _OLD_OFFICE = b"\xd0\xcf\x11\xe0"
+_PACKED = re.compile(
+    rb"BZh[1-9]1AY&|\xfd7zXZ|\x28\xb5\x2f\xfd|7z\xbc\xaf"
+)  # bzip2, xz, zstd, 7-Zip
 
 
 @dataclass(frozen=True)
@@ -208,10 +213,15 @@ def named_format(path: PathLike) -> str | None:
 
 def _format_of(path: File, options: ReadOptions) -> str:
     """The lesser formats are told by their first bytes: text is often saved under their names."""
-    if known := options.format or named_format(path):
-        return known
+    if options.format:
+        return options.format
     with path.open("rb") as file:
         magic = file.read(8)
+        if _PACKED.match(magic):
+            raise InputError(f"{path} is compressed, and not with gzip. Unpack it first.")
+        # A workbook may be renamed to .csv. Other marks, such as PAR1, could start a header.
+        if (known := named_format(path)) and not magic.startswith((_ZIP, _OLD_OFFICE)):
+            return known
         file.seek(0)
         with suppress(OSError, EOFError, zlib.error):
             if gzip.GzipFile(fileobj=file).read(8).startswith(tuple(_MAGIC)):

@@ -2,6 +2,7 @@
 
 The standard library's parser finds where each ends. `json.load` would hold the whole file. ijson
 streams, but refuses the NaN that Python writes, hides a repeated key, and names no line.
+A comma after the last item is let pass: it hides nothing.
 """
 
 import codecs
@@ -18,12 +19,18 @@ from ortkit.scoring.reading.stdin import File
 
 _SPACE = re.compile(r"[ \t\r\n]*")
 _AFTER_ITEM = re.compile(r"[ \t\r\n]*([,\]])[ \t\r\n]*")
+_OPENS_OBJECTS = re.compile(rb"\[\s*\{")
+_ROW_AFTER_ROW = re.compile(rb"[\]}][ \t]*[\r\n]\s*[\[{]")  # an array would have a comma between
 # Only where an item ends is of interest here, so its numbers are not converted.
 _DECODER = json.JSONDecoder(parse_float=len, parse_int=len)
 
 
-def starts_an_array(path: File, encoding: str | None) -> bool:
-    return next(utf8_pieces(path, encoding, 1 << 12))[0].lstrip().startswith(b"[")
+def starts_an_array(path: File, encoding: str | None, *, named_lines: bool) -> bool:
+    """JSON Lines may start with a bad row that is a list, so under their name it takes more."""
+    start = next(utf8_pieces(path, encoding, 1 << 18))[0].lstrip()
+    if named_lines:
+        return bool(_OPENS_OBJECTS.match(start) and not _ROW_AFTER_ROW.search(start))
+    return start.startswith(b"[")
 
 
 def items(path: File, encoding: str | None, sample: int = 0, scale: int = 1) -> Iterator[Block]:

@@ -4,6 +4,7 @@ pyarrow reads a block of regular rows; any other block is read line by line.
 """
 
 import json
+import re
 from collections import Counter
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
@@ -41,6 +42,8 @@ from ortkit.scoring.reading.stdin import File
 
 _MAX_DEPTH = 32
 _SAVE_AS_RECORDS = "Save an object for each row, as pandas does with orient='records'."
+_NO_OBJECT = "the line is not a JSON object"
+_NULL = re.compile(rb'("[^"]*"): ?null')
 _DECODER = json.JSONDecoder(
     parse_float=Numeral,
     parse_int=Numeral,
@@ -55,7 +58,7 @@ def _object(line: str) -> dict[str, Any] | str:
         value = _DECODER.decode(line.lstrip("\ufeff"))
     except (ValueError, RecursionError) as error:
         return f"the line is not valid JSON ({getattr(error, 'msg', error)})"
-    return value if isinstance(value, dict) else "the line is not a JSON object"
+    return value if isinstance(value, dict) else _NO_OBJECT
 
 
 def _spelt(value: Any) -> str:
@@ -120,23 +123,25 @@ def _past_exact_floats(column: pa.Array) -> bool:
     return column.type == pa.float64() and (pc.max(pc.abs(column)).as_py() or 0) >= 2**53
 
 
-def _fewest(data: pa.Buffer, keys: list[bytes]) -> int:
-    """How often the rarest of these quoted keys stands in the text."""
+def _are_written(data: pa.Buffer, nulls: dict[bytes, int]) -> bool:
+    """Whether the text gives each of these quoted keys a null so many times."""
     text: bytes = data.to_pybytes()
-    if len(keys) < 32:  # a search for each is faster than counting every string
-        return min(map(text.count, keys))
-    counts = Counter(text.split(b'"'))
-    return min(counts[key[1:-1]] for key in keys)
+    if len(nulls) < 16:  # a search for each is faster than a look at every string
+        counts = {key: text.count(key + b":null") or text.count(key + b": null") for key in nulls}
+    else:
+        counts = Counter(_NULL.findall(text))
+    return all(counts[key] == count for key, count in nulls.items())
 
 
 def _blocks(path: File, encoding: str | None, is_array: bool, **sizes: int) -> Iterator[Block]:
     return items(path, encoding, **sizes) if is_array else blocks(path, encoding, None, **sizes)
 
 
-def _is_array(path: File, encoding: str | None) -> bool:
-    """JSON Lines may start with a bad row that is a list."""
+def _is_array(path: File, options: ReadOptions) -> bool:
+    if options.format == "jsonl":
+        return False
     lines = str(path).lower().removesuffix(".gz").endswith((".jsonl", ".ndjson"))
-    return not lines and starts_an_array(path, encoding)
+    return starts_an_array(path, options.encoding, named_lines=lines and not options.format)
 
 
 def _holds_a_table(rows: list[dict[str, Any] | str], expected: Collection[str]) -> bool:
@@ -161,7 +166,7 @@ class JsonFile:
 
     @classmethod
     def open(cls, path: File, options: ReadOptions, expected: Collection[str]) -> Self:
-        is_array = options.format != "jsonl" and _is_array(path, options.encoding)
+        is_array = _is_array(path, options)
         lines = (
             line
             for block in islice(_blocks(path, options.encoding, is_array, sample=1 << 18), 2)
@@ -181,6 +186,8 @@ class JsonFile:
         if is_array and not rows:
             raise InputError(f"{path} is an empty array.")
         if is_array and not columns:
+            if isinstance(rows[0], str) and rows[0] != _NO_OBJECT:
+                raise InputError(f"{path}, row 1: {rows[0]}.")
             raise InputError(f"{path} is an array of no objects. {_SAVE_AS_RECORDS}")
         if not columns or (not is_array and _holds_a_table(rows, expected)):
             raise InputError(
@@ -250,12 +257,12 @@ class JsonFile:
             return None
         columns = {name: plain(table[self.names[at]]) for name, at in positions.items()}
         # A key that is absent may be there in another letter case.
-        keys = [
-            _spelt(self.names[at]).encode()
+        nulls = {
+            _spelt(self.names[at]).encode(): columns[name].null_count
             for name, at in positions.items()
             if columns[name].null_count
-        ]
-        if len(table) != len(block.lines) or (keys and _fewest(data, keys) < len(table)):
+        }
+        if len(table) != len(block.lines) or (nulls and not _are_written(data, nulls)):
             return None
         return None if any(_past_exact_floats(columns[name]) for name in request.keep) else columns
 

@@ -14,6 +14,7 @@ from dataclasses import dataclass, replace
 from functools import cache, partial
 from itertools import islice
 from typing import Any, NamedTuple, Self
+from zipfile import ZipFile
 
 import numpy as np
 import pyarrow as pa
@@ -51,6 +52,11 @@ def _opened(path: File, *, formulas: bool = False) -> Iterator[Any]:
     warnings.filterwarnings("ignore", module=r"openpyxl\.", append=True)
     try:
         with path.open("rb") as file:
+            if "[Content_Types].xml" not in ZipFile(file).namelist():
+                raise InputError(
+                    f"{path} is a zip archive, and no xlsx workbook. Unpack it, or save the data "
+                    "as xlsx or CSV."
+                )
             yield openpyxl.load_workbook(
                 file, read_only=True, data_only=not formulas, keep_links=False
             )
@@ -110,6 +116,11 @@ def _chosen_sheet(path: File, options: ReadOptions, hoped: set[str]) -> tuple[st
     """The one that is named, or else the visible one that has most of the columns."""
     with _opened(path) as book:
         sheets = {sheet.title: sheet for sheet in book.worksheets}
+        if not sheets:  # openpyxl finds none in the strict dialect
+            raise InputError(
+                f"{path} has no sheet of cells that can be read. If it is a Strict Open XML "
+                "Spreadsheet, save it as an ordinary Excel Workbook."
+            )
         if options.sheet is not None and options.sheet not in sheets:
             raise InputError(no_such("sheet", options.sheet, sheets, str(path)))
         samples = {
@@ -119,6 +130,13 @@ def _chosen_sheet(path: File, options: ReadOptions, hoped: set[str]) -> tuple[st
             and (rows := _sample(sheet, options.header_row or 0))
         }
     if not samples:
+        if options.sheet:
+            raise InputError(f"{path}: the sheet {options.sheet!r} is empty.")
+        if hidden := [title for title, sheet in sheets.items() if sheet.sheet_state != "visible"]:
+            raise InputError(
+                f"{path} has nothing in its visible sheets. Name one of the hidden ones "
+                f"({listing(hidden)}) with {option('sheet')}."
+            )
         raise InputError(f"{path} is empty.")
     ranks = {title: max(row.matches(hoped) for row in rows) for title, rows in samples.items()}
     best = [title for title, rank in ranks.items() if rank == max(ranks.values())]
