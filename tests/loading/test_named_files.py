@@ -65,3 +65,14 @@ def test_a_saved_model_has_its_weights(tmp_path):
     for file in files.values():
         file.unlink()
     assert external.result(ortkit.Session(saved)) == 11
+
+
+@pytest.mark.parametrize("with_array", [False, True])
+def test_a_wrong_path_is_not_told_to_pass_a_path(tmp_path, with_array):
+    path, files = moved(tmp_path)
+    files["w.bin"].unlink()
+    if with_array:
+        files["v.bin"] = files["v.bin"].read_bytes()
+    with pytest.raises(ortkit.Error, match="renamed' does not exist") as caught:
+        ortkit.Session(path, external_data=files)
+    assert str(caught.value).endswith("Correct the path that external_data gives for 'w.bin'.")

@@ -115,7 +115,7 @@ def arrange(job: Job) -> Job:
         ):
             return _by_folder(job, paths[locations[0]].parent, paths)
     api.require(18, "External data that does not lie beside the model's file")
-    contents = dict(_Files(given))
+    contents = dict(_Files(given, named=not isinstance(where, Path)))
     if inner or any(name.startswith("./") for name in locations):
         job = _for_files_in_memory(job, contents)
         contents |= {name.removeprefix("./"): each for name, each in contents.items()}
@@ -158,7 +158,7 @@ def _refuse_bad_files(job: Job, files: Mapping[str, Array | Path]) -> None:
         for tensor in outline.every(TensorProto, data, nodes_with=b"location"):
             if (name := outline.location_of(tensor)) in ends:
                 ends[name] = max(ends[name], tensors.extent(tensor)[1])
-    for name, content in _Files(files).items():
+    for name, content in _Files(files, named=not isinstance(origin(job), Path)).items():
         _refuse_short(file if isinstance(file := files[name], Path) else name, content, ends[name])
 
 
@@ -239,10 +239,11 @@ def data_of(tensor: Message, contents: Mapping[str, Array]) -> memoryview:
 
 
 class _Files(Mapping[str, Array]):
-    """The contents of files, each mapped when it is asked for."""
+    """The contents of files, each mapped when it is asked for. `named` says that the caller gave
+    the path of each."""
 
-    def __init__(self, files: Mapping[str, Array | Path]) -> None:
-        self._files = files
+    def __init__(self, files: Mapping[str, Array | Path], *, named: bool = False) -> None:
+        self._files, self._named = files, named
 
     def __getitem__(self, name: str) -> Array:
         if not isinstance(file := self._files[name], Path):
@@ -255,10 +256,10 @@ class _Files(Mapping[str, Array]):
         fault = "is not a file" if file.exists() else "does not exist"
         # No command has that option.
         other = "" if flags else f", or if it was moved, pass external_data={{{name!r}: path}}"
-        raise NoSuchFileError(
-            f"The model's external data {quoted(file)} {fault}. Put the file that the model "
-            f"calls {name!r} there{other}."
-        )
+        advice = f"Put the file that the model calls {name!r} there{other}"
+        if self._named:
+            advice = f"Correct the path that external_data gives for {name!r}"
+        raise NoSuchFileError(f"The model's external data {quoted(file)} {fault}. {advice}.")
 
     def __contains__(self, name: object) -> bool:
         return name in self._files
