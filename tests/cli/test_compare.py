@@ -13,6 +13,7 @@ from typer.testing import CliRunner
 
 import ortkit
 from ortkit import analysis
+from ortkit.analysis.tables.compare import verdict
 from ortkit.cli.app import app
 
 NAN, INF = float("nan"), float("inf")
@@ -258,3 +259,8 @@ def test_a_npy_file_needs_no_name_where_there_is_only_one(tmp_path):
     assert compared("one.onnx", "y.npy").exit_code == 0
     assert "differ" in compared("one.onnx", "x.npy").output
     assert "which of" in compared("two.onnx", "y.npy").output
+
+
+def test_texts_that_differ_have_no_size_of_error():
+    found = difference(np.array(["a", "c"], object), np.array(["a", "b"], object))
+    assert verdict(found) == ("differs", "in 1 of 2 values; at [1] A has 'b' and B 'c'")

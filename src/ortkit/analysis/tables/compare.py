@@ -88,4 +88,6 @@ def verdict(found: Difference) -> tuple[str, str]:
         return "agrees" if found.agree else "differs", found.problem or errors
     b, a = (f"{v:.6g}" if isinstance(v, float) else f"{v!r:.40}" for v in found.worst_values or ())
     worst = f"at {list(found.worst or ())} A has {a} and B {b}"
-    return "differs", f"in {found.mismatches:,} of {found.count:,} values; {errors}; {worst}"
+    count = f"in {found.mismatches:,} of {found.count:,} values"
+    is_text = any(isinstance(value, str | bytes) for value in found.worst_values or ())
+    return "differs", "; ".join([count, worst] if is_text else [count, errors, worst])
