@@ -119,6 +119,12 @@ def test_a_preprocessor_config(config, resized, box, filter_):
     assert (FeedSpec(archives="a.png", image=spec).make("model.onnx").values["x"] == found).all()
 
 
+def test_a_value_for_each_channel_turns_off_the_configs_mean_and_std():
+    config = saved("p.json", {"image_mean": 0.5, "image_std": 0.25})
+    spec = ImageSpec(scale=1, mean=(0, 0, 0), std=(1, 1, 1), preprocessor=config)
+    assert (pixels(saved("a.png", Image.fromarray(NOISE)), spec) == NOISE).all()
+
+
 def test_flags_win_over_the_config_and_the_input_sets_the_crop(shell):
     image = Image.fromarray(NOISE)
     echo("uint8[1, 4, 6, 3]"), saved("a.png", image), saved("p.json", {"size": 99, "resample": 0})

@@ -64,7 +64,8 @@ class ImageSpec:
     resample: str | None = None
     """The name of one of Pillow's filters. None is bilinear."""
     preprocessor: str | None = None
-    """A ``preprocessor_config.json``, by path or ``hf://`` address, for the fields left unset."""
+    """A ``preprocessor_config.json``, by path or ``hf://`` address, for the fields at their
+    defaults. To override its mean and std with 0 and 1, give a value for each channel."""
     column: str | None = None
     """The column that holds the pictures' paths, when they come from a table."""
 
