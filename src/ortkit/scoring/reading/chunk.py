@@ -28,7 +28,8 @@ class BadRow:
     reason: str
     """What is wrong with it."""
     text: str
-    """The row as written in a text file, or else the cell."""
+    """A row that cannot be read: as written in a text file, or else the cell. A workbook's row,
+    and one that was read but not scored: its cells as JSON."""
 
     def error(self, unit: str = "line") -> InputError:
         """Return an `InputError` that says all this. `unit` is the word for what `line` counts."""
