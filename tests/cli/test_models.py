@@ -49,6 +49,8 @@ def test_inspect_a_model_that_does_not_load(command, command_json, custom):
         "operators": {"Add": 1, "mine.Twice": 1},
         "weight_count": 2,
         "weight_bytes": 8,
+        "weight_types": {"float32": 8},
+        "largest_weights": [{"name": "k", "dtype": "float32", "shape": [2], "bytes": 8}],
         "external_files": [],
     }
     assert "cannot load" in command("inspect", custom).stderr

@@ -48,7 +48,8 @@ def specified(descriptor, name):
 
 
 def test_no_other_file_has_a_bare_field_number():
-    bare = re.compile(r"\b(field|fields|child|children|integer|integers|text|rewritten)\(\d+[,)]")
+    readers = "field|fields|child|children|integer|integers|text|rewritten"
+    bare = re.compile(rf"(?<!checks\.)\b({readers})\(\d+[,)]")  # a check's number is its bound
     for file in Path(ortkit.__file__).parent.rglob("*.py"):
         if "formats.protobuf" in (text := file.read_text("utf-8")):
             assert not bare.search(text), file

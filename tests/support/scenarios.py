@@ -15,6 +15,7 @@ from ortkit import Graph, Node, Session, SparseTensor, Tensor, TensorType
 from ortkit.providers import selection
 from ortkit.providers.device_memory import DeviceMemory, device_memory, memory_info
 from ortkit.runtime import Environment, environment_of
+from ortkit.session.loaded import Admission
 from ortkit.types import elements
 from ortkit.values import convert
 from ortkit.values.containers import share_opaque
@@ -132,6 +133,14 @@ def failing_runs(folder):
     except ortkit.InvalidArgumentError:
         return
     raise AssertionError("an index out of range was accepted")
+
+
+@scenario
+def a_call_that_began_before_close(folder):
+    session = load(models.relu())
+    admission = Admission(session._loaded)
+    session.close()
+    admission.run(lambda loaded: session._plan_on(loaded, None)._run({"x": X}, 0))
 
 
 @scenario
