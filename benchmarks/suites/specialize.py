@@ -103,6 +103,7 @@ def other_row(model: Path, shapes: dict, path: Path, effort: Effort) -> dict[str
     """Judged on random inputs that the rewrite's own check never saw."""
     rewrite.specialize(model, path, shapes=shapes, threads=1)
     with ortkit.Session(model, threads=1) as old, ortkit.Session(path, threads=1) as new:
+        assert all(new.inputs[name].shape == shape for name, shape in shapes.items())
         differences = []
         for seed in range(100, 105):
             feed = analysis.complete_inputs(old, shapes=shapes, seed=seed).values
@@ -115,9 +116,7 @@ def other_row(model: Path, shapes: dict, path: Path, effort: Effort) -> dict[str
             for name, each in (("old", old), ("new", new))
         }
         times = race(loops, effort.at_most(50))
-        is_fixed = all(new.inputs[name].shape == shape for name, shape in shapes.items())
     return {
-        "Shapes fixed": Figure(is_fixed),
         "Speed": Figure(min(times["old"]) / min(times["new"]), at_least=NO_SLOWER),
         "Largest error, millionths": Figure(1e6 * max(each.max_error for each in differences)),
         "Values that differ": Figure(sum(each.mismatches for each in differences), at_most=0),
