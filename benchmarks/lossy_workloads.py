@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from tokenizers import Tokenizer
 
 from benchmarks import exports, samples
 from tools import real_models
@@ -35,12 +34,17 @@ def _same_answers(actual: Any, expected: Any) -> float:
     return float(100 * np.mean(np.argmax(actual, -1) == np.argmax(expected, -1)))
 
 
+def _tokens(definition: Path, count: int) -> list[list[int]]:
+    """Of that many sentences. Through transformers, which decides the release of tokenizers."""
+    from transformers import PreTrainedTokenizerFast
+
+    tokenizer = PreTrainedTokenizerFast(tokenizer_file=str(definition))
+    return tokenizer(list(samples.sentences()[:count]), padding=False)["input_ids"]
+
+
 def _encoded(names: tuple[str, ...], count: int) -> list[Feed]:
     """The two BERT models have the same vocabulary. The first feed has 16 tokens."""
-    tokenizer = Tokenizer.from_file(str(real_models.minilm_tokenizer()))
-    tokenizer.padding = None
-    tokenizer = tokenizer.compile()
-    rows = [np.int64([tokenizer.encode(each).ids]) for each in samples.sentences()[:count]]
+    rows = [np.int64([ids]) for ids in _tokens(real_models.minilm_tokenizer(), count)]
     rows.insert(0, next(each for each in rows[SAMPLES:] if each.size == 16))
     return [dict(zip(names, (ids, np.ones_like(ids), ids * 0), strict=False)) for ids in rows]
 
@@ -92,15 +96,13 @@ def resnet() -> Workload:
 
 def distilgpt2() -> Workload:
     """The samples are prompts. What is timed is one step of decoding, after 32 tokens."""
-    tokenizer = Tokenizer.from_file(
-        str(real_models.from_hub(exports.DISTILGPT2, "tokenizer.json"))
-    ).compile()
+    definition = real_models.from_hub(exports.DISTILGPT2, "tokenizer.json")
 
     def feed(ids: list[int], past: int = 0) -> Feed:
         cache = {f"past.{n}": np.zeros((1, 12, past, 64), np.float32) for n in range(12)}
         return {"input_ids": np.int64([ids]), **cache}
 
-    feeds = [feed(tokenizer.encode(each).ids) for each in samples.sentences()[: SAMPLES + 100]]
+    feeds = [feed(ids) for ids in _tokens(definition, SAMPLES + 100)]
 
     def perplexity(logits: list[np.ndarray]) -> float:
         losses = []
