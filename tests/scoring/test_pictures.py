@@ -58,6 +58,14 @@ def test_a_config_that_a_flag_displaces_is_named(shell):
     assert shell(line, "--preprocessor", "preprocessor_config.json").stderr == ""
 
 
+def test_a_config_that_one_run_leaves_out_is_named(shell):
+    line = f"run {colours()} -i {saved('a.png', plain('red'))}"
+    assert shell(line).stderr == ""
+    saved("preprocessor_config.json", {"size": 4, "image_mean": 0.5, "image_std": 0.5})
+    assert "preprocessor_config.json' is not used" in shell(line).stderr
+    assert shell(line, "--preprocessor", "preprocessor_config.json").stderr == ""
+
+
 def turned(orientation, undo):
     exif = Image.Exif()
     exif[0x0112] = orientation

@@ -259,6 +259,7 @@ def test_samples_and_a_run_get_the_same_tokens(shell):
     shell("run model.onnx --tokenizer tokenizer.json -o out.npz -i", "input_ids=a b")
     assert (np.load("out.npz")["hidden"] == VECTORS[ids("a b")]).all()
     assert "no text" in shell("run model.onnx --tokenizer tokenizer.json", status=1).stderr
+    assert "--tokenizer" in shell("run model.onnx -i", "input_ids=a b", status=1).stderr
     compared = shell(
         "compare model.onnx model.onnx --samples texts.csv --text body --seconds 0 --json"
     )

@@ -12,12 +12,12 @@ from typing import Any, NamedTuple, Self
 import ortkit
 from ortkit._base import checks
 from ortkit._base.wording import listing, option, option_name, quoted
-from ortkit.analysis.inputs import images, media, preprocessor
-from ortkit.analysis.inputs.companions import address_of, beside
+from ortkit.analysis.inputs import images, media
+from ortkit.analysis.inputs.companions import address_of
 from ortkit.analysis.inputs.images import ImageSpec, Pictures
 from ortkit.analysis.inputs.media import NOUNS
 from ortkit.analysis.inputs.sounds import Sounds, SoundSpec
-from ortkit.analysis.inputs.texts import TextSpec, Tokenizer
+from ortkit.analysis.inputs.texts import TOKENS, TextSpec, Tokenizer
 from ortkit.analysis.model_spec import ModelSpec
 from ortkit.analysis.sound_files import rate_of
 from ortkit.errors import InputError, OptionError
@@ -31,7 +31,6 @@ from ortkit.scoring.reading.request import ReadOptions
 from ortkit.scoring.reading.stdin import File
 
 _OF_LINES = ("", ".txt", ".text")
-_TOKENS = "input_ids"
 
 
 class Prepared(NamedTuple):
@@ -125,22 +124,22 @@ class Raw:
         keep: Sequence[str] = (),
     ) -> Prepared:
         """Texts with no column named are those of files of lines, or a table's column `text`."""
-        if read.format == "lines" and not self.text and not given and _TOKENS in session.inputs:
+        if read.format == "lines" and not self.text and not given and TOKENS in session.inputs:
             return replace(self, text=TextSpec()).tables(session, sources, read, given, keep)
         unnamed = self.text is not None and not self.text.columns and not given
         if unnamed and not read.format and all(map(_has_lines, find_files(sources, read))):
             read = replace(read, format="lines")
         columns, decoders = self.steps(session, given)
         dataset = open_dataset(sources, read, [*expected_names(session, columns), *keep])
-        if unnamed or (not self.text and not given and _TOKENS in session.inputs):
+        if unnamed or (not self.text and not given and TOKENS in session.inputs):
             try:
-                dataset.resolve(TEXT if unnamed else _TOKENS)
+                dataset.resolve(TEXT if unnamed else TOKENS)
             except InputError as error:
                 error.add_note(f"Name the column of texts with {option('text')}.")
                 if not read.format and all(map(_has_lines, find_files(sources, read))):
                     error.add_note(f"For one text to a line, add {option('format', 'lines')}.")
                 if not unnamed:
-                    error.add_note(f"If the data has tokens already: {naming_columns(_TOKENS)}")
+                    error.add_note(f"If the data has tokens already: {naming_columns(TOKENS)}")
                 raise
         if not (columns or keep) and dataset.has_ordered_columns:
             columns = whole_table(session, dataset.names)
@@ -193,12 +192,8 @@ class Raw:
                 f"{option_name('std')}.",
                 stacklevel=2,
             )
-        elif images.keeps_raw_values(spec) and (file := beside(preprocessor.NAME, self.neighbours)):
-            warnings.warn(
-                f"{quoted(file)} is not used, as there are other options for pictures, so they go "
-                f"in without its mean and std. For both, name it with {option('preprocessor')}.",
-                stacklevel=2,
-            )
+        else:
+            images.warn_of_unused_preprocessor(spec, self.neighbours)
         return step
 
     def _sounds(

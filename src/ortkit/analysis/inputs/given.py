@@ -17,12 +17,12 @@ from ortkit._base.files import PathLike
 from ortkit._base.text import parse_json, read_text
 from ortkit._base.wording import no_such, option, quoted
 from ortkit.analysis import files
-from ortkit.analysis.inputs import media, sounds
+from ortkit.analysis.inputs import images, media, sounds
 from ortkit.analysis.inputs.companions import address_of
 from ortkit.analysis.inputs.generated import Attempt, Feed, Shapes, complete_inputs, making_options
 from ortkit.analysis.inputs.images import SUFFIXES, ImageSpec, read_image
 from ortkit.analysis.inputs.sounds import SoundSpec
-from ortkit.analysis.inputs.texts import TextSpec, Tokenizer
+from ortkit.analysis.inputs.texts import TOKENS, TextSpec, Tokenizer
 from ortkit.analysis.model_spec import Model, ModelSpec, model_files, opened
 from ortkit.analysis.sound_files import rate_of
 
@@ -167,6 +167,8 @@ def _read_given(session: ortkit.Session, spec: FeedSpec) -> dict[str, Any]:
     if spec.text:
         tokenizer = Tokenizer.of(spec.text, session.inputs, address_of(session))
         given |= _tokens(tokenizer, values.pop(tokenizer.ids, None), spec.image)
+    if any(isinstance(each, str) and media.kind_of(each) == "image" for each in values.values()):
+        images.warn_of_unused_preprocessor(spec.image, [address_of(session)])
     waveforms = {}
     for name, value in values.items():
         declared = types[name]
@@ -211,6 +213,8 @@ def _read(name: str, text: str, declared: ortkit.ValueType, image: ImageSpec) ->
             message = (
                 f"Input {name!r}: {quoted(text[:60])} is neither a file nor a {declared}: {error}."
             )
+            if name == TOKENS:
+                message += f" For a text, name its tokenizer with {option('tokenizer')}."
             raise ortkit.InputError(message) from None
     if is_number or not _names_a_file(path):
         return literal

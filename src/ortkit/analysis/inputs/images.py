@@ -1,5 +1,6 @@
 """A picture as a tensor."""
 
+import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
@@ -9,7 +10,7 @@ import numpy as np
 
 import ortkit
 from ortkit._base import checks
-from ortkit._base.wording import import_extra, option
+from ortkit._base.wording import import_extra, option, quoted
 from ortkit.analysis.inputs import preprocessor
 from ortkit.analysis.inputs.companions import beside, settings
 from ortkit.analysis.memory import require_room
@@ -88,9 +89,15 @@ def is_unset(spec: ImageSpec) -> bool:
     return replace(spec, column=None) == ImageSpec()
 
 
-def keeps_raw_values(spec: ImageSpec) -> bool:
-    """Whether it says nothing of the pixels' range, whatever it says of their places."""
-    return is_unset(replace(spec, resize=None, crop=None, resample=None, bgr=False))
+def warn_of_unused_preprocessor(spec: ImageSpec, neighbours: Iterable[str | None]) -> None:
+    """If one lies beside one of these, and the spec says nothing of the pixels' range."""
+    values = replace(spec, resize=None, crop=None, resample=None, bgr=False)
+    if is_unset(values) and (file := beside(preprocessor.NAME, neighbours)):
+        warnings.warn(
+            f"{quoted(file)} is not used, so pictures go in without its mean and std. To use it, "
+            f"also beside other options, name it with {option('preprocessor')}.",
+            stacklevel=3,
+        )
 
 
 def with_preprocessor(spec: ImageSpec, neighbours: Iterable[str | None]) -> ImageSpec:

@@ -19,6 +19,8 @@ from ortkit.types import Array
 
 Text = str | tuple[str, str]
 
+TOKENS = "input_ids"
+"""The usual name of the input for tokens."""
 _ROLES = {"mask": "mask", "type": "types", "segment": "types", "position": "positions"}
 """By a part of an input's name."""
 _LIMITS = {
