@@ -13,6 +13,7 @@ from typer.testing import CliRunner
 
 import ortkit
 from ortkit import analysis
+from ortkit.analysis.commands.compare import Comparison, Side, with_times
 from ortkit.analysis.tables.compare import verdict
 from ortkit.cli.app import app
 
@@ -134,6 +135,13 @@ def chain(tmp_path):
         return models.save_with_external_data(model, tmp_path / f"{name}.onnx", f"{name}.bin")
 
     return save
+
+
+def test_the_speedup_is_that_of_a_typical_round_when_the_load_changes():
+    # The machine slows down in the fourth round, between A's turn and B's.
+    rounds = {"a": [2, 2, 2, 2, 20, 20, 20], "b": [1, 1, 1, 10, 10, 10, 10]}
+    timed = with_times(Comparison(True, Side("a"), Side("b"), (), {}), rounds)
+    assert (timed.speedup, timed.speedup_quartiles) == (2, (2, 2))
 
 
 def test_two_levels(chain):

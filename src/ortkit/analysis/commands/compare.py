@@ -74,7 +74,7 @@ class Comparison:
     outputs: dict[str, Difference]
     """How each output differs, by name."""
     speedup: float | None = None
-    """A's time over B's, so above 1 if B is faster. It comes from rounds in which they take
+    """A's time over B's, so above 1 if B is faster. It is the median of rounds in which they take
     turns."""
     speedup_quartiles: tuple[float, float] | None = None
     """Half of the rounds gave a ratio between these."""
@@ -179,12 +179,12 @@ def side_of(model: ModelSpec | ortkit.Session, session: ortkit.Session) -> Side:
 def with_times(result: Any, rounds: Mapping[str, list[float]]) -> Any:
     """Either kind of comparison, with the outcome of a race."""
     first, second = median(rounds["a"]), median(rounds["b"])
-    low, _, high = quantiles(a / b for a, b in zip(rounds["a"], rounds["b"], strict=True))
+    low, middle, high = quantiles(a / b for a, b in zip(rounds["a"], rounds["b"], strict=True))
     return replace(
         result,
         a=replace(result.a, seconds=first),
         b=replace(result.b, seconds=second),
-        speedup=first / second,
+        speedup=middle,  # a ratio of the medians can lie outside the quartiles
         speedup_quartiles=(low, high),
     )
 
