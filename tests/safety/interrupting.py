@@ -15,7 +15,6 @@ import functools
 import gc
 import json
 import logging
-import os
 import pickle
 import queue
 import random
@@ -40,6 +39,22 @@ ALARM = """
 volatile int sent;
 static void send(int number) { kill(getpid(), SIGINT); sent = 1; }
 void install(void) { sigaction(SIGALRM, &(struct sigaction){.sa_handler = send}, 0); }
+"""
+# It passes the signal on as `faulthandler.register(chain=True)` does. That one itself crashes
+# CPython 3.11, with no ortkit loaded, if the signal comes as a frame is entered.
+CHAINED = """
+#include <signal.h>
+static struct sigaction ours, found;
+static void pass_on(int number) {
+    sigaction(number, &found, 0);
+    raise(number);
+    sigaction(number, &ours, 0);
+}
+void come(void) {
+    ours = (struct sigaction){.sa_handler = pass_on, .sa_flags = SA_RESTART | SA_NODEFER};
+    sigaction(SIGINT, &ours, &found);
+}
+void go(void) { if (ours.sa_handler) sigaction(SIGINT, &found, 0); }
 """
 FEWEST_ROUNDS = 10
 X, ONE, ENDLESS = np.ones((1, 4), "f"), np.zeros(1), 2**62
@@ -436,29 +451,26 @@ def raise_it(*_):
     raise KeyboardInterrupt
 
 
-def set_up_handlers(handler):
+def set_up_handlers(handler, folder):
     function = ortkit.Session(RELU).function()
     function(X)
     if handler == "own":
         signal.signal(signal.SIGINT, raise_it)
-    elif handler == "faulthandler":
+    elif handler == "chained":
+        library = ctypes.CDLL(compile_c(CHAINED, folder / "chained.so", "-shared", "-fPIC"))
         asyncio.run(asyncio.sleep(0))
         for _ in range(6):
-            for change in (faulthandler.unregister, register):
+            for change in (library.go, library.come):
                 time.sleep(0.001)
                 function(X)
-                change(signal.SIGINT)
-
-
-def register(number):
-    faulthandler.register(number, os.open(os.devnull, os.O_WRONLY), all_threads=False, chain=True)
+                change()
 
 
 def main(folder, handler, seconds, *names):
     random.seed(15)
     folder = Path(folder)
     trial = Trial(folder)
-    set_up_handlers(handler)
+    set_up_handlers(handler, folder)
     threads = _thread._count()
     for name in names:
         trial.run(name, folder, float(seconds))

@@ -36,9 +36,9 @@ TOOLS = ["python_providers", "compat_callbacks", "scoring", "callers", "analysis
     [
         ("default", [*LOADS, *CALLS, *TOOLS, *SERVING, "endless_runs"]),
         ("own", [*LOADS, *CALLS]),
-        ("faulthandler", ["loads", "runs", "endless_runs"]),
+        ("chained", ["loads", "runs", "endless_runs"]),
     ],
-    ids=["default", "own", "faulthandler"],
+    ids=["default", "own", "chained"],
 )
 def test_ctrl_c_at_random_moments(handler, uses, tmp_path):
     if not ortkit.load_runtime().compiled:
